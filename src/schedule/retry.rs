@@ -1,0 +1,89 @@
+//! Capped exponential backoff.
+
+use std::time::Duration;
+
+use super::time::nanos;
+use crate::Error;
+
+/// How often a failed job is tried, and how long it waits in between.
+///
+/// The wait doubles after each failure, up to a cap. Jitter then takes up to half of it off at
+/// random, so that jobs which failed together do not come back together.
+///
+/// ```
+/// # use actix_chime::Retry;
+/// # use std::time::Duration;
+/// let retry = Retry::attempts(5).backoff(Duration::from_secs(2), Duration::from_secs(60));
+/// assert_ne!(retry, Retry::never());
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Retry {
+    pub(crate) attempts: u32,
+    pub(crate) first: Duration,
+    pub(crate) cap: Duration,
+    pub(crate) jitter: bool,
+}
+
+impl Retry {
+    /// At most this many attempts, the first included. The wait starts at 1 s and is capped at
+    /// 5 minutes.
+    pub const fn attempts(attempts: u32) -> Self {
+        Retry { attempts, first: Duration::from_secs(1), cap: Duration::from_secs(300), jitter: true }
+    }
+
+    /// One attempt only. This is the default.
+    pub const fn never() -> Self {
+        Retry::attempts(1)
+    }
+
+    /// Sets the wait after the first failure, and the longest wait.
+    #[must_use]
+    pub const fn backoff(self, first: Duration, cap: Duration) -> Self {
+        Retry { first, cap, ..self }
+    }
+
+    /// Waits exactly the computed time.
+    #[must_use]
+    pub const fn without_jitter(self) -> Self {
+        Retry { jitter: false, ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.attempts == 0 {
+            return Err(Error::Invalid("a job needs at least one attempt"));
+        }
+        if nanos(self.first, "backoff")? > nanos(self.cap, "backoff")? {
+            return Err(Error::Invalid("the first backoff is longer than its cap"));
+        }
+        Ok(())
+    }
+
+    /// The wait after `failures` failures in a row, counted from 1.
+    pub(crate) fn delay(&self, failures: u32) -> Duration {
+        let doublings = failures.saturating_sub(1).min(64);
+        let full = self.first.as_nanos().saturating_mul(1 << doublings).min(self.cap.as_nanos());
+        let full = u64::try_from(full).unwrap_or(u64::MAX);
+        Duration::from_nanos(if self.jitter { full - fastrand::u64(..=full / 2) } else { full })
+    }
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Retry::never()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn doubles_up_to_the_cap_and_jitter_takes_off_at_most_half() {
+        let retry = Retry::attempts(9).backoff(Duration::from_secs(1), Duration::from_secs(5));
+        for (failures, full) in [(1, 1), (2, 2), (3, 4), (4, 5), (u32::MAX, 5)] {
+            let full = Duration::from_secs(full);
+            assert_eq!(retry.without_jitter().delay(failures), full);
+            assert!((full / 2..=full).contains(&retry.delay(failures)));
+        }
+    }
+}

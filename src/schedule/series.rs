@@ -1,0 +1,174 @@
+//! Where a timer is in its run of occurrences.
+//!
+//! Times are nanoseconds on the series' own clock. `next` is always the unjittered time, so that
+//! neither jitter nor lateness makes a fixed rate drift.
+
+use super::{
+    Base, Cadence, Missed, Now, Options, Plan,
+    time::{saturating_nanos, timestamp, wall_nanos},
+};
+use crate::Error;
+
+/// One fire, and the occurrences before it that did not get their own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Occurrence {
+    pub(crate) due: u64,
+    pub(crate) missed: Gap,
+}
+
+/// A run of occurrences that did not fire.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(crate) struct Gap {
+    pub(crate) count: u64,
+    /// Meaningless while `count` is 0.
+    pub(crate) first: u64,
+}
+
+impl Gap {
+    /// This gap, followed by a later one.
+    pub(crate) fn then(self, later: Gap) -> Gap {
+        let first = if self.count > 0 { self.first } else { later.first };
+        Gap { count: self.count.saturating_add(later.count), first }
+    }
+}
+
+impl Occurrence {
+    /// What is missed if this does not fire either.
+    pub(crate) fn into_gap(self) -> Gap {
+        self.missed.then(Gap { count: 1, first: self.due })
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Series {
+    /// Its `limit` counts down.
+    pub(crate) options: Options,
+    pub(crate) base: Base,
+    /// `None` once it has ended, and for a fixed delay while a run is under way.
+    pub(crate) next: Option<u64>,
+    pub(crate) end: u64,
+    /// Occurrences that were too late to fire, for the next fire to report.
+    pub(crate) skipped: Gap,
+    /// The jitter drawn for `next`.
+    pub(crate) drawn: u64,
+}
+
+impl Series {
+    pub(crate) fn start(plan: Plan, now: &Now) -> Result<Self, Error> {
+        let options = plan.options.map(|options| *options).unwrap_or_default();
+        options.check()?;
+        let (base, first) = match (&options.cadence, plan.first) {
+            (Cadence::Cron(cron), first) => {
+                let after = match first {
+                    Some(first) => now.resolve_on(Base::Wall, first)?.saturating_sub(1),
+                    None => now.on(Base::Wall),
+                };
+                (Base::Wall, wall_nanos(cron.next_after(timestamp(after)).ok_or(Error::NeverDue)?))
+            }
+            (Cadence::Rate(period) | Cadence::Delay(period), first) => {
+                (now.delays, now.resolve_on(now.delays, first.unwrap_or((*period).into()))?)
+            }
+            (Cadence::Once, first) => now.resolve(first.ok_or(Error::NeverDue)?)?,
+        };
+        let end = options.until.map_or(Ok(u64::MAX - 1), |end| now.resolve_on(base, end))?;
+        let mut series = Series { options, base, next: None, end, skipped: Gap::default(), drawn: 0 };
+        series.set_next(Some(first));
+        series.next.map(|_| series).ok_or(Error::NeverDue)
+    }
+
+    /// When to fire next, jitter included.
+    pub(crate) fn deadline(&self) -> Option<u64> {
+        self.next.map(|next| next.saturating_add(self.drawn))
+    }
+
+    pub(crate) fn repeats(&self) -> bool {
+        !matches!(self.options.cadence, Cadence::Once)
+    }
+
+    /// Whether the next occurrence is counted from the end of the last run.
+    pub(crate) fn awaits_finish(&self) -> bool {
+        matches!(self.options.cadence, Cadence::Delay(_)) && self.options.limit != Some(0)
+    }
+
+    fn set_next(&mut self, next: Option<u64>) {
+        self.next = next.filter(|&next| next <= self.end && self.options.limit != Some(0));
+        let jitter = saturating_nanos(self.options.jitter);
+        self.drawn = if jitter == 0 { 0 } else { fastrand::u64(..=jitter) };
+    }
+
+    /// Moves the next fire to exactly `at`. A fixed rate goes on from there.
+    pub(crate) fn move_to(&mut self, at: u64) {
+        self.next = Some(at);
+        self.drawn = 0;
+    }
+
+    /// Starts a fixed delay, now that the last run has finished.
+    pub(crate) fn finished(&mut self, now: u64) {
+        if let Cadence::Delay(delay) = self.options.cadence {
+            self.set_next(now.checked_add(saturating_nanos(delay)));
+        }
+    }
+
+    /// Counts fires against the run limit.
+    pub(crate) fn spend(&mut self, fires: u64) {
+        if let Some(left) = &mut self.options.limit {
+            *left = left.saturating_sub(fires);
+            if *left == 0 {
+                self.next = None;
+            }
+        }
+    }
+
+    pub(crate) fn stop(&mut self) {
+        self.options.limit = Some(0);
+        self.next = None;
+    }
+
+    /// Replaces `fires` with what is to fire now that the deadline has passed, oldest first, and
+    /// moves on to the next occurrence. The caller then `spend`s those that it did fire.
+    pub(crate) fn take_due(&mut self, now: u64, fires: &mut Vec<Occurrence>) {
+        fires.clear();
+        let Some(first) = self.next else { return };
+        // Jitter is not lateness: it must not make the following occurrence count as passed.
+        let now = now.saturating_sub(self.drawn).max(first);
+        let keep = match self.options.missed {
+            Missed::Burst(most) => u64::from(most).min(self.options.limit.unwrap_or(u64::MAX)).max(1),
+            _ => 1,
+        };
+        let (earlier, next) = self.passed(first, now, keep, fires);
+        self.set_next(next);
+        fires[0].missed = std::mem::take(&mut self.skipped).then(Gap { count: earlier, first });
+        if let Missed::SkipAfter(grace) = self.options.missed
+            && now - fires[0].due > saturating_nanos(grace)
+        {
+            self.skipped = fires[0].into_gap();
+            fires.clear();
+        }
+    }
+
+    /// Lists the last `keep` occurrences from `first` to `now`. Returns how many came before
+    /// those, and the one that follows.
+    fn passed(&self, first: u64, now: u64, keep: u64, out: &mut Vec<Occurrence>) -> (u64, Option<u64>) {
+        let last = now.min(self.end).max(first);
+        let occurrence = |due| Occurrence { due, missed: Gap::default() };
+        match &self.options.cadence {
+            Cadence::Once | Cadence::Delay(_) => {
+                out.push(occurrence(first));
+                (0, None)
+            }
+            Cadence::Rate(period) => {
+                let period = saturating_nanos(*period);
+                let newest = (last - first) / period;
+                let earlier = newest.saturating_sub(keep - 1);
+                out.extend((earlier..=newest).map(|n| occurrence(first + n * period)));
+                let restart = self.options.missed == Missed::Restart && newest > 0;
+                (earlier, if restart { now } else { first + newest * period }.checked_add(period))
+            }
+            Cadence::Cron(cron) => {
+                let passed = cron.catch_up(timestamp(first), timestamp(last), keep as usize);
+                out.extend(passed.latest.iter().map(|&due| occurrence(wall_nanos(due))));
+                (passed.earlier, cron.next_after(timestamp(last)).map(wall_nanos))
+            }
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Points in time, as users give them and as the engine counts them.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use jiff::{Timestamp, Zoned};
+
+use crate::Error;
+
+/// The longest delay, period, timeout or backoff: 500 years.
+const LONGEST: Duration = Duration::from_secs(500 * 365 * 86_400);
+
+/// The last wall-clock deadline: the end of the year 2500.
+const LAST_WALL: i128 = 16_756_761_600 * 1_000_000_000;
+
+/// When a timer is due: after a `Duration`, at an `Instant`, or at a wall-clock time.
+///
+/// Pass any of `Duration`, `Instant`, `SystemTime`, [`Timestamp`] and [`Zoned`] where one is
+/// asked for. A `Duration` counts from when the request is handled. The last three follow the wall
+/// clock when it is set.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Deadline(pub(crate) Point);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Point {
+    After(Duration),
+    Instant(Instant),
+    Wall(Timestamp),
+}
+
+impl From<Duration> for Deadline {
+    fn from(delay: Duration) -> Self {
+        Deadline(Point::After(delay))
+    }
+}
+
+impl From<Instant> for Deadline {
+    fn from(instant: Instant) -> Self {
+        Deadline(Point::Instant(instant))
+    }
+}
+
+impl From<Timestamp> for Deadline {
+    fn from(time: Timestamp) -> Self {
+        Deadline(Point::Wall(time))
+    }
+}
+
+impl From<SystemTime> for Deadline {
+    fn from(time: SystemTime) -> Self {
+        let nearest = if time < SystemTime::UNIX_EPOCH { Timestamp::MIN } else { Timestamp::MAX };
+        Timestamp::try_from(time).unwrap_or(nearest).into()
+    }
+}
+
+impl From<&Zoned> for Deadline {
+    fn from(time: &Zoned) -> Self {
+        time.timestamp().into()
+    }
+}
+
+impl From<Zoned> for Deadline {
+    fn from(time: Zoned) -> Self {
+        time.timestamp().into()
+    }
+}
+
+/// The clock that a deadline is counted on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Base {
+    Monotonic,
+    Boot,
+    Wall,
+}
+
+impl Base {
+    pub(crate) const ALL: [Base; 3] = [Base::Monotonic, Base::Boot, Base::Wall];
+}
+
+/// One reading of every clock, in nanoseconds.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Now {
+    /// Indexed by `Base`. Wall time counts from the Unix epoch.
+    pub(crate) nanos: [u64; 3],
+    /// The instant at which monotonic time is `nanos[0]`.
+    pub(crate) instant: Instant,
+    /// The clock that delays and periods are counted on.
+    pub(crate) delays: Base,
+}
+
+impl Now {
+    #[inline]
+    pub(crate) fn on(&self, base: Base) -> u64 {
+        self.nanos[base as usize]
+    }
+
+    /// Puts a deadline on the clock it belongs to.
+    #[inline]
+    pub(crate) fn resolve(&self, deadline: Deadline) -> Result<(Base, u64), Error> {
+        let ahead = |base, by, what| {
+            let at = self.on(base).checked_add(nanos(by, what)?);
+            Ok((base, at.ok_or(Error::Overflow(what))?))
+        };
+        match deadline.0 {
+            Point::After(delay) => ahead(self.delays, delay, "delay"),
+            Point::Instant(instant) => match instant.checked_duration_since(self.instant) {
+                Some(by) => ahead(Base::Monotonic, by, "deadline"),
+                None => {
+                    let ago = saturating_nanos(self.instant - instant);
+                    Ok((Base::Monotonic, self.on(Base::Monotonic).saturating_sub(ago)))
+                }
+            },
+            Point::Wall(time) if time.as_nanosecond() > LAST_WALL => {
+                Err(Error::Overflow("deadline"))
+            }
+            Point::Wall(time) => Ok((Base::Wall, wall_nanos(time))),
+        }
+    }
+
+    /// Puts a deadline on a given clock, as far from now as it is on its own.
+    #[inline]
+    pub(crate) fn resolve_on(&self, base: Base, deadline: Deadline) -> Result<u64, Error> {
+        let (from, at) = self.resolve(deadline)?;
+        Ok(self.convert(at, from, base))
+    }
+
+    #[inline]
+    pub(crate) fn convert(&self, at: u64, from: Base, to: Base) -> u64 {
+        if from == to {
+            return at;
+        }
+        match at.checked_sub(self.on(from)) {
+            Some(ahead) => self.on(to).saturating_add(ahead),
+            None => self.on(to).saturating_sub(self.on(from) - at),
+        }
+    }
+
+    /// The instant of a monotonic time.
+    #[inline]
+    pub(crate) fn instant_of(&self, at: u64) -> Instant {
+        let now = self.on(Base::Monotonic);
+        let distance = Duration::from_nanos(now.abs_diff(at));
+        let instant = match at <= now {
+            true => self.instant.checked_sub(distance),
+            false => self.instant.checked_add(distance),
+        };
+        instant.unwrap_or(self.instant)
+    }
+}
+
+/// A duration in nanoseconds, or a refusal that names it.
+#[inline]
+pub(crate) fn nanos(duration: Duration, what: &'static str) -> Result<u64, Error> {
+    if duration > LONGEST { Err(Error::Overflow(what)) } else { Ok(saturating_nanos(duration)) }
+}
+
+#[inline]
+pub(crate) fn saturating_nanos(duration: Duration) -> u64 {
+    duration.as_secs().saturating_mul(1_000_000_000).saturating_add(duration.subsec_nanos().into())
+}
+
+/// Nanoseconds since the Unix epoch. Earlier times are all long past, and count as the epoch.
+pub(crate) fn wall_nanos(time: Timestamp) -> u64 {
+    time.as_nanosecond().clamp(0, u64::MAX.into()) as u64
+}
+
+pub(crate) fn timestamp(wall: u64) -> Timestamp {
+    Timestamp::from_nanosecond(wall.into()).expect("u64 nanoseconds end in the year 2554")
+}

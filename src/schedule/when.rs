@@ -1,0 +1,202 @@
+//! The first half of a `Schedule`: when a timer fires, and how its jobs are run.
+
+use std::{marker::PhantomData, time::Duration};
+
+use super::{Cron, Deadline, Retry, time::nanos};
+use crate::Error;
+
+/// When a timer fires. [`Schedule`](crate::Schedule)'s constructors make one; [`to`](When::to),
+/// [`to_actor`](When::to_actor) or [`run`](When::run) says where the fires go.
+///
+/// `K` is [`Once`] or [`Repeating`]. Options are checked when the timer is scheduled.
+#[derive(Debug, Clone)]
+#[must_use = "a timer needs somewhere to go: call `to`, `to_actor` or `run`, and send the result"]
+pub struct When<K> {
+    pub(crate) plan: Plan,
+    kind: PhantomData<K>,
+}
+
+/// Marks a [`When`] that fires once.
+#[derive(Debug, Clone, Copy)]
+pub enum Once {}
+
+/// Marks a [`When`] that repeats.
+#[derive(Debug, Clone, Copy)]
+pub enum Repeating {}
+
+/// What a repeating timer does about occurrences that passed during a stall, a sleep or a clock
+/// change. Those that do not fire are counted in [`Fired::missed`](crate::Fired::missed).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub enum Missed {
+    /// Fire once, for the latest occurrence.
+    #[default]
+    Fold,
+    /// Fire for each of the latest occurrences, up to this many (1 to 1,000).
+    Burst(u32),
+    /// Fire once, and start the period again from now. For cron this is the same as `Fold`.
+    Restart,
+    /// Fire once for the latest occurrence, but not at all if it is later than this grace period.
+    SkipAfter(Duration),
+}
+
+/// What happens when a repeating job is due while its last run is queued, running or waiting to
+/// be retried.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub enum Overlap {
+    /// Skip the new run, and count it as missed.
+    #[default]
+    Skip,
+    /// Run once more when the last run ends.
+    QueueOne,
+    /// Run both at once.
+    Allow,
+}
+
+/// A `When` without its marker.
+#[derive(Debug, Clone)]
+pub(crate) struct Plan {
+    /// For a repeating timer, `None` means one period from now.
+    pub(crate) first: Option<Deadline>,
+    pub(crate) priority: i8,
+    /// `None` for a plain one-shot, which is most timers.
+    pub(crate) options: Option<Box<Options>>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Options {
+    pub(crate) cadence: Cadence,
+    pub(crate) limit: Option<u64>,
+    pub(crate) until: Option<Deadline>,
+    pub(crate) jitter: Duration,
+    pub(crate) missed: Missed,
+    pub(crate) overlap: Overlap,
+    pub(crate) stop_on_failure: bool,
+    pub(crate) attempts: Attempts,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) enum Cadence {
+    #[default]
+    Once,
+    Rate(Duration),
+    Delay(Duration),
+    Cron(Cron),
+}
+
+/// How a pool attempts a job. `None` leaves the choice to the pool.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Attempts {
+    pub(crate) retry: Option<Retry>,
+    pub(crate) timeout: Option<Duration>,
+}
+
+impl Attempts {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.timeout.map(|timeout| nanos(timeout, "timeout")).transpose()? == Some(0) {
+            return Err(Error::Invalid("the timeout is zero"));
+        }
+        self.retry.as_ref().map_or(Ok(()), Retry::check)
+    }
+}
+
+impl Options {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if let Cadence::Rate(period) | Cadence::Delay(period) = self.cadence
+            && nanos(period, "period")? == 0
+        {
+            return Err(Error::ZeroPeriod);
+        }
+        if self.limit == Some(0) {
+            return Err(Error::NeverDue);
+        }
+        if let Missed::Burst(0 | 1001..) = self.missed {
+            return Err(Error::Invalid("a burst is 1 to 1,000 fires"));
+        }
+        nanos(self.jitter, "jitter")?;
+        self.attempts.check()
+    }
+}
+
+impl Plan {
+    #[inline]
+    pub(crate) fn once(deadline: Deadline) -> Self {
+        Plan { first: Some(deadline), priority: 0, options: None }
+    }
+}
+
+impl<K> When<K> {
+    fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
+        change(self.plan.options.get_or_insert_default());
+        self
+    }
+
+    /// Among fires that are ready for one receiver, lower goes first. The default is 0.
+    pub fn priority(mut self, priority: i8) -> Self {
+        self.plan.priority = priority;
+        self
+    }
+
+    /// Delays each fire by a random time up to `most`. Later fires keep their times.
+    pub fn jitter(self, most: Duration) -> Self {
+        self.with(|options| options.jitter = most)
+    }
+
+    /// For a job: how it is retried, in place of the pool's setting.
+    pub fn retry(self, retry: Retry) -> Self {
+        self.with(|options| options.attempts.retry = Some(retry))
+    }
+
+    /// For a job: how long each attempt may take, in place of the pool's setting.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.with(|options| options.attempts.timeout = Some(timeout))
+    }
+}
+
+impl When<Once> {
+    #[inline]
+    pub(crate) fn once(deadline: Deadline) -> Self {
+        When { plan: Plan::once(deadline), kind: PhantomData }
+    }
+}
+
+impl When<Repeating> {
+    pub(crate) fn repeating(cadence: Cadence) -> Self {
+        let plan = Plan { first: None, priority: 0, options: None };
+        When { plan, kind: PhantomData }.with(|options| options.cadence = cadence)
+    }
+
+    /// Sets the first fire: a delay (zero for at once) or a time. Without it, a period passes
+    /// first. A cron schedule starts with its first occurrence at or after this time.
+    pub fn first(mut self, first: impl Into<Deadline>) -> Self {
+        self.plan.first = Some(first.into());
+        self
+    }
+
+    /// Ends after this many fires. Missed and skipped occurrences do not count.
+    pub fn limit(self, fires: u64) -> Self {
+        self.with(|options| options.limit = Some(fires))
+    }
+
+    /// Ends with the last occurrence that is due at or before `end`.
+    pub fn until(self, end: impl Into<Deadline>) -> Self {
+        self.with(|options| options.until = Some(end.into()))
+    }
+
+    /// Says what to do about occurrences that have passed. The default is [`Missed::Fold`].
+    pub fn missed(self, missed: Missed) -> Self {
+        self.with(|options| options.missed = missed)
+    }
+
+    /// For a job: what happens when it is due while it still runs. The default is
+    /// [`Overlap::Skip`].
+    pub fn overlap(self, overlap: Overlap) -> Self {
+        self.with(|options| options.overlap = overlap)
+    }
+
+    /// For a job: ends the schedule when a run fails its last attempt. By default it goes on.
+    pub fn stop_on_failure(self) -> Self {
+        self.with(|options| options.stop_on_failure = true)
+    }
+}
