@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use jiff::{Timestamp, Zoned};
+use jiff::{Timestamp, ZonedDateTime};
 
 use crate::Error;
 
@@ -14,7 +14,7 @@ const LAST_WALL: i128 = 16_756_761_600 * 1_000_000_000;
 
 /// When a timer is due: after a `Duration`, at an `Instant`, or at a wall-clock time.
 ///
-/// Pass any of `Duration`, `Instant`, `SystemTime`, [`Timestamp`] and [`Zoned`] where one is
+/// Pass any of `Duration`, `Instant`, `SystemTime`, [`Timestamp`] and [`ZonedDateTime`] where one is
 /// asked for. A `Duration` counts from when the request is handled. The last three follow the wall
 /// clock when it is set.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,14 +52,14 @@ impl From<SystemTime> for Deadline {
     }
 }
 
-impl From<&Zoned> for Deadline {
-    fn from(time: &Zoned) -> Self {
+impl From<&ZonedDateTime> for Deadline {
+    fn from(time: &ZonedDateTime) -> Self {
         time.timestamp().into()
     }
 }
 
-impl From<Zoned> for Deadline {
-    fn from(time: Zoned) -> Self {
+impl From<ZonedDateTime> for Deadline {
+    fn from(time: ZonedDateTime) -> Self {
         time.timestamp().into()
     }
 }
