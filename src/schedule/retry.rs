@@ -28,7 +28,12 @@ impl Retry {
     /// At most this many attempts, the first included. The wait starts at 1 s and is capped at
     /// 5 minutes.
     pub const fn attempts(attempts: u32) -> Self {
-        Retry { attempts, first: Duration::from_secs(1), cap: Duration::from_secs(300), jitter: true }
+        Retry {
+            attempts,
+            first: Duration::from_secs(1),
+            cap: Duration::from_secs(300),
+            jitter: true,
+        }
     }
 
     /// One attempt only. This is the default.

@@ -63,7 +63,7 @@ impl Series {
                     Some(first) => now.resolve_on(Base::Wall, first)?.saturating_sub(1),
                     None => now.on(Base::Wall),
                 };
-                (Base::Wall, wall_nanos(cron.next_after(timestamp(after)).ok_or(Error::NeverDue)?))
+                now.resolve(cron.next_after(timestamp(after)).ok_or(Error::NeverDue)?.into())?
             }
             (Cadence::Rate(period) | Cadence::Delay(period), first) => {
                 (now.delays, now.resolve_on(now.delays, first.unwrap_or((*period).into()))?)
@@ -71,7 +71,8 @@ impl Series {
             (Cadence::Once, first) => now.resolve(first.ok_or(Error::NeverDue)?)?,
         };
         let end = options.until.map_or(Ok(u64::MAX - 1), |end| now.resolve_on(base, end))?;
-        let mut series = Series { options, base, next: None, end, skipped: Gap::default(), drawn: 0 };
+        let mut series =
+            Series { options, base, next: None, end, skipped: Gap::default(), drawn: 0 };
         series.set_next(Some(first));
         series.next.map(|_| series).ok_or(Error::NeverDue)
     }
@@ -132,7 +133,9 @@ impl Series {
         // Jitter is not lateness: it must not make the following occurrence count as passed.
         let now = now.saturating_sub(self.drawn).max(first);
         let keep = match self.options.missed {
-            Missed::Burst(most) => u64::from(most).min(self.options.limit.unwrap_or(u64::MAX)).max(1),
+            Missed::Burst(most) => {
+                u64::from(most).min(self.options.limit.unwrap_or(u64::MAX)).max(1)
+            }
             _ => 1,
         };
         let (earlier, next) = self.passed(first, now, keep, fires);
@@ -148,7 +151,13 @@ impl Series {
 
     /// Lists the last `keep` occurrences from `first` to `now`. Returns how many came before
     /// those, and the one that follows.
-    fn passed(&self, first: u64, now: u64, keep: u64, out: &mut Vec<Occurrence>) -> (u64, Option<u64>) {
+    fn passed(
+        &self,
+        first: u64,
+        now: u64,
+        keep: u64,
+        out: &mut Vec<Occurrence>,
+    ) -> (u64, Option<u64>) {
         let last = now.min(self.end).max(first);
         let occurrence = |due| Occurrence { due, missed: Gap::default() };
         match &self.options.cadence {

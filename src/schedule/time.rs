@@ -25,6 +25,8 @@ pub(crate) enum Point {
     After(Duration),
     Instant(Instant),
     Wall(Timestamp),
+    /// Already put on its clock by a client of the actor.
+    Resolved(Base, u64),
 }
 
 impl From<Duration> for Deadline {
@@ -113,6 +115,7 @@ impl Now {
                 Err(Error::Overflow("deadline"))
             }
             Point::Wall(time) => Ok((Base::Wall, wall_nanos(time))),
+            Point::Resolved(base, at) => Ok((base, at)),
         }
     }
 

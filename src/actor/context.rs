@@ -1,0 +1,110 @@
+//! The actor's context, and the envelopes in its mailbox.
+
+use actix::{
+    ActorContext, ActorState, Handler, Message, MessageResult,
+    dev::{Envelope, EnvelopeProxy, MessageResponse, OneshotSender, ToEnvelope},
+};
+
+use super::TimerActor;
+use crate::{Stats, schedule::Now};
+
+/// The context of a [`TimerActor`]. It has nothing for users to call.
+#[derive(Debug)]
+pub struct TimerContext {
+    /// Read after the message was taken from the mailbox, so it is never stale.
+    pub(crate) now: Now,
+    /// Whether anybody waits for the reply.
+    pub(super) awaited: bool,
+    /// Envelopes are being shown ahead of their turn, to say which timers they will touch.
+    pub(super) hinting: bool,
+    /// Messages handled in this turn, with a batch counted by its size.
+    pub(super) work: usize,
+    pub(super) stopping: bool,
+    /// Everyone who waits for the shutdown to finish.
+    pub(super) mourners: Vec<OneshotSender<Stats>>,
+}
+
+impl TimerContext {
+    pub(super) fn new(now: Now) -> Self {
+        TimerContext {
+            now,
+            awaited: false,
+            hinting: false,
+            work: 0,
+            stopping: false,
+            mourners: Vec::new(),
+        }
+    }
+}
+
+impl ActorContext for TimerContext {
+    fn stop(&mut self) {
+        self.stopping = true;
+    }
+
+    fn terminate(&mut self) {
+        self.stopping = true;
+    }
+
+    fn state(&self) -> ActorState {
+        if self.stopping { ActorState::Stopping } else { ActorState::Running }
+    }
+}
+
+/// A message that is answered on the spot. Users cannot name this trait.
+pub trait Request: Message<Result: Send> + Send + Sized + 'static {
+    /// Tells the engine which timer `apply` will touch.
+    fn hint(&self, _: &mut TimerActor) {}
+
+    fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result;
+}
+
+impl<M: Request> Handler<M> for TimerActor {
+    type Result = MessageResult<M>;
+
+    #[inline]
+    fn handle(&mut self, message: M, ctx: &mut TimerContext) -> MessageResult<M> {
+        MessageResult(message.apply(self, ctx))
+    }
+}
+
+impl<M: Request> ToEnvelope<TimerActor, M> for TimerContext {
+    #[inline]
+    fn pack(message: M, reply: Option<OneshotSender<M::Result>>) -> Envelope<TimerActor> {
+        seal(message, reply, M::hint)
+    }
+}
+
+#[inline]
+pub(super) fn seal<M>(
+    message: M,
+    reply: Option<OneshotSender<M::Result>>,
+    hint: impl Fn(&M, &mut TimerActor) + Send + 'static,
+) -> Envelope<TimerActor>
+where
+    M: Message<Result: Send> + Send + 'static,
+    TimerActor: Handler<M>,
+{
+    Envelope::with_proxy(Box::new(Letter { message: Some(message), reply, hint }))
+}
+
+/// Unlike actix's own envelope, this one is handled even if the sender has stopped waiting.
+struct Letter<M: Message, H> {
+    message: Option<M>,
+    reply: Option<OneshotSender<M::Result>>,
+    hint: H,
+}
+
+impl<M: Message, H: Fn(&M, &mut TimerActor)> EnvelopeProxy<TimerActor> for Letter<M, H>
+where
+    TimerActor: Handler<M>,
+{
+    fn handle(&mut self, actor: &mut TimerActor, ctx: &mut TimerContext) {
+        if ctx.hinting {
+            self.message.iter().for_each(|message| (self.hint)(message, actor));
+        } else if let Some(message) = self.message.take() {
+            ctx.awaited = self.reply.as_ref().is_some_and(|reply| !reply.is_closed());
+            actor.handle(message, ctx).handle(ctx, self.reply.take());
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! The task that runs a `TimerActor`: a slice of its mailbox, then a slice of its timers.
+//!
+//! actix's `Context` is not used. It polls the alarm only between long runs of messages, cannot say
+//! when the last address is gone, and panics under load if any crate in the build turns on
+//! `mailbox_assert`.
+
+use std::{
+    collections::VecDeque,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use actix::{
+    Handler,
+    dev::{Envelope, EnvelopeProxy, OneshotSender, channel::AddressReceiver},
+};
+use futures::StreamExt;
+
+use super::{Tick, TimerActor, TimerContext, pacing::Pacing};
+use crate::{Stats, clock::Alarm, engine::contain};
+
+/// How many messages are looked at together, so that their cache misses overlap.
+pub(super) const LOOK_AHEAD: usize = 32;
+const MESSAGES_PER_TURN: usize = 256;
+const SIGNALS_PER_TURN: usize = 4096;
+
+pub(super) struct Driver {
+    // The mailbox closes first, so that whatever the timers' payloads send on drop is refused.
+    mailbox: AddressReceiver<TimerActor>,
+    ahead: VecDeque<Envelope<TimerActor>>,
+    actor: TimerActor,
+    ctx: TimerContext,
+    alarm: Alarm,
+    pacing: Pacing,
+}
+
+/// The answer to `Shutdown`, to be sent once everything is released.
+pub(super) struct Farewell(Stats, Vec<OneshotSender<Stats>>);
+
+impl Farewell {
+    pub(super) fn send(self) {
+        self.1.into_iter().for_each(|mourner| _ = mourner.send(self.0.clone()));
+    }
+}
+
+impl Driver {
+    pub(super) fn new(
+        actor: TimerActor,
+        mailbox: AddressReceiver<TimerActor>,
+        alarm: Alarm,
+        pacing: Pacing,
+    ) -> Self {
+        let ctx = TimerContext::new(actor.clock.now());
+        Driver { mailbox, ahead: VecDeque::with_capacity(LOOK_AHEAD), actor, ctx, alarm, pacing }
+    }
+
+    /// Returns whether the mailbox is empty.
+    fn serve_mailbox(&mut self, cx: &mut Context<'_>) -> bool {
+        self.ctx.work = 0;
+        loop {
+            let mut empty = false;
+            while self.ahead.len() < LOOK_AHEAD && !empty {
+                match self.mailbox.poll_next_unpin(cx) {
+                    Poll::Ready(Some(envelope)) => self.ahead.push_back(envelope),
+                    _ => empty = true,
+                }
+            }
+            // Both come after the messages were taken: a message sees every fire that was dealt
+            // with before it was sent, and no delay counts from before it was sent.
+            self.ctx.now = self.actor.clock.now();
+            let caught_up = self.take_signals();
+            self.look_ahead();
+            while self.ctx.work < MESSAGES_PER_TURN
+                && let Some(mut envelope) = self.ahead.pop_front()
+            {
+                self.ctx.work += 1;
+                // A payload or a key that is handed back to nobody is dropped in here.
+                let (actor, ctx) = (&mut self.actor, &mut self.ctx);
+                let _ = contain(move || envelope.handle(actor, ctx));
+            }
+            if empty || self.ctx.work >= MESSAGES_PER_TURN {
+                return empty && caught_up && self.ahead.is_empty();
+            }
+        }
+    }
+
+    fn look_ahead(&mut self) {
+        if self.ahead.len() > 1 {
+            self.ctx.hinting = true;
+            self.ahead
+                .iter_mut()
+                .for_each(|envelope| envelope.handle(&mut self.actor, &mut self.ctx));
+            self.ctx.hinting = false;
+            self.actor.engine.warm();
+        }
+    }
+
+    /// Returns whether that was all of them.
+    fn take_signals(&mut self) -> bool {
+        for _ in 0..SIGNALS_PER_TURN {
+            let Some(signal) = self.actor.signals.pop() else { return true };
+            self.actor.engine.signal(signal, &self.ctx.now);
+        }
+        false
+    }
+
+    /// Returns whether there is more to do right away.
+    fn fire(&mut self) -> bool {
+        if self.pacing.is_due(self.actor.engine.wakes(), self.actor.engine.pending(), &self.ctx.now)
+        {
+            self.pacing.ticked(&self.ctx.now);
+            self.actor.handle(Tick, &mut self.ctx);
+        }
+        let more = self.actor.engine.turn(&self.ctx.now);
+        self.actor.publish_notices();
+        more
+    }
+
+    /// Arms the alarm, unless a deadline is too close to sleep.
+    fn sleep(&mut self, orphaned: bool, cx: &mut Context<'_>) {
+        let engine = &mut self.actor.engine;
+        let quiet = self.actor.signals.sleep(orphaned || engine.awaits_signals(), cx.waker());
+        match self.pacing.alarm_times(engine.wakes(), engine.pending(), &self.ctx.now) {
+            Some(wakes) if quiet => self.alarm.arm(wakes, &self.ctx.now, cx),
+            _ => cx.waker().wake_by_ref(),
+        }
+    }
+
+    fn stop(&mut self, cx: &mut Context<'_>) -> Farewell {
+        // Those already in the mailbox get their payloads back, as far as a bounded effort goes.
+        self.ctx.stopping = true;
+        let _ = (0..64).any(|_| self.serve_mailbox(cx));
+        self.actor.publish_notices();
+        Farewell(self.actor.stats(), std::mem::take(&mut self.ctx.mourners))
+    }
+}
+
+impl Future for Driver {
+    type Output = Farewell;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Farewell> {
+        let this = self.get_mut();
+        let rung = this.alarm.poll_rung(cx);
+        let served = this.serve_mailbox(cx);
+        if this.ctx.stopping {
+            return Poll::Ready(this.stop(cx));
+        }
+        if this.ctx.work > 0 {
+            this.ctx.now = this.actor.clock.now();
+        }
+        if rung {
+            this.actor.wake_ups += 1;
+            this.pacing.rung(&this.ctx.now);
+        }
+        if this.fire() || !served {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let orphaned = !this.mailbox.connected() && this.mailbox.is_empty();
+        if orphaned && !this.actor.engine.has_future() {
+            return Poll::Ready(this.stop(cx));
+        }
+        this.sleep(orphaned, cx);
+        Poll::Pending
+    }
+}

@@ -1,0 +1,161 @@
+//! The message that receivers get.
+
+use std::{
+    fmt,
+    marker::PhantomData,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Instant,
+};
+
+use actix::{Arbiter, Message};
+use jiff::Timestamp;
+
+use super::route::Route;
+use crate::{
+    TimerId, TimerKey,
+    clock::Busy,
+    engine::{Detail, Fire, Key},
+};
+
+/// A timer has fired. Subscribers handle `Fired<T>`, and workers `Fired<T, JobResult>`.
+///
+/// A subscriber's fire is *outstanding* until this value is dropped or turned
+/// [`into_payload`](Fired::into_payload). While it is, it counts against the subscriber's
+/// [`window`](crate::Subscribe::window) and the timer limits, and a fixed delay does not start. So
+/// move it into a future to cover asynchronous work, and to keep something, keep the payload.
+pub struct Fired<T, R = ()> {
+    payload: T,
+    pub(crate) head: Head,
+    result: PhantomData<fn() -> R>,
+}
+
+impl<T, R: 'static> Message for Fired<T, R> {
+    type Result = R;
+}
+
+/// A fire without its payload.
+pub(crate) struct Head {
+    pub(crate) id: TimerId,
+    pub(crate) key: Option<Key>,
+    pub(crate) due: Instant,
+    pub(crate) detail: Option<Box<Detail>>,
+    pub(crate) origin: Origin,
+}
+
+pub(crate) enum Origin {
+    /// Nothing waits for it.
+    None,
+    /// The engine waits for it to be dropped.
+    Sent { route: Arc<Route>, urgent: bool, busy: Option<Busy> },
+    /// An attempt at a job, which its pool answers for.
+    Job { attempt: u32, cancelled: Arc<AtomicBool> },
+}
+
+impl Head {
+    #[inline]
+    pub(crate) fn new(fire: Fire, origin: Origin) -> Self {
+        Head { id: fire.id, key: fire.key, due: fire.due, detail: fire.detail, origin }
+    }
+
+    /// Tells the engine that the fire has been dealt with.
+    #[inline]
+    pub(crate) fn release(&mut self, wake: bool) {
+        if let Origin::Sent { route, urgent, busy } =
+            std::mem::replace(&mut self.origin, Origin::None)
+        {
+            route.done(self.id, urgent || wake);
+            // The handler may go on after it has dropped the fire.
+            busy.into_iter().for_each(|busy| busy.end_after(Arbiter::try_current()));
+        }
+    }
+}
+
+impl Drop for Head {
+    #[inline]
+    fn drop(&mut self) {
+        self.release(false);
+    }
+}
+
+impl<T, R> Fired<T, R> {
+    #[inline]
+    pub(crate) fn new(head: Head, payload: T) -> Self {
+        Fired { payload, head, result: PhantomData }
+    }
+
+    /// Replaces the payload, and returns the old one.
+    pub(crate) fn with_payload<U>(self, payload: U) -> (Fired<U, R>, T) {
+        (Fired::new(self.head, payload), self.payload)
+    }
+
+    /// The payload.
+    pub fn payload(&self) -> &T {
+        &self.payload
+    }
+
+    /// Takes the payload.
+    pub fn into_payload(self) -> T {
+        self.payload
+    }
+
+    /// The timer's id. A timer that replaces another under its key has a new one.
+    pub fn id(&self) -> TimerId {
+        self.head.id
+    }
+
+    /// The timer's key, if it has one of type `K`. Ask for a `String` to get a text key.
+    pub fn key<K: TimerKey>(&self) -> Option<&K> {
+        self.head.key.as_ref()?.get()
+    }
+
+    /// When this fire was due, before any jitter. It is never later than the time it is handled.
+    pub fn due(&self) -> Instant {
+        self.head.due
+    }
+
+    /// When this fire was due by the wall clock, for a wall-clock deadline or a cron schedule.
+    pub fn due_time(&self) -> Option<Timestamp> {
+        self.head.detail.as_ref()?.due_time
+    }
+
+    /// How many occurrences since this receiver's last fire had no fire of their own.
+    pub fn missed(&self) -> u64 {
+        self.head.detail.as_ref().map_or(0, |detail| detail.missed)
+    }
+
+    /// When the first of the missed occurrences was due.
+    pub fn first_missed(&self) -> Option<Instant> {
+        self.head.detail.as_ref()?.first_missed
+    }
+
+    /// When the first of the missed occurrences was due by the wall clock, for a cron schedule.
+    pub fn first_missed_time(&self) -> Option<Timestamp> {
+        self.head.detail.as_ref()?.first_missed_time
+    }
+
+    /// Which attempt at a job this is, from 1. For a subscriber it is always 1.
+    pub fn attempt(&self) -> u32 {
+        match self.head.origin {
+            Origin::Job { attempt, .. } => attempt,
+            _ => 1,
+        }
+    }
+
+    /// Whether a job should stop: its attempt timed out, its timer was cancelled, or its pool has
+    /// stopped waiting for it. A blocking job cannot be dropped, so it should check this now and
+    /// then. For a subscriber it is always false.
+    pub fn is_cancelled(&self) -> bool {
+        matches!(&self.head.origin, Origin::Job { cancelled, .. } if cancelled.load(Ordering::Relaxed))
+    }
+}
+
+impl<T: fmt::Debug, R> fmt::Debug for Fired<T, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut out = f.debug_struct("Fired");
+        out.field("id", &self.id()).field("key", &self.head.key).field("payload", &self.payload);
+        out.field("due", &self.due()).field("missed", &self.missed()).finish_non_exhaustive()
+    }
+}

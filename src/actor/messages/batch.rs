@@ -1,0 +1,86 @@
+//! Many changes in one message.
+
+use actix::Message;
+
+use super::{Cancel, Pause, Postpone, Reschedule, Resume, Schedule};
+use crate::{
+    Error, Refused,
+    actor::{Request, TimerActor, TimerContext, driver::LOOK_AHEAD},
+    engine::discard,
+};
+
+const MOST: usize = 4096;
+
+/// Up to 4,096 messages of one kind, applied in order, at a fraction of the cost of each alone.
+///
+/// It answers with each message's own answer. One that is refused does not affect the others.
+///
+/// ```
+/// # use actix_chime::*;
+/// # use std::time::Duration;
+/// # actix::System::new().block_on(async {
+/// # let timers = TimerActor::builder().start().unwrap();
+/// let idle = Topic::<u64>::new("idle");
+/// let timeouts = (0..100).map(|n| Schedule::after(Duration::from_secs(30)).to(&idle, n));
+/// let ids = timers.send(Batch::new(timeouts)).await??;
+///
+/// let outcomes = timers.send(Batch::new(ids.into_iter().flatten().map(Cancel::new))).await??;
+/// assert_eq!(outcomes, [CancelOutcome::Cancelled; 100]);
+/// # Ok::<(), Error>(()) }).unwrap();
+/// ```
+///
+/// # Errors
+///
+/// [`Error::BatchTooLarge`], with all of the messages back and none applied.
+#[derive(Debug)]
+#[must_use = "send it to the TimerActor"]
+pub struct Batch<M>(Vec<M>);
+
+/// A message that can go in a [`Batch`].
+pub trait Batchable: Request {}
+
+impl<T: Send + 'static> Batchable for Schedule<T> {}
+impl Batchable for Cancel {}
+impl Batchable for Postpone {}
+impl Batchable for Reschedule {}
+impl Batchable for Pause {}
+impl Batchable for Resume {}
+
+impl<M: Batchable> Batch<M> {
+    /// A batch of these messages.
+    pub fn new(messages: impl IntoIterator<Item = M>) -> Self {
+        Batch(messages.into_iter().collect())
+    }
+}
+
+impl<M: Batchable> Message for Batch<M> {
+    type Result = Result<Vec<M::Result>, Refused<Vec<M>>>;
+}
+
+impl<M: Batchable> Request for Batch<M> {
+    fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
+        if self.0.len() > MOST {
+            let error = Error::BatchTooLarge(MOST);
+            actor.engine.count_refusal();
+            actor.refused(ctx, &error, None, None, None);
+            if !ctx.awaited {
+                self.0.into_iter().for_each(discard);
+                return Err(Refused::new(error, Vec::new()));
+            }
+            return Err(Refused::new(error, self.0));
+        }
+        ctx.work += self.0.len();
+        let mut answers = Vec::with_capacity(if ctx.awaited { self.0.len() } else { 0 });
+        let mut messages = self.0.into_iter();
+        while messages.len() > 0 {
+            messages.as_slice().iter().take(LOOK_AHEAD).for_each(|message| message.hint(actor));
+            actor.engine.warm();
+            for message in messages.by_ref().take(LOOK_AHEAD) {
+                let answer = message.apply(actor, ctx);
+                // One at a time: two payloads that panic in one `Vec`'s drop would abort.
+                if ctx.awaited { answers.push(answer) } else { discard(answer) }
+            }
+        }
+        Ok(answers)
+    }
+}

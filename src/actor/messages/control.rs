@@ -1,0 +1,82 @@
+//! Messages to the actor as a whole.
+
+use actix::{
+    ActorContext, Handler, Recipient,
+    dev::{Envelope, MessageResponse, OneshotSender, ToEnvelope},
+};
+
+use crate::{
+    Event, Stats,
+    actor::{Request, TimerActor, TimerContext, context::seal},
+};
+
+/// Looks at the clock and fires what is due, without waiting for the wake gap.
+///
+/// The alarm leads to this message. Anyone may send one, and a spare one is harmless.
+#[derive(Debug, Clone, Copy)]
+pub struct Tick;
+
+/// Stops the actor. Timers that are still pending do not fire, and pools on its topics shut down
+/// gracefully.
+///
+/// It answers with the final [`Stats`], pending counts included, once the timers, the descriptors
+/// and the thread's runtime are released. Later messages get [`Error::ShutDown`](crate::Error) or
+/// `MailboxError::Closed`.
+#[derive(Debug, Clone, Copy)]
+pub struct Shutdown;
+
+/// Has an actor get the `TimerActor`'s [`Event`]s: refusals that nobody waited for, fires that
+/// could not be delivered, and subscribers that stopped. It lasts until that actor stops.
+#[derive(Debug)]
+#[must_use = "send it to the TimerActor"]
+pub struct SubscribeEvents(Recipient<Event>);
+
+impl SubscribeEvents {
+    /// For this actor.
+    pub fn new(recipient: Recipient<Event>) -> Self {
+        SubscribeEvents(recipient)
+    }
+}
+
+answers! {
+    Tick => ();
+    Shutdown => Stats;
+    SubscribeEvents => ();
+}
+
+impl Request for Tick {
+    fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) {
+        actor.engine.tick(&ctx.now);
+    }
+}
+
+impl Request for SubscribeEvents {
+    fn apply(self, actor: &mut TimerActor, _: &mut TimerContext) {
+        actor.events.subscribe(self.0);
+    }
+}
+
+/// Keeps the reply to a `Shutdown` until the actor has stopped.
+#[derive(Debug)]
+pub struct WhenStopped;
+
+impl Handler<Shutdown> for TimerActor {
+    type Result = WhenStopped;
+
+    fn handle(&mut self, _: Shutdown, ctx: &mut TimerContext) -> WhenStopped {
+        ctx.stop();
+        WhenStopped
+    }
+}
+
+impl MessageResponse<TimerActor, Shutdown> for WhenStopped {
+    fn handle(self, ctx: &mut TimerContext, reply: Option<OneshotSender<Stats>>) {
+        ctx.mourners.extend(reply);
+    }
+}
+
+impl ToEnvelope<TimerActor, Shutdown> for TimerContext {
+    fn pack(message: Shutdown, reply: Option<OneshotSender<Stats>>) -> Envelope<TimerActor> {
+        seal(message, reply, |_, _| ())
+    }
+}

@@ -1,0 +1,102 @@
+//! Looking in.
+
+use std::sync::Arc;
+
+use crate::{
+    Cursor, Page, Stats, TimerInfo, Topic,
+    actor::{Request, TimerActor, TimerContext},
+    engine::Target,
+};
+
+/// Asks for the [`Stats`]. It takes time in proportion to the topics and receivers, not the timers.
+#[derive(Debug, Clone, Copy)]
+pub struct GetStats;
+
+/// Asks about one timer. It answers `None` if the timer is gone.
+#[derive(Debug)]
+#[must_use = "send it to the TimerActor"]
+pub struct Lookup(Target);
+
+by_id_or_key!(Lookup);
+
+/// Asks for a [`Page`] of pending timers. A page takes a bounded time, however many there are.
+///
+/// A timer that is pending during the whole of a listing is on exactly one of its pages.
+///
+/// ```
+/// # use actix_chime::*;
+/// # use std::time::Duration;
+/// # actix::System::new().block_on(async {
+/// # let timers = TimerActor::builder().start().unwrap();
+/// # let idle = Topic::<u64>::new("idle");
+/// # (0..250).for_each(|n| timers.do_send(Schedule::after(Duration::from_secs(30)).to(&idle, n)));
+/// let (mut next, mut seen) = (Some(Cursor::default()), 0);
+/// while let Some(cursor) = next {
+///     let page = timers.send(List::topic(&idle).after(cursor)).await?;
+///     seen += page.timers().len();
+///     next = page.next();
+/// }
+/// assert_eq!(seen, 250);
+/// # Ok::<(), Error>(()) }).unwrap();
+/// ```
+#[derive(Debug)]
+#[must_use = "send it to the TimerActor"]
+pub struct List {
+    topic: Option<Arc<str>>,
+    after: Cursor,
+    limit: usize,
+}
+
+impl List {
+    /// The first page of all timers.
+    pub fn all() -> Self {
+        List { topic: None, after: Cursor::default(), limit: 100 }
+    }
+
+    /// The first page of one topic's timers.
+    pub fn topic<T>(topic: &Topic<T>) -> Self {
+        List { topic: Some(topic.name.clone()), ..List::all() }
+    }
+
+    /// Goes on from an earlier page.
+    pub fn after(self, after: Cursor) -> Self {
+        List { after, ..self }
+    }
+
+    /// The most timers on the page, taken as at least 1 and at most 1,000. The default is 100.
+    pub fn limit(self, limit: usize) -> Self {
+        List { limit: limit.clamp(1, 1000), ..self }
+    }
+}
+
+answers! {
+    GetStats => Stats;
+    Lookup => Option<TimerInfo>;
+    List => Page;
+}
+
+impl TimerActor {
+    pub(in crate::actor) fn stats(&self) -> Stats {
+        Stats { wake_ups: self.wake_ups, ..self.engine.stats() }
+    }
+}
+
+impl Request for GetStats {
+    fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Stats {
+        ctx.work += 32;
+        actor.stats()
+    }
+}
+
+impl Request for Lookup {
+    fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
+        actor.engine.lookup(&self.0, &ctx.now)
+    }
+}
+
+impl Request for List {
+    fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Page {
+        ctx.work += self.limit.max(64);
+        actor.engine.list(self.topic.as_ref(), self.after, self.limit, &ctx.now)
+    }
+}

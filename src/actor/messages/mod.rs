@@ -1,0 +1,79 @@
+//! One struct for each message of the `TimerActor`.
+
+/// Declares what a message answers.
+macro_rules! answers {
+    ($($message:ident $(<$parameter:ident>)? => $result:ty;)*) => {
+        $(impl$(<$parameter: Send + 'static>)? actix::Message for $message$(<$parameter>)? {
+            type Result = $result;
+        })*
+    };
+}
+
+/// Gives a message that is only a `Target` its two constructors.
+macro_rules! by_id_or_key {
+    ($message:ident $(, $argument:ident)?) => {
+        impl $message {
+            /// For the timer with this id.
+            #[inline]
+            pub fn new(id: crate::TimerId $(, $argument: impl Into<crate::Deadline>)?) -> Self {
+                $message(crate::engine::Target::Id(id) $(, $argument.into())?)
+            }
+
+            /// For the timer with this key, of a topic or of the actor that a direct timer goes to.
+            #[inline]
+            pub fn key(scope: &impl crate::KeyScope, key: impl crate::TimerKey $(, $argument: impl Into<crate::Deadline>)?) -> Self {
+                $message(crate::engine::Target::Key(scope.scope().0, crate::Key::new(key)) $(, $argument.into())?)
+            }
+        }
+    };
+}
+
+mod batch;
+mod change;
+mod control;
+mod inspect;
+mod schedule;
+mod topics;
+
+pub use batch::{Batch, Batchable};
+pub use change::{Cancel, Pause, Postpone, Reschedule, Resume};
+pub use control::{Shutdown, SubscribeEvents, Tick};
+pub use inspect::{GetStats, List, Lookup};
+pub use schedule::Schedule;
+pub(crate) use schedule::ScheduleStream;
+pub use topics::{CancelTopic, PauseTopic, ResumeTopic, Subscribe, Unsubscribe};
+
+use std::sync::Arc;
+
+use super::{Event, EventKind, TimerActor, TimerContext};
+use crate::{Error, Key, TimerId};
+
+impl TimerContext {
+    #[inline]
+    pub(crate) fn running(&self) -> Result<(), Error> {
+        if self.stopping { Err(Error::ShutDown) } else { Ok(()) }
+    }
+}
+
+impl TimerActor {
+    /// Reports a refusal that its sender will not hear.
+    #[cold]
+    fn refused(
+        &self,
+        ctx: &TimerContext,
+        error: &Error,
+        topic: Option<&Arc<str>>,
+        timer: Option<TimerId>,
+        key: Option<&Key>,
+    ) {
+        if !ctx.awaited {
+            let kind = EventKind::Refused(error.clone());
+            self.events.publish(Event::new(
+                kind,
+                topic.cloned(),
+                timer,
+                key.and_then(Key::try_clone),
+            ));
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! Setting a timer.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use crate::{
+    Cron, Deadline, Error, Key, Once, Receiver, Refused, Repeating, TimerId, TimerKey, Topic, When,
+    actor::{
+        Parcel, Request, TimerActor, TimerContext,
+        direct::{Address, Addressed, DirectOutlet, WINDOW, upgrade},
+        route::Route,
+    },
+    engine::{Admission, Joining, Quota, Scope, discard},
+    schedule::{Cadence, Plan},
+};
+
+/// Sets a timer: *when*, then *where* with a payload, then an optional key.
+///
+/// It answers with the timer's id. The timer never fires early, and a deadline in the past fires at
+/// once. A delay counts from when the actor handles the message.
+///
+/// ```
+/// # use actix_chime::*;
+/// # use std::time::Duration;
+/// # actix::System::new().block_on(async {
+/// # let timers = TimerActor::builder().start().unwrap();
+/// let idle = Topic::<u64>::new("idle");
+/// let timeout = Schedule::after(Duration::from_secs(30)).to(&idle, 7).key(7u64);
+/// let id = timers.send(timeout).await??;
+/// assert_eq!(timers.send(Cancel::new(id)).await?, CancelOutcome::Cancelled);
+///
+/// let refused = timers.send(Schedule::every(Duration::ZERO).to(&idle, 8)).await?.unwrap_err();
+/// assert_eq!(refused.error(), &Error::ZeroPeriod);
+/// assert_eq!(refused.into_payload(), 8);
+/// # Ok::<(), Error>(()) }).unwrap();
+/// ```
+///
+/// # Errors
+///
+/// A [`Refused`] with the payload, for a bad option, a time too far ahead, a limit that is reached,
+/// a receiver that has stopped, or an actor that is shutting down. A timer that it would have
+/// replaced is left alone. A refusal that nobody waits for is published as an
+/// [`Event`](crate::Event).
+#[must_use = "send it to the TimerActor"]
+pub struct Schedule<T: Send + 'static> {
+    plan: Plan,
+    key: Option<Key>,
+    place: Place<T>,
+    payload: T,
+}
+
+enum Place<T: Send + 'static> {
+    Topic(Arc<str>),
+    /// `None` for an actor that has stopped.
+    Actor(Option<Box<Address<T>>>),
+}
+
+answers! { Schedule<T> => Result<TimerId, Refused<T>>; }
+
+impl Schedule<()> {
+    /// Once, after a delay.
+    #[inline]
+    pub fn after(delay: Duration) -> When<Once> {
+        When::once(delay.into())
+    }
+
+    /// Once, at an `Instant`, or at a wall-clock time: a `SystemTime` or one of jiff's types.
+    #[inline]
+    pub fn at(deadline: impl Into<Deadline>) -> When<Once> {
+        When::once(deadline.into())
+    }
+
+    /// At a fixed rate. The nth fire is due exactly n periods after the start, however late the
+    /// earlier ones were.
+    pub fn every(period: Duration) -> When<Repeating> {
+        When::repeating(Cadence::Rate(period))
+    }
+
+    /// Repeatedly, each time this long after the last fire was dealt with or the last run finished.
+    pub fn fixed_delay(delay: Duration) -> When<Repeating> {
+        When::repeating(Cadence::Delay(delay))
+    }
+
+    /// At the times of a cron pattern, by the wall clock.
+    pub fn cron(cron: Cron) -> When<Repeating> {
+        When::repeating(Cadence::Cron(cron))
+    }
+}
+
+impl<K> When<K> {
+    /// Sends the fires to a topic: to each of its subscribers, and to one worker of its pool.
+    #[inline]
+    pub fn to<T: Clone + Send + 'static>(self, topic: &Topic<T>, payload: T) -> Schedule<T> {
+        Schedule { plan: self.plan, key: None, place: Place::Topic(topic.name.clone()), payload }
+    }
+
+    fn direct<T: Send + 'static>(
+        self,
+        actor: &impl Receiver<T>,
+        payload: T,
+        clone: Option<fn(&T) -> T>,
+    ) -> Schedule<T> {
+        let address = actor
+            .reach()
+            .map(|(identity, recipient)| Box::new(Address { identity, recipient, clone }));
+        Schedule { plan: self.plan, key: None, place: Place::Actor(address), payload }
+    }
+}
+
+impl When<Once> {
+    /// Sends the fire to one actor. The timer does not keep the actor alive, and ends with it. The
+    /// payload need not be `Clone`.
+    pub fn to_actor<T: Send + 'static>(self, actor: &impl Receiver<T>, payload: T) -> Schedule<T> {
+        self.direct(actor, payload, None)
+    }
+}
+
+impl When<Repeating> {
+    /// Sends the fires to one actor. The timer does not keep the actor alive, and ends with it.
+    pub fn to_actor<T: Clone + Send + 'static>(
+        self,
+        actor: &impl Receiver<T>,
+        payload: T,
+    ) -> Schedule<T> {
+        self.direct(actor, payload, Some(T::clone))
+    }
+}
+
+impl<T: Send + 'static> Schedule<T> {
+    /// Names the timer within its topic or actor, and cancels the timer that had the name. With a
+    /// key, `do_send` is enough to replace, postpone and cancel.
+    #[inline]
+    pub fn key(mut self, key: impl TimerKey) -> Self {
+        self.key = Some(Key::new(key));
+        self
+    }
+
+    /// The same as [`When::priority`].
+    pub fn priority(mut self, priority: i8) -> Self {
+        self.plan.priority = priority;
+        self
+    }
+}
+
+impl<T: Send + 'static> Request for Schedule<T> {
+    #[inline]
+    fn hint(&self, actor: &mut TimerActor) {
+        match (&self.key, &self.place) {
+            (Some(key), Place::Topic(topic)) => actor.engine.hint_topic_key(topic, key),
+            (Some(key), Place::Actor(Some(address))) => {
+                actor.engine.hint_key(&Scope::Receiver(address.identity), key, true)
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
+        let Schedule { plan, key, place, payload } = self;
+        let admission = match (ctx.running(), &place) {
+            (Ok(()), Place::Topic(topic)) => {
+                actor.engine.admit::<T>(topic, plan, key.as_ref(), &ctx.now)
+            }
+            (Ok(()), Place::Actor(Some(address))) => {
+                admit_direct(actor, address, plan, key.as_ref(), ctx)
+            }
+            (running, _) => {
+                actor.engine.count_refusal();
+                running.and(Err(Error::ReceiverStopped))
+            }
+        };
+        match (admission, place) {
+            (Ok(admission), Place::Actor(Some(address))) => {
+                let parcel: Box<dyn Parcel> =
+                    Box::new(Addressed { address: *address, payload: Some(payload) });
+                Ok(actor.engine.insert(admission, key, parcel, &ctx.now))
+            }
+            (Ok(admission), _) => Ok(actor.engine.insert(admission, key, payload, &ctx.now)),
+            (Err(error), place) => {
+                let topic = if let Place::Topic(topic) = &place { Some(topic) } else { None };
+                actor.refused(ctx, &error, topic, None, key.as_ref());
+                discard(key);
+                Err(Refused::new(error, payload))
+            }
+        }
+    }
+}
+
+fn admit_direct<T: Send + 'static>(
+    actor: &mut TimerActor,
+    address: &Address<T>,
+    plan: Plan,
+    key: Option<&Key>,
+    ctx: &TimerContext,
+) -> Result<Admission, Error> {
+    let open = Route::opener(actor, true);
+    let outlet = |seat| {
+        let weak = address.recipient.clone();
+        Box::new(DirectOutlet(Some(open(seat, Box::new(move || upgrade(&weak).is_some()))))) as _
+    };
+    let joining = Joining { identity: address.identity, window: WINDOW, is_pool: false };
+    actor.engine.admit_direct((joining, Quota::Both), outlet, plan, key, &ctx.now)
+}
+
+impl<T: fmt::Debug + Send + 'static> fmt::Debug for Schedule<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut out = f.debug_struct("Schedule");
+        out.field("plan", &self.plan)
+            .field("key", &self.key)
+            .field("payload", &self.payload)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Sets the timer behind a stream. It is the only timer of its receiver, and has the key `()`.
+pub(crate) struct ScheduleStream {
+    pub(crate) plan: Plan,
+    pub(crate) identity: usize,
+    pub(crate) parcel: Box<dyn Parcel>,
+}
+
+answers! { ScheduleStream => Result<TimerId, Error>; }
+
+impl Request for ScheduleStream {
+    fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
+        ctx.running()?;
+        let (open, key) = (Route::opener(actor, false), Key::new(()));
+        let outlet = |seat| Box::new(DirectOutlet(Some(open(seat, Box::new(|| true))))) as _;
+        let joining = Joining { identity: self.identity, window: 1, is_pool: false };
+        let admission = actor.engine.admit_direct(
+            (joining, Quota::Total),
+            outlet,
+            self.plan,
+            Some(&key),
+            &ctx.now,
+        )?;
+        Ok(actor.engine.insert(admission, Some(key), self.parcel, &ctx.now))
+    }
+}

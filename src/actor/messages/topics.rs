@@ -1,0 +1,192 @@
+//! Subscribing to a topic, and changing all of its timers.
+
+use std::{fmt, sync::Arc};
+
+use actix::Recipient;
+
+use crate::{
+    Error, Fired, Topic,
+    actor::{
+        Request, TimerActor, TimerContext,
+        direct::WINDOW,
+        route::{Route, SubscriberOutlet},
+        topic::identity,
+    },
+    engine::Joining,
+};
+
+/// Has an actor get every fire of a topic from now on. The first subscriber also gets the fires
+/// that were due before it came.
+///
+/// The subscription keeps the actor alive, and ends when the actor stops. Subscribing again only
+/// changes the window.
+///
+/// # Errors
+///
+/// A topic of this name with another payload type, a window of zero, or an actor that has stopped.
+#[must_use = "send it to the TimerActor"]
+pub struct Subscribe<T: Send + 'static> {
+    topic: Topic<T>,
+    recipient: Recipient<Fired<T>>,
+    window: u32,
+}
+
+impl<T: Clone + Send + 'static> Subscribe<T> {
+    /// Subscribes an actor to a topic.
+    pub fn new(topic: &Topic<T>, recipient: Recipient<Fired<T>>) -> Self {
+        Subscribe { topic: topic.clone(), recipient, window: WINDOW }
+    }
+
+    /// The most fires that this subscriber has outstanding. The default is 256.
+    ///
+    /// Beyond it, one-shots wait in the `TimerActor`, where they can still be cancelled and urgent
+    /// ones go first, and a repeating timer's fires are folded into one with a missed count. Other
+    /// subscribers are not held up.
+    pub fn window(self, window: u32) -> Self {
+        Subscribe { window, ..self }
+    }
+
+    fn join(self, actor: &mut TimerActor) -> Result<(), Error> {
+        if self.window == 0 {
+            return Err(Error::Invalid("a window is at least 1"));
+        }
+        if !self.recipient.connected() {
+            return Err(Error::ReceiverStopped);
+        }
+        let joining =
+            Joining { identity: identity(&self.recipient), window: self.window, is_pool: false };
+        let (open, probe) = (Route::opener(actor, true), self.recipient.clone());
+        actor.engine.subscribe::<T>(&self.topic.name, joining, |seat| {
+            Box::new(SubscriberOutlet {
+                recipient: self.recipient,
+                route: open(seat, Box::new(move || probe.connected())),
+            })
+        })
+    }
+}
+
+impl<T: Send + 'static> fmt::Debug for Subscribe<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscribe")
+            .field("topic", &self.topic)
+            .field("window", &self.window)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Ends a subscription, and answers whether there was one. Fires that were already sent still arrive.
+///
+/// Once a topic's last subscriber has gone, its one-shots are undeliverable as they come due, and
+/// its repeating timers fold their fires for the next subscriber.
+#[derive(Debug)]
+#[must_use = "send it to the TimerActor"]
+pub struct Unsubscribe(Arc<str>, usize);
+
+impl Unsubscribe {
+    /// Unsubscribes an actor from a topic.
+    pub fn new<T: Send + 'static>(topic: &Topic<T>, recipient: Recipient<Fired<T>>) -> Self {
+        Unsubscribe(topic.name.clone(), identity(&recipient))
+    }
+}
+
+/// Cancels every timer of a topic, in constant time, and answers how many there were. Subscriptions
+/// stay, and fires that were already sent may still be handled.
+#[derive(Debug)]
+#[must_use = "send it to the TimerActor"]
+pub struct CancelTopic(Arc<str>);
+
+impl CancelTopic {
+    /// For this topic.
+    pub fn new<T>(topic: &Topic<T>) -> Self {
+        CancelTopic(topic.name.clone())
+    }
+}
+
+/// Does to every timer of a topic what [`Pause`](crate::Pause) does to one, in constant time. Timers
+/// that are scheduled meanwhile start counting when the topic is resumed.
+///
+/// # Errors
+///
+/// A topic of this name with another payload type.
+#[derive(Debug)]
+#[must_use = "send it to the TimerActor"]
+pub struct PauseTopic<T>(Topic<T>);
+
+impl<T> PauseTopic<T> {
+    /// For this topic.
+    pub fn new(topic: &Topic<T>) -> Self {
+        PauseTopic(topic.clone())
+    }
+}
+
+/// Undoes a [`PauseTopic`]. Timers that were paused one by one stay paused.
+///
+/// # Errors
+///
+/// A topic of this name with another payload type.
+#[derive(Debug)]
+#[must_use = "send it to the TimerActor"]
+pub struct ResumeTopic<T>(Topic<T>);
+
+impl<T> ResumeTopic<T> {
+    /// For this topic.
+    pub fn new(topic: &Topic<T>) -> Self {
+        ResumeTopic(topic.clone())
+    }
+}
+
+answers! {
+    Subscribe<T> => Result<(), Error>;
+    Unsubscribe => bool;
+    CancelTopic => u64;
+    PauseTopic<T> => Result<(), Error>;
+    ResumeTopic<T> => Result<(), Error>;
+}
+
+impl TimerActor {
+    fn on_topic(
+        &mut self,
+        topic: &Arc<str>,
+        ctx: &TimerContext,
+        change: impl FnOnce(&mut TimerActor) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        ctx.running().and_then(|()| change(self)).inspect_err(|error| {
+            self.engine.count_refusal();
+            self.refused(ctx, error, Some(topic), None, None);
+        })
+    }
+}
+
+impl<T: Clone + Send + 'static> Request for Subscribe<T> {
+    fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
+        actor.on_topic(&self.topic.name.clone(), ctx, |actor| self.join(actor))
+    }
+}
+
+impl Request for Unsubscribe {
+    fn apply(self, actor: &mut TimerActor, _: &mut TimerContext) -> bool {
+        actor.engine.unsubscribe(&self.0, self.1)
+    }
+}
+
+impl Request for CancelTopic {
+    fn apply(self, actor: &mut TimerActor, _: &mut TimerContext) -> u64 {
+        actor.engine.cancel_topic(&self.0)
+    }
+}
+
+impl<T: Send + 'static> Request for PauseTopic<T> {
+    fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
+        actor.on_topic(&self.0.name, ctx, |actor| {
+            actor.engine.pause_topic::<T>(&self.0.name, true, &ctx.now)
+        })
+    }
+}
+
+impl<T: Send + 'static> Request for ResumeTopic<T> {
+    fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
+        actor.on_topic(&self.0.name, ctx, |actor| {
+            actor.engine.pause_topic::<T>(&self.0.name, false, &ctx.now)
+        })
+    }
+}

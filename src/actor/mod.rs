@@ -1,0 +1,109 @@
+//! The `TimerActor`, its messages, and how fires are delivered.
+
+mod builder;
+mod context;
+mod direct;
+mod driver;
+mod event;
+mod fired;
+mod handle;
+mod job_error;
+mod messages;
+mod pacing;
+mod route;
+mod topic;
+
+use std::{fmt, sync::Arc};
+
+use actix::Actor;
+pub use builder::TimerBuilder;
+pub(crate) use context::Request;
+pub use context::TimerContext;
+pub(crate) use direct::Parcel;
+pub use direct::Receiver;
+pub(crate) use event::Publisher;
+pub use event::{Event, EventKind};
+pub use fired::Fired;
+pub(crate) use fired::{Head, Origin};
+pub use handle::Timers;
+pub(crate) use handle::{Call, WeakTimers};
+pub use job_error::{JobError, JobErrorKind, JobResult};
+pub use messages::*;
+pub(crate) use route::{Signals, take_payload};
+pub use topic::{KeyScope, Topic};
+
+use crate::{
+    clock::Clock,
+    engine::{Engine, NoticeKind},
+};
+
+/// The actor that owns the alarm and every timer. Start one with [`TimerActor::builder`], and talk
+/// to it through the [`Timers`] that you get.
+///
+/// | To | Send |
+/// |---|---|
+/// | set a timer | [`Schedule`] |
+/// | change one | [`Cancel`], [`Postpone`], [`Reschedule`], [`Pause`], [`Resume`] |
+/// | do many of those at once | [`Batch`] |
+/// | get a topic's fires | [`Subscribe`], [`Unsubscribe`] |
+/// | change a whole topic | [`CancelTopic`], [`PauseTopic`], [`ResumeTopic`] |
+/// | look in | [`GetStats`], [`Lookup`], [`List`], [`SubscribeEvents`] |
+/// | fire what is due now | [`Tick`] |
+/// | stop it | [`Shutdown`] |
+///
+/// One sender's messages apply in order, whether sent with `send` or `do_send`, and also if the
+/// future of a `send` is dropped. The mailbox has no limit, so a producer that can outrun the actor
+/// should await a reply now and then.
+///
+/// The actor stops on [`Shutdown`], with its `System`, or once it has no address and no pending
+/// timer with a receiver.
+pub struct TimerActor {
+    pub(crate) engine: Engine,
+    pub(crate) signals: Arc<Signals>,
+    clock: Clock,
+    events: Publisher,
+    wake_ups: u64,
+}
+
+impl Actor for TimerActor {
+    type Context = TimerContext;
+}
+
+impl TimerActor {
+    /// Begins with the default settings.
+    pub fn builder() -> TimerBuilder {
+        TimerBuilder::default()
+    }
+
+    fn publish_notices(&mut self) {
+        for notice in self.engine.take_notices() {
+            let kind = match notice.kind {
+                NoticeKind::Undeliverable(error) => EventKind::Undeliverable(error),
+                NoticeKind::SubscriberDied => EventKind::SubscriberStopped,
+                NoticeKind::WrongKeyType(expected) => {
+                    if let Some((key, unlogged)) = notice.key.zip(self.events.may_log()) {
+                        let (topic, found) = (notice.topic.as_deref(), key.type_name());
+                        tracing::warn!(
+                            topic,
+                            expected,
+                            found,
+                            unlogged,
+                            "no timer has this key, and the topic's keys have another type"
+                        );
+                        crate::engine::discard(key);
+                    }
+                    continue;
+                }
+            };
+            self.events.publish(Event::new(kind, notice.topic, notice.timer, notice.key));
+        }
+    }
+}
+
+impl fmt::Debug for TimerActor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TimerActor")
+            .field("pending", &self.engine.pending())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,219 @@
+//! A clock that moves only when a test moves it.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::Arc,
+    task::{Context, Waker},
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::origin;
+use crate::schedule::{
+    Base, Now,
+    time::{saturating_nanos, timestamp, wall_nanos},
+};
+
+/// A clock for tests, which runs a week of schedules in milliseconds.
+///
+/// Give it to any number of `TimerActor`s with [`TimerBuilder::clock`](crate::TimerBuilder::clock).
+/// Clones are the same clock. Its wall time starts at 2030-01-01T00:00:00Z.
+///
+/// Each method that moves it first lets messages that were already sent be handled, and returns
+/// when the fires, jobs and new timers that follow have been dealt with, on any thread. A receiver
+/// that keeps a [`Fired`](crate::Fired), or a job that neither ends nor waits on this clock, is given
+/// up on after the [`patience`](ManualClock::patience).
+///
+/// ```
+/// # use actix_chime::{ManualClock, TimerActor};
+/// # use std::time::Duration;
+/// # actix::System::new().block_on(async {
+/// let clock = ManualClock::new();
+/// let timers = TimerActor::builder().clock(&clock).start().unwrap();
+/// let week = Duration::from_secs(7 * 86_400);
+/// let sleeper = actix::spawn(timers.sleep(week));
+///
+/// clock.advance(week).await;
+/// assert!(sleeper.is_finished());
+/// # });
+/// ```
+#[derive(Clone)]
+pub struct ManualClock(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    origin: Instant,
+    pub(super) state: Mutex<State>,
+    pub(super) changed: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    nanos: [u64; 3],
+    pub(super) alarms: BTreeMap<u64, Attached>,
+    attached: u64,
+    /// Each actor reports when it has run out of work after seeing this number.
+    pub(super) round: u64,
+    /// Work in flight that is being waited for, and how much has ever begun or ended.
+    pub(super) busy: u64,
+    pub(super) activity: u64,
+    /// Work that began in an earlier era has been given up on.
+    pub(super) era: u64,
+    pub(super) patience: Duration,
+}
+
+#[derive(Default)]
+pub(super) struct Attached {
+    wakes: [Option<u64>; 3],
+    pub(super) waker: Option<Waker>,
+    pub(super) idle_in: u64,
+}
+
+impl ManualClock {
+    /// A clock that stands still.
+    pub fn new() -> Self {
+        let now = Instant::now();
+        let origin = origin(now);
+        let start = saturating_nanos(now - origin);
+        let nanos = [start, start, 1_893_456_000 * 1_000_000_000];
+        let state = State { nanos, patience: Duration::from_secs(1), ..State::default() };
+        ManualClock(Arc::new(Shared { origin, state: Mutex::new(state), changed: Notify::new() }))
+    }
+
+    /// Sets how long, in real time, to wait for a receiver or a job before counting it as stuck.
+    /// That is paid once for each that is stuck. The default is 1 s.
+    #[must_use]
+    pub fn patience(self, patience: Duration) -> Self {
+        self.0.state.lock().patience = patience;
+        self
+    }
+
+    /// The monotonic time.
+    pub fn now(&self) -> Instant {
+        self.read(Base::Monotonic).instant
+    }
+
+    /// The wall time.
+    pub fn wall_time(&self) -> Timestamp {
+        timestamp(self.read(Base::Monotonic).on(Base::Wall))
+    }
+
+    pub(super) fn read(&self, delays: Base) -> Now {
+        let nanos = self.0.state.lock().nanos;
+        Now { nanos, instant: self.0.origin + Duration::from_nanos(nanos[0]), delays }
+    }
+
+    /// Lets time pass, stopping at each deadline until its consequences have been dealt with. A
+    /// duration of zero only waits for what is under way.
+    pub async fn advance(&self, by: Duration) {
+        let mut left = saturating_nanos(by);
+        self.settle().await;
+        while left > 0 {
+            let step = self.0.state.lock().until_next().min(left);
+            left -= step;
+            self.pass(step, &Base::ALL).await;
+        }
+    }
+
+    /// Skips ahead without stopping at deadlines, as when the process stalls.
+    pub async fn jump(&self, by: Duration) {
+        self.settle().await;
+        self.pass(saturating_nanos(by), &Base::ALL).await;
+    }
+
+    /// Skips ahead as when the machine sleeps: the wall and boot clocks move, and the monotonic
+    /// clock does not.
+    pub async fn suspend(&self, by: Duration) {
+        self.settle().await;
+        self.pass(saturating_nanos(by), &[Base::Boot, Base::Wall]).await;
+    }
+
+    /// Sets the wall clock, forward or back, to a time from 1970 on. The other clocks do not move.
+    pub async fn set_wall_time(&self, time: Timestamp) {
+        self.settle().await;
+        self.0.state.lock().nanos[Base::Wall as usize] = wall_nanos(time);
+        self.settle().await;
+    }
+
+    async fn pass(&self, nanos: u64, bases: &[Base]) {
+        for &base in bases {
+            let time = &mut self.0.state.lock().nanos[base as usize];
+            *time = time.saturating_add(nanos);
+        }
+        self.settle().await;
+    }
+}
+
+impl State {
+    fn until_next(&self) -> u64 {
+        let wakes = self.alarms.values().flat_map(|alarm| alarm.wakes.into_iter().zip(self.nanos));
+        wakes
+            .filter_map(|(wake, now)| wake?.checked_sub(now))
+            .filter(|&wait| wait > 0)
+            .min()
+            .unwrap_or(u64::MAX)
+    }
+}
+
+impl Default for ManualClock {
+    fn default() -> Self {
+        ManualClock::new()
+    }
+}
+
+impl fmt::Debug for ManualClock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ManualClock").field("wall_time", &self.wall_time()).finish_non_exhaustive()
+    }
+}
+
+/// One actor's connection to a manual clock.
+pub(crate) struct ManualAlarm {
+    clock: ManualClock,
+    number: u64,
+    round: u64,
+}
+
+impl ManualAlarm {
+    pub(super) fn new(clock: ManualClock) -> Self {
+        let mut state = clock.0.state.lock();
+        state.attached += 1;
+        let number = state.attached;
+        state.alarms.insert(number, Attached::default());
+        drop(state);
+        ManualAlarm { clock, number, round: 0 }
+    }
+
+    pub(super) fn poll_rung(&mut self, cx: &mut Context<'_>) -> bool {
+        let state = &mut *self.clock.0.state.lock();
+        self.round = state.round;
+        let alarm = state.alarms.entry(self.number).or_default();
+        alarm.waker = Some(cx.waker().clone());
+        let rung = alarm
+            .wakes
+            .iter()
+            .zip(state.nanos)
+            .any(|(wake, now)| wake.is_some_and(|wake| wake <= now));
+        if rung {
+            alarm.wakes = [None; 3];
+        }
+        rung
+    }
+
+    pub(super) fn arm(&mut self, wakes: [Option<u64>; 3]) {
+        let mut state = self.clock.0.state.lock();
+        let alarm = state.alarms.entry(self.number).or_default();
+        (alarm.wakes, alarm.idle_in) = (wakes, self.round);
+        self.clock.0.changed.notify_waiters();
+    }
+}
+
+impl Drop for ManualAlarm {
+    fn drop(&mut self) {
+        self.clock.0.state.lock().alarms.remove(&self.number);
+        self.clock.0.changed.notify_waiters();
+    }
+}

@@ -1,0 +1,120 @@
+//! Reading the time, and waking up: epoll and timerfd, or a manual clock for tests.
+
+#[cfg_attr(any(not(target_os = "linux"), actix_chime_portable), path = "portable.rs")]
+mod linux;
+mod manual;
+mod settle;
+mod thread;
+
+use std::{
+    task::Context,
+    time::{Duration, Instant, SystemTime},
+};
+
+use linux as platform;
+use manual::ManualAlarm;
+pub use manual::ManualClock;
+pub(crate) use settle::{Busy, Sleeper, Tracker, waits_on_clock};
+pub use thread::ThreadPriority;
+pub(crate) use thread::spawn_system;
+
+use crate::{
+    StartError,
+    schedule::{Base, Now, time::saturating_nanos},
+};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Clock {
+    source: Source,
+    delays: Base,
+}
+
+#[derive(Debug, Clone)]
+enum Source {
+    System { origin: Instant },
+    Manual(ManualClock),
+}
+
+/// Time is counted from this long before a clock is made, so that past deadlines keep their order.
+const HISTORY: Duration = Duration::from_secs(3650 * 86_400);
+
+fn origin(now: Instant) -> Instant {
+    now.checked_sub(HISTORY).unwrap_or(now)
+}
+
+impl Clock {
+    pub(crate) fn new(manual: Option<ManualClock>, count_sleep: bool) -> Result<Self, StartError> {
+        if count_sleep && manual.is_none() && platform::boot_time().is_none() {
+            return Err(StartError::Setting("count_sleep needs Linux's boot clock"));
+        }
+        let source = manual
+            .map_or_else(|| Source::System { origin: origin(Instant::now()) }, Source::Manual);
+        Ok(Clock { source, delays: if count_sleep { Base::Boot } else { Base::Monotonic } })
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Now {
+        match &self.source {
+            Source::Manual(clock) => clock.read(self.delays),
+            Source::System { origin } => {
+                // The monotonic clock comes last, so that a time converted to it is never early.
+                let wall = SystemTime::UNIX_EPOCH.elapsed().map_or(0, saturating_nanos);
+                let boot =
+                    if self.delays == Base::Boot { platform::boot_time().unwrap_or(0) } else { 0 };
+                let instant = Instant::now();
+                Now {
+                    nanos: [saturating_nanos(instant - *origin), boot, wall],
+                    instant,
+                    delays: self.delays,
+                }
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn instant(&self) -> Instant {
+        self.manual().map_or_else(Instant::now, ManualClock::now)
+    }
+
+    #[inline]
+    pub(crate) fn manual(&self) -> Option<&ManualClock> {
+        match &self.source {
+            Source::Manual(clock) => Some(clock),
+            Source::System { .. } => None,
+        }
+    }
+
+    /// Call this inside the runtime that is to be woken.
+    pub(crate) fn alarm(&self) -> Result<Alarm, StartError> {
+        Ok(match &self.source {
+            Source::System { origin } => {
+                Alarm::System(platform::SystemAlarm::new(*origin, self.delays)?)
+            }
+            Source::Manual(clock) => Alarm::Manual(ManualAlarm::new(clock.clone())),
+        })
+    }
+}
+
+/// Wakes one task at the earliest of three times, one on each clock.
+pub(crate) enum Alarm {
+    System(platform::SystemAlarm),
+    Manual(ManualAlarm),
+}
+
+impl Alarm {
+    /// Whether it has rung since the last call. Call this before reading the clock.
+    pub(crate) fn poll_rung(&mut self, cx: &mut Context<'_>) -> bool {
+        match self {
+            Alarm::System(alarm) => alarm.poll_rung(cx),
+            Alarm::Manual(alarm) => alarm.poll_rung(cx),
+        }
+    }
+
+    /// Sets the times. The task has nothing else to do until it is woken.
+    pub(crate) fn arm(&mut self, wakes: [Option<u64>; 3], now: &Now, cx: &mut Context<'_>) {
+        match self {
+            Alarm::System(alarm) => alarm.arm(wakes, now, cx),
+            Alarm::Manual(alarm) => alarm.arm(wakes),
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Users' own names for timers.
+
+use std::{
+    any::Any,
+    fmt,
+    hash::{BuildHasher, Hash, Hasher},
+    sync::LazyLock,
+};
+
+use smallbox::{SmallBox, smallbox, space::S1};
+
+use super::contain;
+
+/// What can name a timer. Integers, strings, tuples and most newtypes qualify as they are.
+///
+/// Keys of different types never match: `7u32` is not `7u64`. The one exception is that a
+/// `&'static str` is stored as a `String`. A key of up to 8 bytes needs no allocation.
+pub trait TimerKey: Hash + Eq + Clone + fmt::Debug + Send + Sync + 'static {}
+
+impl<K: Hash + Eq + Clone + fmt::Debug + Send + Sync + 'static> TimerKey for K {}
+
+/// A [`TimerKey`] of any type, as events and listings show it. It can be used as a key again.
+///
+/// It serializes as text: a `String` as it is, and any other key as `Debug` prints it.
+pub struct Key {
+    value: SmallBox<dyn AnyKey, S1>,
+    /// Taken once, by the sender: the timer thread never runs users' `Hash`.
+    hash: u32,
+}
+
+trait AnyKey: Any + fmt::Debug + Send + Sync {
+    fn equals(&self, other: &dyn Any) -> bool;
+    fn duplicate(&self) -> SmallBox<dyn AnyKey, S1>;
+    fn type_name(&self) -> &'static str;
+}
+
+impl<K: TimerKey> AnyKey for K {
+    fn equals(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+
+    fn duplicate(&self) -> SmallBox<dyn AnyKey, S1> {
+        smallbox!(self.clone())
+    }
+
+    fn type_name(&self) -> &'static str {
+        std::any::type_name::<K>()
+    }
+}
+
+impl Key {
+    #[inline]
+    pub(crate) fn new<K: TimerKey>(key: K) -> Self {
+        static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+        let any: &dyn Any = &key;
+        if let Some(key) = any.downcast_ref::<Key>() {
+            return key.clone();
+        }
+        if let Some(text) = any.downcast_ref::<&'static str>() {
+            return Key::new(String::from(*text));
+        }
+        Key { hash: HASHER.hash_one(&key) as u32, value: smallbox!(key) }
+    }
+
+    /// The key, if it is a `K`. Ask for a `String` to get a text key.
+    pub fn get<K: TimerKey>(&self) -> Option<&K> {
+        (&*self.value as &dyn Any).downcast_ref()
+    }
+
+    /// The hash of this key in the scope of one receiver.
+    #[inline]
+    pub(crate) fn hash_for(&self, owner: u32) -> u32 {
+        self.hash ^ owner.wrapping_mul(0x9e37_79b9)
+    }
+
+    pub(crate) fn type_name(&self) -> &'static str {
+        AnyKey::type_name(&*self.value)
+    }
+
+    /// A copy, unless the key's `Clone` panics.
+    #[inline]
+    pub(crate) fn try_clone(&self) -> Option<Key> {
+        contain(|| self.clone()).ok()
+    }
+}
+
+impl Clone for Key {
+    fn clone(&self) -> Self {
+        Key { value: AnyKey::duplicate(&*self.value), hash: self.hash }
+    }
+}
+
+impl PartialEq for Key {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.hash == other.hash && AnyKey::equals(&*self.value, &*other.value as &dyn Any)
+    }
+}
+
+impl Eq for Key {}
+
+// Nothing ever pins the value inside.
+impl Unpin for Key {}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u32(self.hash);
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        contain(|| fmt::Debug::fmt(&*self.value, f)).unwrap_or_else(|_| f.write_str("<panicked>"))
+    }
+}
+
+#[cfg(feature = "serde")]
+impl serde::Serialize for Key {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.get::<String>() {
+            Some(text) => serializer.serialize_str(text),
+            None => serializer.collect_str(&format_args!("{self:?}")),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! From the wheel to the ready queues.
+
+use super::{End, Lane, Scratch};
+use crate::{
+    Error,
+    engine::{
+        ready::Rank,
+        receivers::Role,
+        table::{NONE, State, flag},
+    },
+    schedule::{Base, Now, Occurrence},
+};
+
+impl Lane {
+    /// Returns whether everything that was due when collecting began is now in the ready queues.
+    pub(super) fn collect(&mut self, local: &Now, budget: usize, scratch: &mut Scratch) -> bool {
+        let Some(mut until) = self.collecting else { return true };
+        // The wall clock may have been set back since.
+        let wall = &mut until.nanos[Base::Wall as usize];
+        *wall = local.on(Base::Wall).min(*wall);
+        let done =
+            self.deadlines.expire(&mut self.table.entries, &until, budget, &mut scratch.expired);
+        for index in scratch.expired.drain(..) {
+            let entry = &mut self.table.entries[index];
+            let deadline = until.convert(entry.deadline, entry.base(), Base::Monotonic);
+            entry.set_state(State::Due);
+            scratch.ranks.push(entry.rank(deadline, index));
+            self.table.payloads.prefetch(index);
+            self.table.keys.prefetch(index);
+        }
+        scratch.ranks.sort_unstable();
+        if !scratch.ranks.is_empty() && self.name.is_some() {
+            self.ensure_audience();
+        }
+        let deserted = self.had_subscriber && !self.has_subscriber();
+        for rank in scratch.ranks.drain(..) {
+            let repeats = |lane: &Lane| {
+                lane.table.series.get(rank.index).is_some_and(|state| state.series.repeats())
+            };
+            if deserted && !repeats(self) {
+                self.end(rank.index, End::Undeliverable(Error::ReceiverStopped));
+            } else if self.table.entries[rank.index].has(flag::SERIES) {
+                self.queue_series(rank, &until, &mut scratch.occurrences);
+            } else {
+                self.queue_plain(rank);
+            }
+        }
+        if done {
+            (self.collecting, self.preparing) = (None, true);
+        }
+        done
+    }
+
+    #[inline]
+    fn queue_plain(&mut self, rank: Rank) {
+        let owner = [self.table.owner(rank.index)];
+        let mut holders = 0;
+        for &seat in if owner[0] == NONE { &self.audience[..] } else { &owner } {
+            if owner[0] != NONE || self.receivers[seat].role != Role::Closed {
+                self.receivers[seat].ready.push(rank);
+                self.receivers.list(seat);
+                holders += 1;
+            }
+        }
+        let entry = &mut self.table.entries[rank.index];
+        (entry.deadline, entry.place) = (rank.deadline(), holders);
+    }
+
+    fn queue_series(&mut self, rank: Rank, until: &Now, fires: &mut Vec<Occurrence>) {
+        let (id, owner) = (self.timer_id(rank.index), [self.table.owner(rank.index)]);
+        let Some(state) = self.table.series.get_mut(rank.index) else { return };
+        let base = state.series.base;
+        state.series.take_due(until.on(base), fires);
+        let mut most = 0;
+        for &seat in if owner[0] == NONE { &self.audience[..] } else { &owner } {
+            let receiver = &mut self.receivers[seat];
+            if fires.is_empty() || owner[0] == NONE && receiver.role == Role::Closed {
+                continue;
+            }
+            let added = state.owe(seat, receiver.is_pool, fires);
+            most = most.max(added);
+            if let Some(outlet) = receiver.outlet.as_mut().filter(|_| added == 0) {
+                outlet.skipped(id, self.table.keys.get(rank.index).and_then(|key| key.try_clone()));
+            }
+            let held_back = receiver.is_pool && state.holds_back_runs();
+            let debt = state.debt(seat);
+            if debt.queued.is_none() && !debt.fires.is_empty() && !held_back {
+                debt.queued = Some(rank);
+                receiver.ready.push(rank);
+                self.receivers.list(seat);
+            }
+        }
+        state.series.spend(most as u64);
+        match state.series.deadline() {
+            Some(deadline) => self.arm(rank.index, (base, deadline), until),
+            None => self.settle_series(rank.index, until),
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! From the ready queues to the receivers, and their answers back.
+
+use std::time::Instant;
+
+use super::{End, Lane};
+use crate::{
+    Error,
+    engine::{
+        Detail, Fire, Outcome, Sent, TimerId,
+        ready::Rank,
+        receivers::Role,
+        table::{State, flag},
+    },
+    schedule::{Base, Now, Occurrence, Series, time::timestamp},
+};
+
+/// The most fires that one receiver gets before the next has its turn.
+const PER_TURN: usize = 256;
+
+impl Lane {
+    /// Returns how much of the budget it used.
+    pub(super) fn deliver(&mut self, local: &Now, budget: usize) -> usize {
+        let mut used = 0;
+        while used < budget
+            && let Some(seat) = self.receivers.next_turn()
+        {
+            if self.receivers[seat].has_died() {
+                self.close_dead(seat);
+            }
+            used += 1 + match self.receivers[seat].role {
+                Role::Open => self.serve(seat, local),
+                Role::Closed => self.clear_out(seat, PER_TURN, local),
+                Role::Placeholder | Role::Vacant => 0,
+            };
+        }
+        used
+    }
+
+    fn serve(&mut self, seat: u32, local: &Now) -> usize {
+        for sent in 0..PER_TURN {
+            let receiver = &mut self.receivers[seat];
+            if receiver.ready.len() == 0 {
+                return sent;
+            }
+            if !receiver.has_room() {
+                self.receivers.stall(seat);
+                return sent;
+            }
+            if let Some(rank) = receiver.ready.pop() {
+                self.send(seat, rank, local);
+            }
+        }
+        self.receivers.list(seat);
+        PER_TURN
+    }
+
+    #[inline]
+    fn send(&mut self, seat: u32, rank: Rank, local: &Now) {
+        let (index, id) = (rank.index, self.timer_id(rank.index));
+        let entry = &mut self.table.entries[index];
+        entry.flags |= flag::SENT;
+        let entry = *entry;
+        let due = local.instant_of(rank.deadline());
+        let last = entry.place == 1;
+        let mut fire = Fire {
+            id,
+            key: None,
+            due,
+            priority: entry.priority,
+            last,
+            awaited: !last,
+            detail: None,
+        };
+        if entry.has(flag::SERIES) {
+            self.take_occurrence(seat, rank, &mut fire, local);
+        }
+        if let Some(lateness) = &mut self.lateness {
+            // The later of the two leaves out both jitter and the occurrences that were folded.
+            lateness.record(local.instant.saturating_duration_since(due.max(fire.due)));
+        }
+        if entry.has(flag::KEYED) {
+            fire.key = self.table.key_of(index);
+        }
+        let receiver = &mut self.receivers[seat];
+        receiver.outstanding += 1;
+        let sent = match &mut receiver.outlet {
+            _ if entry.has(flag::KEYED) && fire.key.is_none() => Sent::Failed(Error::Panicked),
+            Some(outlet) => outlet.send(fire, &mut *self.table.payloads),
+            None => Sent::Failed(Error::ReceiverStopped),
+        };
+        self.counts.fired += u64::from(!matches!(sent, Sent::Failed(_)));
+        match sent {
+            Sent::Outstanding => {}
+            Sent::Handled => self.finish(seat, id, Ok(()), local),
+            Sent::Failed(error) => self.finish(seat, id, Err(error), local),
+        }
+    }
+
+    /// Takes the oldest fire that a series owes a receiver, and queues the next.
+    fn take_occurrence(&mut self, seat: u32, rank: Rank, fire: &mut Fire, local: &Now) {
+        let receiver = &mut self.receivers[seat];
+        let Some(state) = self.table.series.get_mut(rank.index) else { return };
+        let Some(occurrence) = state.debt(seat).fires.pop_front() else { return };
+        *(if receiver.is_pool { &mut state.runs_out } else { &mut state.fires_out }) += 1;
+        let (base, held_back) = (state.series.base, receiver.is_pool && state.holds_back_runs());
+        let debt = state.debt(seat);
+        debt.queued = debt.fires.front().filter(|_| !held_back).map(|next| {
+            self.table.entries[rank.index]
+                .rank(local.convert(next.due, base, Base::Monotonic), rank.index)
+        });
+        debt.queued.inspect(|&next| receiver.ready.push(next));
+        fire.last = state.series.next.is_none() && !state.series.awaits_finish() && !state.owes();
+        fire.awaited = state.series.next.is_none() && !fire.last;
+        (fire.due, fire.detail) = describe(&state.series, occurrence, local);
+        self.counts.missed = self.counts.missed.saturating_add(occurrence.missed.count);
+    }
+
+    #[inline]
+    pub(in crate::engine) fn done(&mut self, seat: u32, id: TimerId, outcome: Outcome, now: &Now) {
+        let local = self.local(now);
+        if outcome == Outcome::Failed && self.holds(id) {
+            self.stop_after_failure(id.index);
+        }
+        let result =
+            if outcome == Outcome::Unhandled { Err(Error::ReceiverStopped) } else { Ok(()) };
+        self.finish(seat, id, result, &local);
+    }
+
+    fn stop_after_failure(&mut self, index: u32) {
+        if let Some(state) =
+            self.table.series.get_mut(index).filter(|state| state.series.options.stop_on_failure)
+        {
+            state.series.stop();
+            self.withdraw(index);
+            self.table.entries[index].set_state(State::Due);
+        }
+    }
+
+    /// Accounts for a fire that is no longer outstanding.
+    #[inline]
+    fn finish(&mut self, seat: u32, id: TimerId, result: Result<(), Error>, local: &Now) {
+        self.receivers[seat].outstanding -= 1;
+        self.receivers.unstall(seat);
+        if result.is_err() && self.receivers[seat].has_died() {
+            self.close_dead(seat);
+        }
+        if self.holds(id) {
+            if self.table.entries[id.index].has(flag::SERIES) {
+                self.finish_series(seat, id.index, result, local);
+            } else {
+                self.release(id.index, result);
+            }
+        }
+        self.vacate_if_unused(seat);
+    }
+
+    /// One receiver is done with a plain one-shot.
+    #[inline]
+    pub(super) fn release(&mut self, index: u32, result: Result<(), Error>) {
+        let entry = &mut self.table.entries[index];
+        entry.place -= 1;
+        let (last, handled) = (entry.place == 0, entry.has(flag::HANDLED));
+        match result {
+            Ok(()) if last => self.end(index, End::Completed),
+            Ok(()) => entry.flags |= flag::HANDLED,
+            Err(error) if last && !handled => self.end(index, End::Undeliverable(error)),
+            Err(error) => {
+                self.report_lost_fire(index, error);
+                if last {
+                    self.end(index, End::Completed);
+                }
+            }
+        }
+    }
+
+    /// A receiver that stopped is reported once, and not for each fire that others still get.
+    fn report_lost_fire(&mut self, index: u32, error: Error) {
+        if error != Error::ReceiverStopped {
+            self.report_undeliverable(index, error);
+        }
+    }
+
+    fn finish_series(&mut self, seat: u32, index: u32, result: Result<(), Error>, local: &Now) {
+        let receiver = &mut self.receivers[seat];
+        let Some(state) = self.table.series.get_mut(index) else { return };
+        *(if receiver.is_pool { &mut state.runs_out } else { &mut state.fires_out }) -= 1;
+        if receiver.is_pool && !state.holds_back_runs() {
+            let base = state.series.base;
+            let debt = state.debt(seat);
+            if let (None, Some(next)) = (debt.queued, debt.fires.front()) {
+                let rank = self.table.entries[index]
+                    .rank(local.convert(next.due, base, Base::Monotonic), index);
+                debt.queued = Some(rank);
+                receiver.ready.push(rank);
+                self.receivers.list(seat);
+            }
+        }
+        let ends = state.is_idle() && state.series.next.is_none() && !state.series.awaits_finish();
+        match result {
+            Ok(()) => self.table.entries[index].flags |= flag::HANDLED,
+            Err(error) if ends && !self.table.entries[index].has(flag::HANDLED) => {
+                return self.end(index, End::Undeliverable(error));
+            }
+            Err(error) => self.report_lost_fire(index, error),
+        }
+        self.settle_series(index, local);
+    }
+
+    /// Once nothing of an unarmed series is left with receivers, starts its fixed delay or ends it.
+    pub(super) fn settle_series(&mut self, index: u32, local: &Now) {
+        let entry = self.table.entries[index];
+        let Some(state) = self.table.series.get_mut(index) else { return };
+        if entry.state() != State::Due || !state.is_idle() {
+            return;
+        }
+        let base = state.series.base;
+        state.series.finished(local.on(base));
+        match state.series.deadline() {
+            Some(deadline) if std::mem::take(&mut state.paused) => {
+                self.park(index, (base, deadline), local)
+            }
+            Some(deadline) => self.arm(index, (base, deadline), local),
+            None if entry.has(flag::HANDLED) || state.series.skipped.count > 0 => {
+                self.counts.missed = self.counts.missed.saturating_add(state.series.skipped.count);
+                self.end(index, End::Completed);
+            }
+            None => self.end(index, End::Undeliverable(Error::ReceiverStopped)),
+        }
+    }
+}
+
+/// An occurrence as the receiver is told it.
+fn describe(
+    series: &Series,
+    occurrence: Occurrence,
+    local: &Now,
+) -> (Instant, Option<Box<Detail>>) {
+    let instant = |at| local.instant_of(local.convert(at, series.base, Base::Monotonic));
+    let time = |at| (series.base == Base::Wall).then(|| timestamp(at));
+    let first_missed = (occurrence.missed.count > 0).then_some(occurrence.missed.first);
+    let detail = Detail {
+        due_time: time(occurrence.due),
+        missed: occurrence.missed.count,
+        first_missed: first_missed.map(instant),
+        first_missed_time: first_missed.and_then(time),
+        attempts: series.options.attempts,
+    };
+    let needed =
+        detail.due_time.is_some() || detail.missed > 0 || detail.attempts != Default::default();
+    (instant(occurrence.due), needed.then(|| Box::new(detail)))
+}

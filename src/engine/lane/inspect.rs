@@ -1,0 +1,48 @@
+//! Looking at a lane without changing it.
+
+use std::time::Duration;
+
+use super::Lane;
+use crate::{
+    engine::{Counts, TimerInfo, TimerState, TopicStats, table::State},
+    schedule::{Base, Now, time::timestamp},
+};
+
+impl Lane {
+    /// `None` for a free entry.
+    pub(in crate::engine) fn info(&self, index: u32, now: &Now) -> Option<TimerInfo> {
+        let (entry, local) = (self.table.entries.get(index)?, self.local(now));
+        let series = self.table.series.get(index);
+        let state = match entry.state() {
+            State::Free => return None,
+            State::Paused => TimerState::Paused,
+            _ if self.paused_at.is_some() || series.is_some_and(|state| state.paused) => {
+                TimerState::Paused
+            }
+            State::Armed => TimerState::Waiting,
+            State::Due => TimerState::Firing,
+        };
+        let deadline = self.next_deadline(index, &local).filter(|_| entry.state() != State::Due);
+        Some(TimerInfo {
+            id: self.timer_id(index),
+            topic: self.name.as_deref().map(String::from),
+            key: self.table.key_of(index),
+            priority: entry.priority,
+            state,
+            repeats: series.is_some_and(|state| state.series.repeats()),
+            remaining: deadline
+                .map(|at| Duration::from_nanos(at.saturating_sub(local.on(entry.base())))),
+            due_time: deadline.filter(|_| entry.base() == Base::Wall).map(timestamp),
+        })
+    }
+
+    pub(in crate::engine) fn stats(&self) -> TopicStats {
+        let mut counts = Counts { pending: self.table.len as u64, ..self.counts };
+        for receiver in (0..self.receivers.seats()).map(|seat| &self.receivers[seat]) {
+            counts.ready += receiver.ready.len() as u64;
+            counts.outstanding += u64::from(receiver.outstanding);
+            counts.receivers += u64::from(receiver.outlet.is_some());
+        }
+        TopicStats { counts, lateness: self.lateness.clone() }
+    }
+}

@@ -1,0 +1,211 @@
+//! The engine's lanes, found by index or by topic name, and which of them needs attention when.
+
+use std::{
+    any::Any,
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
+
+use super::{Column, Lateness, Limits, MAX_LANES, Notice, TopicStats, lane::Lane};
+use crate::{
+    Error,
+    schedule::{Base, Now},
+};
+
+pub(super) const DIRECT: u32 = 0;
+
+struct Slot {
+    lane: Lane,
+    /// Its entries in the agenda.
+    booked: [Option<u64>; 3],
+    /// What it adds to `Lanes::stalled`.
+    stalled: usize,
+    changed: bool,
+    active: bool,
+}
+
+pub(super) struct Lanes {
+    pub(super) limits: Limits,
+    slots: Vec<Option<Box<Slot>>>,
+    vacant: Vec<u32>,
+    by_name: foldhash::HashMap<Arc<str>, u32>,
+    /// The last topic looked up. Holding its name keeps the address from being reused.
+    recent: Option<(Arc<str>, u32)>,
+    /// For each clock, when each lane must next collect.
+    agenda: [BTreeSet<(u64, u32)>; 3],
+    changed: Vec<u32>,
+    active: VecDeque<u32>,
+    pub(super) pending: usize,
+    pub(super) stalled: usize,
+    /// The figures of topics that have been freed.
+    pub(super) retired: TopicStats,
+    pub(super) notices: Vec<Notice>,
+}
+
+impl Lanes {
+    pub(super) fn new<Direct: 'static>(limits: Limits) -> Self {
+        let mut lanes = Lanes {
+            limits,
+            slots: Vec::new(),
+            vacant: Vec::new(),
+            by_name: Default::default(),
+            recent: None,
+            agenda: Default::default(),
+            changed: Vec::new(),
+            active: VecDeque::new(),
+            pending: 0,
+            stalled: 0,
+            retired: TopicStats::default(),
+            notices: Vec::new(),
+        };
+        lanes.create::<Direct>(None);
+        lanes
+    }
+
+    fn create<T: 'static>(&mut self, name: Option<Arc<str>>) -> u32 {
+        let index = self.vacant.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            self.slots.len() as u32 - 1
+        });
+        let reserved = name.as_ref().and_then(|name| self.limits.reserved.get(name)).copied();
+        let mut lane =
+            Lane::new(index, name, Box::new(Column::<T>::default()), self.limits.geometry);
+        lane.table.reserve(reserved.unwrap_or(0));
+        lane.lateness = self.limits.record_lateness.then(Lateness::new);
+        self.slots[index as usize] = Some(Box::new(Slot {
+            lane,
+            booked: [None; 3],
+            stalled: 0,
+            changed: false,
+            active: false,
+        }));
+        index
+    }
+
+    pub(super) fn count(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
+    #[inline]
+    pub(super) fn get(&self, index: u32) -> Option<&Lane> {
+        Some(&self.slots.get(index as usize)?.as_ref()?.lane)
+    }
+
+    /// Changes a lane that exists. What follows from that is worked out in `review`.
+    #[inline]
+    pub(super) fn edit<R>(&mut self, index: u32, edit: impl FnOnce(&mut Lane) -> R) -> R {
+        let slot = self.slots[index as usize].as_mut().expect("lanes are only freed in `review`");
+        if !std::mem::replace(&mut slot.changed, true) {
+            self.changed.push(index);
+        }
+        let before = slot.lane.table.len;
+        let result = edit(&mut slot.lane);
+        self.pending = self.pending + slot.lane.table.len - before;
+        result
+    }
+
+    #[inline]
+    pub(super) fn find(&mut self, name: &Arc<str>) -> Option<u32> {
+        match &self.recent {
+            Some((recent, index)) if Arc::ptr_eq(recent, name) => Some(*index),
+            _ => {
+                let index = *self.by_name.get(name)?;
+                self.recent = Some((name.clone(), index));
+                Some(index)
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn open<T: 'static>(&mut self, name: &Arc<str>) -> Result<u32, Error> {
+        if let Some(index) = self.find(name)
+            && let Some(lane) = self.get(index)
+        {
+            let payloads = &*lane.table.payloads;
+            return match (payloads as &dyn Any).is::<Column<T>>() {
+                true => Ok(index),
+                false => Err(Error::TopicType(payloads.type_name())),
+            };
+        }
+        if self.by_name.len() + 1 >= MAX_LANES {
+            return Err(Error::Invalid("too many topics: the limit is about 4 million"));
+        }
+        let index = self.create::<T>(Some(name.clone()));
+        self.by_name.insert(name.clone(), index);
+        self.edit(index, |_| ());
+        Ok(index)
+    }
+
+    /// Brings the agenda and the active list up to date with the lanes that changed.
+    pub(super) fn review(&mut self) {
+        while let Some(index) = self.changed.pop() {
+            let Some(slot) = &mut self.slots[index as usize] else { continue };
+            slot.changed = false;
+            self.notices.append(&mut slot.lane.notices);
+            self.stalled = self.stalled + slot.lane.receivers.stalled - slot.stalled;
+            slot.stalled = slot.lane.receivers.stalled;
+            for ((agenda, booked), wake) in
+                self.agenda.iter_mut().zip(&mut slot.booked).zip(slot.lane.wakes())
+            {
+                if *booked != wake {
+                    booked.inspect(|&at| _ = agenda.remove(&(at, index)));
+                    wake.inspect(|&at| _ = agenda.insert((at, index)));
+                    *booked = wake;
+                }
+            }
+            if slot.active {
+                continue;
+            }
+            if slot.lane.has_work() {
+                slot.active = true;
+                self.active.push_back(index);
+            } else if slot.lane.is_vacant()
+                && slot
+                    .lane
+                    .name
+                    .as_ref()
+                    .is_some_and(|name| !self.limits.reserved.contains_key(name))
+            {
+                self.retire(index);
+            }
+        }
+    }
+
+    fn retire(&mut self, index: u32) {
+        if let Some(slot) = self.slots[index as usize].take() {
+            let mut stats = slot.lane.stats();
+            stats.counts.receivers = 0;
+            self.retired.merge(&stats);
+            slot.lane.name.inspect(|name| _ = self.by_name.remove(name));
+            self.recent = None;
+            self.vacant.push(index);
+        }
+    }
+
+    pub(super) fn wakes(&self) -> [Option<u64>; 3] {
+        self.agenda.each_ref().map(|agenda| agenda.first().map(|first| first.0))
+    }
+
+    /// Has up to `most` lanes whose time has come collect what is due. Returns whether that was all.
+    pub(super) fn begin_due(&mut self, now: &Now, most: usize) -> bool {
+        for _ in 0..most {
+            self.review();
+            let due = |base: Base| {
+                self.agenda[base as usize].first().filter(|first| first.0 <= now.on(base))
+            };
+            let Some(&(_, index)) = Base::ALL.into_iter().find_map(due) else { return true };
+            self.edit(index, |lane| lane.begin_collecting(now));
+        }
+        false
+    }
+
+    pub(super) fn active(&self) -> usize {
+        self.active.len()
+    }
+
+    pub(super) fn next_active(&mut self) -> Option<u32> {
+        let index = self.active.pop_front()?;
+        self.slots[index as usize].as_mut()?.active = false;
+        Some(index)
+    }
+}

@@ -1,0 +1,424 @@
+//! Timers, keys, topics and ready queues. Time is an argument, and fires leave through `Outlet`s.
+//!
+//! The caller makes its changes, calls [`Engine::tick`] when one of [`Engine::wakes`] has come, and
+//! calls [`Engine::turn`] until no work is left. No call takes time in proportion to the number of
+//! timers.
+
+mod column;
+mod contain;
+mod deadlines;
+mod id;
+mod info;
+mod inspect;
+mod key;
+mod key_index;
+mod lane;
+mod lanes;
+mod outlet;
+mod ready;
+mod receivers;
+mod series_state;
+mod stats;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub(crate) use column::{Column, Payloads};
+pub(crate) use contain::{contain, discard};
+pub use id::TimerId;
+pub(crate) use id::{LaneId, MAX_LANES};
+pub use info::{Cursor, Page, TimerInfo, TimerState};
+pub use key::{Key, TimerKey};
+pub use lane::CancelOutcome;
+pub(crate) use lane::Change;
+use lane::{Admitted, Debris, Scratch};
+use lanes::{DIRECT, Lanes};
+pub(crate) use outlet::{Detail, Fire, Notice, NoticeKind, Outcome, Outlet, Seat, Sent, Signal};
+use stats::Counts;
+pub use stats::{Lateness, Stats, TopicStats};
+use table::NONE;
+
+use crate::{
+    Error,
+    schedule::{Now, Plan},
+    wheel::Geometry,
+};
+
+/// About how many timers one turn touches.
+const TURN: usize = 2048;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Limits {
+    pub(crate) geometry: Geometry,
+    pub(crate) timers: usize,
+    pub(crate) per_topic: usize,
+    /// Room set aside for topics, by name. These are never freed.
+    pub(crate) reserved: foldhash::HashMap<Arc<str>, u32>,
+    pub(crate) record_lateness: bool,
+}
+
+/// A receiver that is about to be seated.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Joining {
+    /// Equal for two handles to one receiver.
+    pub(crate) identity: usize,
+    /// The most fires it has outstanding.
+    pub(crate) window: u32,
+    pub(crate) is_pool: bool,
+}
+
+/// Which limits a direct timer counts against.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Quota {
+    Both,
+    /// For a receiver that stands for many.
+    Total,
+    /// For the crate's own timers, whose number is bounded by something else.
+    None,
+}
+
+/// What a key is unique within.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Topic(Arc<str>),
+    Receiver(usize),
+}
+
+/// How a request names its timer.
+#[derive(Debug)]
+pub(crate) enum Target {
+    Id(TimerId),
+    Key(Scope, Key),
+}
+
+/// A timer that a request is about to touch, for [`Engine::warm`].
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Hint {
+    lane: u32,
+    /// A key's hash until it has been looked up; then, or from the start, an index.
+    value: u32,
+    hashed: bool,
+    removes: bool,
+}
+
+/// An admitted timer and where it goes. It must be passed to [`Engine::insert`].
+pub(crate) struct Admission {
+    lane: u32,
+    owner: u32,
+    admitted: Admitted,
+}
+
+pub(crate) struct Engine {
+    lanes: Lanes,
+    scratch: Scratch,
+    debris: Vec<Debris>,
+    hints: Vec<Hint>,
+    /// The last tick found more lanes due than it could start.
+    ticking: bool,
+}
+
+impl Engine {
+    /// `Direct` is the payload type of direct timers.
+    pub(crate) fn new<Direct: 'static>(limits: Limits) -> Self {
+        let lanes = Lanes::new::<Direct>(limits);
+        Engine {
+            lanes,
+            scratch: Scratch::default(),
+            debris: Vec::new(),
+            hints: Vec::new(),
+            ticking: false,
+        }
+    }
+
+    /// Creates a topic, with its reserved room, ahead of its first use.
+    pub(crate) fn open<T: 'static>(&mut self, topic: &Arc<str>) -> Result<(), Error> {
+        self.lanes.open::<T>(topic).map(drop)
+    }
+
+    #[inline]
+    pub(crate) fn admit<T: 'static>(
+        &mut self,
+        topic: &Arc<str>,
+        plan: Plan,
+        key: Option<&Key>,
+        now: &Now,
+    ) -> Result<Admission, Error> {
+        let lane =
+            self.lanes.open::<T>(topic).inspect_err(|_| self.lanes.retired.counts.refused += 1)?;
+        self.admit_to(lane, NONE, Quota::Both, plan, key, now)
+    }
+
+    pub(crate) fn admit_direct(
+        &mut self,
+        (joining, quota): (Joining, Quota),
+        outlet: impl FnOnce(Seat) -> Box<dyn Outlet>,
+        plan: Plan,
+        key: Option<&Key>,
+        now: &Now,
+    ) -> Result<Admission, Error> {
+        let owner = self.lanes.edit(DIRECT, |lane| lane.seat_owner(joining, outlet));
+        self.admit_to(DIRECT, owner, quota, plan, key, now)
+            .inspect_err(|_| self.lanes.edit(DIRECT, |lane| lane.vacate_if_unused(owner)))
+    }
+
+    #[inline]
+    fn admit_to(
+        &mut self,
+        index: u32,
+        owner: u32,
+        quota: Quota,
+        plan: Plan,
+        key: Option<&Key>,
+        now: &Now,
+    ) -> Result<Admission, Error> {
+        let (timers, per_topic, pending) =
+            (self.lanes.limits.timers, self.lanes.limits.per_topic, self.lanes.pending);
+        self.lanes.edit(index, |lane| {
+            let held =
+                if owner == NONE { lane.table.len } else { lane.receivers[owner].timers as usize };
+            let result =
+                lane.admit(plan, owner, key, now).and_then(|admitted| match admitted.replaces {
+                    None if quota != Quota::None && pending >= timers => Err(Error::Full(timers)),
+                    None if quota == Quota::Both && held >= per_topic => {
+                        Err(Error::TopicFull(per_topic))
+                    }
+                    _ => Ok(Admission { lane: index, owner, admitted }),
+                });
+            if let Err(error) = &result {
+                lane.counts.refused += 1;
+                if matches!(error, Error::Full(_)) {
+                    // Timers of dead actors may be what fills it.
+                    lane.sweep(16);
+                }
+            }
+            result
+        })
+    }
+
+    #[inline]
+    pub(crate) fn insert<T: 'static>(
+        &mut self,
+        admission: Admission,
+        key: Option<Key>,
+        payload: T,
+        now: &Now,
+    ) -> TimerId {
+        let Admission { lane, owner, admitted } = admission;
+        self.lanes.edit(lane, |lane| lane.insert(admitted, owner, key, payload, now))
+    }
+
+    /// Counts a refusal that was made before the engine was asked.
+    pub(crate) fn count_refusal(&mut self) {
+        self.lanes.retired.counts.refused += 1;
+    }
+
+    /// The lane and the seat that a scope stands for.
+    #[inline]
+    fn enter(&mut self, scope: &Scope) -> Option<(u32, u32)> {
+        match scope {
+            Scope::Topic(name) => Some((self.lanes.find(name)?, NONE)),
+            Scope::Receiver(identity) => {
+                Some((DIRECT, self.lanes.get(DIRECT)?.receivers.find(*identity)?))
+            }
+        }
+    }
+
+    /// The lane and the index of a timer.
+    #[inline]
+    fn locate(&mut self, target: &Target) -> Result<(u32, u32), Error> {
+        match target {
+            Target::Id(id) => {
+                match self.lanes.get(id.lane.index()).is_some_and(|lane| lane.holds(*id)) {
+                    true => Ok((id.lane.index(), id.index)),
+                    false => Err(Error::Gone),
+                }
+            }
+            Target::Key(scope, key) => {
+                let (lane, owner) = self.enter(scope).ok_or(Error::Gone)?;
+                Ok((lane, self.lanes.edit(lane, |lane| lane.find(owner, key))?))
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn cancel(&mut self, target: &Target) -> CancelOutcome {
+        self.locate(target).map_or(CancelOutcome::Gone, |(lane, index)| {
+            self.lanes.edit(lane, |lane| lane.cancel(index))
+        })
+    }
+
+    #[inline]
+    pub(crate) fn change(
+        &mut self,
+        target: &Target,
+        change: Change,
+        now: &Now,
+    ) -> Result<(), Error> {
+        let (lane, index) = self.locate(target)?;
+        self.lanes.edit(lane, |lane| lane.change(index, change, now))
+    }
+
+    pub(crate) fn cancel_topic(&mut self, topic: &Arc<str>) -> u64 {
+        let Some(lane) = self.lanes.find(topic) else { return 0 };
+        let (cancelled, debris) =
+            self.lanes.edit(lane, |lane| (lane.table.len as u64, lane.cancel_all()));
+        self.debris.push(debris);
+        cancelled
+    }
+
+    pub(crate) fn pause_topic<T: 'static>(
+        &mut self,
+        topic: &Arc<str>,
+        paused: bool,
+        now: &Now,
+    ) -> Result<(), Error> {
+        let lane = self.lanes.open::<T>(topic)?;
+        self.lanes.edit(lane, |lane| lane.set_paused(paused, now));
+        Ok(())
+    }
+
+    pub(crate) fn subscribe<T: 'static>(
+        &mut self,
+        topic: &Arc<str>,
+        joining: Joining,
+        outlet: impl FnOnce(Seat) -> Box<dyn Outlet>,
+    ) -> Result<(), Error> {
+        let lane = self.lanes.open::<T>(topic)?;
+        self.lanes.edit(lane, |lane| lane.subscribe(joining, outlet))
+    }
+
+    pub(crate) fn unsubscribe(&mut self, topic: &Arc<str>, identity: usize) -> bool {
+        self.lanes
+            .find(topic)
+            .is_some_and(|lane| self.lanes.edit(lane, |lane| lane.unsubscribe(identity)))
+    }
+
+    #[inline]
+    pub(crate) fn signal(&mut self, signal: Signal, now: &Now) {
+        match signal {
+            // A seat, and so its lane, is kept while it has a fire outstanding.
+            Signal::Done(seat, id, outcome) => {
+                self.lanes.edit(seat.lane, |lane| lane.done(seat.receiver, id, outcome, now))
+            }
+            Signal::Room(seat) if self.lanes.get(seat.lane).is_some() => {
+                self.lanes.edit(seat.lane, |lane| lane.make_room(seat.receiver));
+            }
+            Signal::Room(_) => {}
+        }
+    }
+
+    /// Notes a timer that is about to be changed, and starts loading it.
+    #[inline]
+    pub(crate) fn hint(&mut self, target: &Target, removes: bool) {
+        match target {
+            Target::Key(scope, key) => self.hint_key(scope, key, removes),
+            Target::Id(id) => {
+                if let Some(lane) = self.lanes.get(id.lane.index()) {
+                    lane.prefetch(id.index);
+                    if removes {
+                        self.hints.push(Hint {
+                            lane: id.lane.index(),
+                            value: id.index,
+                            hashed: false,
+                            removes,
+                        });
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn hint_key(&mut self, scope: &Scope, key: &Key, removes: bool) {
+        self.enter(scope).inspect(|&(lane, owner)| self.hint_hash(lane, owner, key, removes));
+    }
+
+    #[inline]
+    pub(crate) fn hint_topic_key(&mut self, topic: &Arc<str>, key: &Key) {
+        self.lanes.find(topic).inspect(|&lane| self.hint_hash(lane, NONE, key, true));
+    }
+
+    #[inline]
+    fn hint_hash(&mut self, index: u32, owner: u32, key: &Key, removes: bool) {
+        if let Some(lane) = self.lanes.get(index) {
+            lane.table.by_key.prefetch(key.hash_for(owner));
+            self.hints.push(Hint {
+                lane: index,
+                value: key.hash_for(owner),
+                hashed: true,
+                removes,
+            });
+        }
+    }
+
+    /// Follows the hints through their chains of cache misses, a link at a time for all of them
+    /// together, so that the misses overlap. It changes nothing.
+    pub(crate) fn warm(&mut self) {
+        for hint in self.hints.iter_mut().filter(|hint| hint.hashed) {
+            if let Some(lane) = self.lanes.get(hint.lane) {
+                hint.value = lane.table.by_key.candidates(hint.value).next().unwrap_or(NONE);
+                lane.prefetch(hint.value);
+            }
+        }
+        for hint in self.hints.drain(..).filter(|hint| hint.removes) {
+            self.lanes.get(hint.lane).inspect(|lane| lane.prefetch_removal(hint.value));
+        }
+    }
+
+    /// When `tick` is next needed, on each clock.
+    pub(crate) fn wakes(&mut self) -> [Option<u64>; 3] {
+        self.lanes.review();
+        self.lanes.wakes()
+    }
+
+    /// Starts firing what is due.
+    pub(crate) fn tick(&mut self, now: &Now) {
+        self.ticking = !self.lanes.begin_due(now, TURN / 16);
+    }
+
+    /// Does a bounded slice of work. Returns whether there is more.
+    pub(crate) fn turn(&mut self, now: &Now) -> bool {
+        if self.ticking {
+            self.tick(now);
+        }
+        self.lanes.review();
+        let mut used = 0;
+        for _ in 0..self.lanes.active() {
+            let Some(index) = self.lanes.next_active() else { break };
+            used += self.lanes.edit(index, |lane| {
+                if lane.has_work() { lane.step(now, &mut self.scratch) } else { 0 }
+            });
+            // Two slices, so that a busy lane always leaves room for another.
+            if used >= 2 * TURN {
+                break;
+            }
+        }
+        if self.debris.last_mut().is_some_and(|debris| !debris.shed()) {
+            self.debris.pop();
+        }
+        self.lanes.review();
+        self.ticking || self.lanes.active() > 0 || !self.debris.is_empty()
+    }
+
+    pub(crate) fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.lanes.notices)
+    }
+
+    pub(crate) fn pending(&self) -> usize {
+        self.lanes.pending
+    }
+
+    /// Whether some subscriber's next fire waits for a `Signal`.
+    pub(crate) fn awaits_signals(&self) -> bool {
+        self.lanes.stalled > 0
+    }
+
+    /// Whether any pending timer may yet reach a receiver, with no further request.
+    pub(crate) fn has_future(&mut self) -> bool {
+        (0..self.lanes.count()).any(|index| {
+            self.lanes.get(index).is_some() && self.lanes.edit(index, lane::Lane::has_future)
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! The engine's edge: where fires go out, and what comes back.
+
+use std::{sync::Arc, time::Instant};
+
+use jiff::Timestamp;
+
+use super::{Key, Payloads, TimerId};
+use crate::{Error, schedule::Attempts};
+
+/// A receiver, as the engine sees it.
+pub(crate) trait Outlet {
+    /// Hands over a fire, with the payload at `fire.id.index`.
+    fn send(&mut self, fire: Fire, payloads: &mut (dyn Payloads + 'static)) -> Sent;
+
+    fn is_alive(&self) -> bool;
+
+    /// A pool limits its own queue. After answering no, it owes a [`Signal::Room`].
+    fn has_room(&mut self) -> bool {
+        true
+    }
+
+    /// Takes back the runs of one timer, or of all, that have not started. Returns whether any has.
+    fn revoke(&mut self, _timer: Option<TimerId>) -> bool {
+        false
+    }
+
+    /// Learns that a run was skipped because the last one had not finished.
+    fn skipped(&mut self, _timer: TimerId, _key: Option<Key>) {}
+}
+
+#[derive(Debug)]
+pub(crate) enum Sent {
+    /// It is outstanding until a [`Signal::Done`].
+    Outstanding,
+    /// It was dealt with on the spot.
+    Handled,
+    Failed(Error),
+}
+
+/// Everything about a fire but its payload.
+#[derive(Debug)]
+pub(crate) struct Fire {
+    pub(crate) id: TimerId,
+    pub(crate) key: Option<Key>,
+    pub(crate) due: Instant,
+    pub(crate) priority: i8,
+    /// Nobody else needs the payload: move it instead of cloning it.
+    pub(crate) last: bool,
+    /// A fixed delay, or dropping the payload, waits for this fire's `Done`.
+    pub(crate) awaited: bool,
+    pub(crate) detail: Option<Box<Detail>>,
+}
+
+/// What only some fires have.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Detail {
+    pub(crate) due_time: Option<Timestamp>,
+    pub(crate) missed: u64,
+    pub(crate) first_missed: Option<Instant>,
+    pub(crate) first_missed_time: Option<Timestamp>,
+    pub(crate) attempts: Attempts,
+}
+
+/// Where a receiver sits in the engine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Seat {
+    pub(super) lane: u32,
+    pub(super) receiver: u32,
+}
+
+/// What a receiver tells the engine.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Signal {
+    Done(Seat, TimerId, Outcome),
+    /// A pool has room again, or has closed.
+    Room(Seat),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Handled,
+    /// The job failed its last attempt.
+    Failed,
+    /// The receiver stopped before it got to the fire.
+    Unhandled,
+}
+
+/// Something the engine wants reported.
+#[derive(Debug)]
+pub(crate) struct Notice {
+    pub(crate) topic: Option<Arc<str>>,
+    pub(crate) timer: Option<TimerId>,
+    pub(crate) key: Option<Key>,
+    pub(crate) kind: NoticeKind,
+}
+
+#[derive(Debug)]
+pub(crate) enum NoticeKind {
+    Undeliverable(Error),
+    SubscriberDied,
+    /// A key was looked up among keys of the other type named.
+    WrongKeyType(&'static str),
+}

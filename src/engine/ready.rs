@@ -1,0 +1,74 @@
+//! The fires that wait for one receiver, in the order it gets them.
+
+use std::collections::{BTreeSet, VecDeque};
+
+/// The longest sorted run. It bounds the cost of removing from the middle.
+const RUN: usize = 4096;
+
+/// Sorts by priority, then deadline, then the order of scheduling.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    high: u64,
+    low: u64,
+    pub(super) index: u32,
+}
+
+impl Rank {
+    /// `order` has 48 bits.
+    #[inline]
+    pub(super) fn new(priority: i8, deadline: u64, order: u64, index: u32) -> Self {
+        let priority = u64::from(priority as u8 ^ 0x80);
+        Rank { high: priority << 56 | deadline >> 8, low: deadline << 56 | order, index }
+    }
+
+    #[inline]
+    pub(super) fn deadline(&self) -> u64 {
+        self.high << 8 | self.low >> 56
+    }
+}
+
+/// Fires mostly arrive sorted and leave at once, and then only touch `run`. A backlog goes to the
+/// tree, which unlike a heap can give up a cancelled fire on the spot and never reallocates.
+#[derive(Debug, Default)]
+pub(super) struct Ready {
+    run: VecDeque<Rank>,
+    rest: BTreeSet<Rank>,
+}
+
+impl Ready {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.run.len() + self.rest.len()
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, rank: Rank) {
+        if self.run.len() < RUN && self.run.back().is_none_or(|last| *last <= rank) {
+            self.run.push_back(rank);
+        } else {
+            self.rest.insert(rank);
+        }
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<Rank> {
+        match (self.run.front(), self.rest.first()) {
+            (Some(run), Some(rest)) if rest < run => self.rest.pop_first(),
+            (Some(_), _) => self.run.pop_front(),
+            (None, _) => self.rest.pop_first(),
+        }
+    }
+
+    pub(super) fn remove(&mut self, rank: &Rank) {
+        if let Ok(at) = self.run.binary_search(rank) {
+            self.run.remove(at);
+        } else {
+            self.rest.remove(rank);
+        }
+    }
+
+    /// Frees part of a queue that is no longer used. Returns whether any is left.
+    pub(super) fn shed(&mut self) -> bool {
+        (0..RUN).all(|_| self.rest.pop_last().is_some())
+    }
+}

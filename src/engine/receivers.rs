@@ -1,0 +1,168 @@
+//! A lane's receivers, and whose turn it is.
+
+use std::{
+    collections::VecDeque,
+    ops::{Index, IndexMut},
+};
+
+use super::{Outlet, discard, ready::Ready, table::NONE};
+use crate::wheel::Chunked;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(super) enum Role {
+    #[default]
+    Vacant,
+    /// Stands in for a topic's next subscriber.
+    Placeholder,
+    Open,
+    /// Gone. It keeps its seat until its backlog is released and its fires are accounted for.
+    Closed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+enum Turn {
+    #[default]
+    Idle,
+    Listed,
+    /// It has fires and no room for them.
+    Stalled,
+}
+
+#[derive(Default)]
+pub(super) struct Receiver {
+    pub(super) role: Role,
+    pub(super) is_pool: bool,
+    pub(super) outlet: Option<Box<dyn Outlet>>,
+    pub(super) identity: usize,
+    pub(super) ready: Ready,
+    pub(super) outstanding: u32,
+    pub(super) window: u32,
+    /// For direct timers: how many it has, and the head of their list.
+    pub(super) timers: u32,
+    pub(super) first_timer: u32,
+    turn: Turn,
+}
+
+impl Receiver {
+    #[inline]
+    pub(super) fn has_room(&mut self) -> bool {
+        self.outstanding < self.window
+            && self.outlet.as_mut().is_some_and(|outlet| outlet.has_room())
+    }
+
+    pub(super) fn has_died(&self) -> bool {
+        self.outlet.as_ref().is_some_and(|outlet| !outlet.is_alive())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Receivers {
+    seats: Chunked<Receiver>,
+    vacant: Vec<u32>,
+    by_identity: foldhash::HashMap<usize, u32>,
+    turns: VecDeque<u32>,
+    /// Subscribers with a full window. A pool asks for attention itself.
+    pub(super) stalled: usize,
+}
+
+impl Receivers {
+    pub(super) fn seats(&self) -> u32 {
+        self.seats.len()
+    }
+
+    /// Seats a placeholder.
+    pub(super) fn add(&mut self) -> u32 {
+        let seat = self.vacant.pop().unwrap_or_else(|| self.seats.push(Receiver::default()));
+        self.seats[seat].role = Role::Placeholder;
+        self.seats[seat].first_timer = NONE;
+        seat
+    }
+
+    pub(super) fn open(
+        &mut self,
+        seat: u32,
+        identity: usize,
+        window: u32,
+        outlet: Box<dyn Outlet>,
+    ) {
+        let receiver = &mut self.seats[seat];
+        (receiver.role, receiver.identity, receiver.window) = (Role::Open, identity, window);
+        receiver.outlet = Some(outlet);
+        self.by_identity.insert(identity, seat);
+    }
+
+    #[inline]
+    pub(super) fn find(&self, identity: usize) -> Option<u32> {
+        self.by_identity.get(&identity).copied()
+    }
+
+    pub(super) fn close(&mut self, seat: u32) {
+        let receiver = &mut self.seats[seat];
+        if std::mem::replace(&mut receiver.role, Role::Closed) == Role::Open {
+            self.by_identity.remove(&receiver.identity);
+        }
+        discard(receiver.outlet.take());
+    }
+
+    pub(super) fn remove(&mut self, seat: u32) {
+        self.close(seat);
+        self.unstall(seat);
+        // A seat that is still listed stays so, to be listed only once when it is used again.
+        self.seats[seat] = Receiver { turn: self.seats[seat].turn, ..Receiver::default() };
+        self.vacant.push(seat);
+    }
+
+    /// Gives a receiver a turn, unless it is known to have no room.
+    #[inline]
+    pub(super) fn list(&mut self, seat: u32) {
+        if self.seats[seat].turn == Turn::Idle {
+            self.seats[seat].turn = Turn::Listed;
+            self.turns.push_back(seat);
+        }
+    }
+
+    #[inline]
+    pub(super) fn stall(&mut self, seat: u32) {
+        if self.seats[seat].turn == Turn::Idle {
+            self.seats[seat].turn = Turn::Stalled;
+            self.stalled += usize::from(!self.seats[seat].is_pool);
+        }
+    }
+
+    /// Gives a stalled receiver another turn.
+    #[inline]
+    pub(super) fn unstall(&mut self, seat: u32) {
+        if self.seats[seat].turn == Turn::Stalled {
+            self.seats[seat].turn = Turn::Idle;
+            self.stalled -= usize::from(!self.seats[seat].is_pool);
+            self.list(seat);
+        }
+    }
+
+    #[inline]
+    pub(super) fn next_turn(&mut self) -> Option<u32> {
+        let seat = self.turns.pop_front()?;
+        self.seats[seat].turn = Turn::Idle;
+        Some(seat)
+    }
+
+    pub(super) fn has_turns(&self) -> bool {
+        !self.turns.is_empty()
+    }
+}
+
+impl Index<u32> for Receivers {
+    type Output = Receiver;
+
+    #[inline]
+    fn index(&self, seat: u32) -> &Receiver {
+        &self.seats[seat]
+    }
+}
+
+impl IndexMut<u32> for Receivers {
+    #[inline]
+    fn index_mut(&mut self, seat: u32) -> &mut Receiver {
+        &mut self.seats[seat]
+    }
+}

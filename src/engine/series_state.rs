@@ -1,0 +1,91 @@
+//! What a timer with a series owes each of its receivers.
+//!
+//! A plain one-shot is either armed or due, so its entry says it all. A repeating timer is both at
+//! once: armed for its next occurrence while earlier ones wait for a slow receiver.
+
+use std::collections::VecDeque;
+
+use super::ready::Rank;
+use crate::schedule::{Gap, Missed, Occurrence, Overlap, Series};
+
+pub(super) struct SeriesState {
+    pub(super) series: Series,
+    pub(super) debts: Vec<Debt>,
+    /// Fires that subscribers have not dealt with yet.
+    pub(super) fires_out: u32,
+    /// Runs that the pool has queued, running or waiting to be retried.
+    pub(super) runs_out: u32,
+    /// It was paused while it waited for a run to finish.
+    pub(super) paused: bool,
+}
+
+/// The unsent fires for one receiver.
+pub(super) struct Debt {
+    pub(super) receiver: u32,
+    pub(super) fires: VecDeque<Occurrence>,
+    /// Its place in the receiver's ready queue.
+    pub(super) queued: Option<Rank>,
+    /// Runs that were skipped, for the next one to report.
+    skipped: Gap,
+}
+
+impl SeriesState {
+    pub(super) fn new(series: Series) -> Self {
+        SeriesState { series, debts: Vec::new(), fires_out: 0, runs_out: 0, paused: false }
+    }
+
+    pub(super) fn debt(&mut self, receiver: u32) -> &mut Debt {
+        let at =
+            self.debts.iter().position(|debt| debt.receiver == receiver).unwrap_or_else(|| {
+                self.debts.reserve_exact(1);
+                self.debts.push(Debt {
+                    receiver,
+                    fires: VecDeque::with_capacity(1),
+                    queued: None,
+                    skipped: Gap::default(),
+                });
+                self.debts.len() - 1
+            });
+        &mut self.debts[at]
+    }
+
+    pub(super) fn owes(&self) -> bool {
+        self.debts.iter().any(|debt| !debt.fires.is_empty())
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.fires_out == 0 && self.runs_out == 0 && !self.owes()
+    }
+
+    /// Whether the pool has to finish a run before it gets the next.
+    pub(super) fn holds_back_runs(&self) -> bool {
+        self.runs_out > 0 && self.series.options.overlap != Overlap::Allow
+    }
+
+    /// Adds new fires to a receiver's debt, folding what it has no room for into the missed count.
+    /// Returns how many fires the debt grew by.
+    pub(super) fn owe(&mut self, receiver: u32, is_pool: bool, fires: &[Occurrence]) -> usize {
+        let skips = is_pool && self.series.options.overlap == Overlap::Skip;
+        let running = self.runs_out > 0;
+        let room = match self.series.options.missed {
+            Missed::Burst(most) => most as usize,
+            _ => 1,
+        };
+        let debt = self.debt(receiver);
+        if skips && running {
+            debt.skipped = fires.iter().fold(debt.skipped, |gap, fire| gap.then(fire.into_gap()));
+            return 0;
+        }
+        let before = debt.fires.len();
+        for fire in fires {
+            let missed = std::mem::take(&mut debt.skipped).then(fire.missed);
+            debt.fires.push_back(Occurrence { missed, ..*fire });
+            if debt.fires.len() > room
+                && let Some(oldest) = debt.fires.pop_front()
+            {
+                debt.fires[0].missed = oldest.into_gap().then(debt.fires[0].missed);
+            }
+        }
+        debt.fires.len() - before
+    }
+}

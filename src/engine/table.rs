@@ -1,0 +1,228 @@
+//! A lane's timers: a slab of small hot entries, and columns for what only some of them have.
+
+use super::{
+    Column, Key, Payloads, contain, discard, key_index::KeyIndex, ready::Rank,
+    series_state::SeriesState,
+};
+use crate::{
+    Error,
+    schedule::Base,
+    wheel::{Chunked, Entries},
+};
+
+pub(super) const NONE: u32 = u32::MAX;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    /// `place` links the free list.
+    Free,
+    /// Waiting for `deadline`, at `place` in the wheel.
+    Armed,
+    /// `deadline` is the time that remains, or still the deadline on the wall clock.
+    Paused,
+    /// Waiting for receivers. For a timer with no series, `deadline` is now monotonic and `place`
+    /// counts the receivers that have not dealt with it yet.
+    Due,
+}
+
+/// The bits of `Entry::flags`. The low four hold the state and the clock.
+pub(super) mod flag {
+    pub const KEYED: u8 = 1 << 4;
+    /// It has a `SeriesState`: it repeats, is on the wall clock, or has options.
+    pub const SERIES: u8 = 1 << 5;
+    pub const SENT: u8 = 1 << 6;
+    pub const HANDLED: u8 = 1 << 7;
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Entry {
+    pub(super) deadline: u64,
+    pub(super) generation: u32,
+    pub(super) place: u32,
+    order_low: u32,
+    order_high: u16,
+    pub(super) priority: i8,
+    pub(super) flags: u8,
+}
+
+const _: () = assert!(size_of::<Entry>() == 24);
+
+impl Entry {
+    #[inline]
+    pub(super) fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+
+    #[inline]
+    pub(super) fn state(&self) -> State {
+        [State::Free, State::Armed, State::Paused, State::Due][usize::from(self.flags & 3)]
+    }
+
+    #[inline]
+    pub(super) fn set_state(&mut self, state: State) {
+        self.flags = self.flags & !3 | state as u8;
+    }
+
+    #[inline]
+    pub(super) fn base(&self) -> Base {
+        [Base::Monotonic, Base::Boot, Base::Wall, Base::Wall][usize::from(self.flags >> 2 & 3)]
+    }
+
+    #[inline]
+    pub(super) fn set_base(&mut self, base: Base) {
+        self.flags = self.flags & !(3 << 2) | (base as u8) << 2;
+    }
+
+    #[inline]
+    pub(super) fn rank(&self, deadline: u64, index: u32) -> Rank {
+        let order = u64::from(self.order_high) << 32 | u64::from(self.order_low);
+        Rank::new(self.priority, deadline, order, index)
+    }
+}
+
+impl Entries for Chunked<Entry> {
+    #[inline]
+    fn deadline(&self, index: u32) -> u64 {
+        self[index].deadline
+    }
+
+    #[inline]
+    fn set_place(&mut self, index: u32, place: u32) {
+        self[index].place = place;
+    }
+
+    #[inline]
+    fn prefetch(&self, index: u32) {
+        Chunked::prefetch(self, index);
+    }
+}
+
+/// A direct timer's receiver, and its neighbours among that receiver's timers.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Link {
+    pub(super) owner: u32,
+    pub(super) previous: u32,
+    pub(super) next: u32,
+}
+
+pub(super) struct Table {
+    pub(super) entries: Chunked<Entry>,
+    pub(super) payloads: Box<dyn Payloads>,
+    pub(super) keys: Column<Key>,
+    pub(super) series: Column<Box<SeriesState>>,
+    pub(super) links: Column<Link>,
+    pub(super) by_key: KeyIndex,
+    pub(super) len: usize,
+    free: u32,
+    order: u64,
+}
+
+impl Table {
+    pub(super) fn new(payloads: Box<dyn Payloads>) -> Self {
+        Table {
+            entries: Chunked::default(),
+            payloads,
+            keys: Column::default(),
+            series: Column::default(),
+            links: Column::default(),
+            by_key: KeyIndex::default(),
+            len: 0,
+            free: NONE,
+            order: 0,
+        }
+    }
+
+    /// Makes room in an unused table.
+    pub(super) fn reserve(&mut self, timers: u32) {
+        for next in 1..=timers {
+            self.entries.push(Entry {
+                place: if next == timers { NONE } else { next },
+                ..Entry::default()
+            });
+            self.free = 0;
+        }
+        self.payloads.reserve(timers);
+    }
+
+    /// Takes an entry. The caller gives it a state.
+    #[inline]
+    pub(super) fn allocate(&mut self, priority: i8) -> u32 {
+        let index = match self.free {
+            NONE => self.entries.push(Entry::default()),
+            index => {
+                self.free = self.entries[index].place;
+                self.entries.prefetch(self.free);
+                index
+            }
+        };
+        self.len += 1;
+        self.entries[index].priority = priority;
+        self.renumber(index);
+        index
+    }
+
+    /// Puts a timer last among those of equal priority and deadline.
+    #[inline]
+    pub(super) fn renumber(&mut self, index: u32) {
+        self.order += 1;
+        let entry = &mut self.entries[index];
+        (entry.order_high, entry.order_low) = ((self.order >> 32) as u16, self.order as u32);
+    }
+
+    #[inline]
+    pub(super) fn set_key(&mut self, index: u32, owner: u32, key: Key) {
+        self.entries[index].flags |= flag::KEYED;
+        self.by_key.insert(key.hash_for(owner), index);
+        self.keys.put(index, key);
+    }
+
+    /// The receiver of a direct timer; `NONE` for a topic's.
+    #[inline]
+    pub(super) fn owner(&self, index: u32) -> u32 {
+        self.links.get(index).map_or(NONE, |link| link.owner)
+    }
+
+    #[inline]
+    pub(super) fn find(&self, owner: u32, key: &Key) -> Result<Option<u32>, Error> {
+        let matches =
+            |&index: &u32| self.owner(index) == owner && self.keys.get(index) == Some(key);
+        contain(|| self.by_key.candidates(key.hash_for(owner)).find(matches))
+            .map_err(|_| Error::Panicked)
+    }
+
+    pub(super) fn key_of(&self, index: u32) -> Option<Key> {
+        self.keys.get(index)?.try_clone()
+    }
+
+    /// Frees an entry that is in no wheel, queue or list.
+    #[inline]
+    pub(super) fn free(&mut self, index: u32, owner: u32) {
+        let entry = &mut self.entries[index];
+        let flags = std::mem::take(&mut entry.flags);
+        // An entry whose generations have run out is retired, so that no id is ever used twice.
+        if entry.generation < u32::MAX {
+            entry.generation += 1;
+            entry.place = std::mem::replace(&mut self.free, index);
+        }
+        self.len -= 1;
+        if flags & flag::KEYED != 0
+            && let Some(key) = self.keys.take(index)
+        {
+            self.by_key.remove(key.hash_for(owner), index);
+            discard(key);
+        }
+        if flags & flag::SERIES != 0 {
+            self.series.take(index);
+        }
+        self.payloads.discard(index);
+    }
+
+    /// Frees part of a table that is no longer used. Returns whether there was any.
+    pub(super) fn shed(&mut self) -> bool {
+        self.payloads.shed()
+            | self.keys.shed()
+            | self.series.shed()
+            | self.entries.shed()
+            | self.by_key.shed()
+    }
+}

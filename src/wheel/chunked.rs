@@ -1,0 +1,91 @@
+//! A vector that never moves more than one chunk when it grows.
+
+use std::ops::{Index, IndexMut};
+
+const SHIFT: u32 = 12;
+const CHUNK: usize = 1 << SHIFT;
+
+/// Doubling a `Vec` of ten million entries can copy for a quarter of a second. Only the first
+/// chunk here grows by doubling, so that a small one stays small.
+#[derive(Debug)]
+pub(crate) struct Chunked<T> {
+    chunks: Vec<Vec<T>>,
+    len: u32,
+}
+
+impl<T> Default for Chunked<T> {
+    fn default() -> Self {
+        Chunked { chunks: Vec::new(), len: 0 }
+    }
+}
+
+impl<T> Chunked<T> {
+    pub(crate) fn len(&self) -> u32 {
+        self.len
+    }
+
+    /// Appends a value and returns its index.
+    pub(crate) fn push(&mut self, value: T) -> u32 {
+        let chunk = (self.len >> SHIFT) as usize;
+        if chunk == self.chunks.len() {
+            self.chunks.push(Vec::with_capacity(if chunk == 0 { 2 } else { CHUNK }));
+        }
+        self.chunks[chunk].push(value);
+        self.len += 1;
+        self.len - 1
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, index: u32) -> Option<&T> {
+        self.chunks.get((index >> SHIFT) as usize)?.get(index as usize % CHUNK)
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self, index: u32) {
+        if let Some(value) = self.get(index) {
+            prefetch(value);
+        }
+    }
+
+    /// Frees the last chunk. Returns whether there was one.
+    pub(crate) fn shed(&mut self) -> bool {
+        let chunk = self.chunks.pop();
+        self.len -= chunk.as_ref().map_or(0, |chunk| chunk.len() as u32);
+        chunk.is_some()
+    }
+}
+
+impl<T> Index<u32> for Chunked<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, index: u32) -> &T {
+        &self.chunks[(index >> SHIFT) as usize][index as usize % CHUNK]
+    }
+}
+
+impl<T> IndexMut<u32> for Chunked<T> {
+    #[inline]
+    fn index_mut(&mut self, index: u32) -> &mut T {
+        &mut self.chunks[(index >> SHIFT) as usize][index as usize % CHUNK]
+    }
+}
+
+/// Starts loading a value into the cache, so that the misses of a batch overlap.
+#[inline]
+pub(crate) fn prefetch<T>(value: &T) {
+    let first = std::ptr::from_ref(value).cast::<i8>();
+    prefetch_line(first);
+    if size_of::<T>() > align_of::<T>() {
+        prefetch_line(first.wrapping_add(size_of::<T>() - 1));
+    }
+}
+
+#[inline]
+fn prefetch_line(_address: *const i8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint that neither reads nor faults, and SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(_address, std::arch::x86_64::_MM_HINT_T0);
+    }
+}

@@ -1,0 +1,282 @@
+//! A hierarchical timing wheel: deadlines in, expired entries out.
+//!
+//! Each level is `fan_out` times coarser than the one below and has `2 × fan_out` slots, so a
+//! level spans the current *and the next* slot of the level above. That overlap lets a large slot
+//! be moved down ahead of time, a slice per call, and not all at once when it comes due.
+//!
+//! With a fan-out of 4 at tick 0, level 0 holds ticks 0 to 7, and level 1 ticks 0 to 31 in slots of
+//! four. Tick 9 is filed in slot 2 of level 1. From tick 4 on, level 0 reaches tick 11, and the
+//! whole slot may move down, four ticks before any of it is due.
+//!
+//! Invariants:
+//! - An entry is in a slot that starts no later than its tick. So its owner may *raise* a deadline
+//!   without telling the wheel: the entry is filed again when its slot comes up.
+//! - An entry goes in the lowest level that covers it. A level's `current` moves only when the
+//!   slots it passes are empty, lowest level first, so an unfinished `expire` is safe to insert into.
+//! - `wake` is never later than the earliest tick.
+//!
+//! Entries expire in no particular order. The engine's ready queues sort them.
+
+mod chunked;
+mod level;
+mod slots;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use chunked::{Chunked, prefetch};
+use level::Level;
+use slots::{EMPTY, Slots};
+
+/// The slot for entries that were already due when they were inserted.
+const OVERDUE: u32 = u32::MAX;
+
+/// The wheel's view of the entries, which its owner stores.
+pub(crate) trait Entries {
+    fn deadline(&self, index: u32) -> u64;
+    /// Remembers where an entry is filed, for [`Wheel::remove`].
+    fn set_place(&mut self, index: u32, place: u32);
+    fn prefetch(&self, index: u32);
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Geometry {
+    /// Nanoseconds in a tick.
+    pub(crate) resolution: u64,
+    /// The base-2 logarithm of the fan-out, from 1 to 12.
+    pub(crate) bits: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct Wheel {
+    geometry: Geometry,
+    levels: Vec<Level>,
+    slots: Slots,
+    overdue: u32,
+    len: u32,
+    /// The tick by which `expire` must next be called.
+    wake: u64,
+}
+
+impl Wheel {
+    pub(crate) fn new(geometry: Geometry) -> Self {
+        // The top level's ring must cover every tick in u64.
+        let levels =
+            (0..63u32.div_ceil(geometry.bits)).map(|_| Level::new(2 << geometry.bits)).collect();
+        Wheel { geometry, levels, slots: Slots::new(), overdue: EMPTY, len: 0, wake: u64::MAX }
+    }
+
+    /// When `expire` must next be called. It may find nothing due then.
+    pub(crate) fn wake(&self) -> Option<u64> {
+        (self.len > 0).then(|| self.wake.saturating_mul(self.geometry.resolution))
+    }
+
+    /// The one place where deadlines are rounded: up, so that nothing is early.
+    #[inline]
+    fn tick_of(&self, deadline: u64) -> u64 {
+        deadline.div_ceil(self.geometry.resolution)
+    }
+
+    /// The last tick that has begun. At the end of time that includes the final, partial one.
+    fn tick_at(&self, now: u64) -> u64 {
+        if now == u64::MAX { self.tick_of(now) } else { now / self.geometry.resolution }
+    }
+
+    #[inline]
+    fn shift(&self, level: usize) -> u32 {
+        level as u32 * self.geometry.bits
+    }
+
+    #[inline]
+    pub(crate) fn insert(&mut self, index: u32, now: u64, entries: &mut impl Entries) {
+        if self.len == 0 {
+            self.restart(now);
+        }
+        self.len += 1;
+        let deadline = entries.deadline(index);
+        let tick = self.tick_of(deadline);
+        if deadline <= now || tick <= self.levels[0].current {
+            self.overdue = self.slots.push(self.overdue, OVERDUE, index);
+            entries.set_place(index, self.overdue);
+            self.wake = 0;
+        } else {
+            let (level, tail) = self.file(index, tick, entries);
+            let wake = if self.slots.is_large(tail) {
+                self.move_time(level, tick >> self.shift(level))
+            } else {
+                tick
+            };
+            self.wake = self.wake.min(wake);
+        }
+    }
+
+    fn restart(&mut self, now: u64) {
+        let tick = self.tick_at(now);
+        for level in 0..self.levels.len() {
+            self.levels[level].current = tick >> self.shift(level);
+        }
+        self.wake = u64::MAX;
+    }
+
+    #[inline]
+    fn file(&mut self, index: u32, tick: u64, entries: &mut impl Entries) -> (usize, u32) {
+        let (mut depth, mut number) = (0, tick);
+        while !self.levels[depth].covers(number) {
+            depth += 1;
+            number >>= self.geometry.bits;
+        }
+        let level = &mut self.levels[depth];
+        let position = level.position(number);
+        let tail = self.slots.push(level.tail(position), (depth << 16 | position) as u32, index);
+        level.set_tail(position, tail);
+        entries.set_place(index, tail);
+        (depth, tail)
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, place: u32, entries: &mut impl Entries) {
+        self.len -= 1;
+        match self.slots.slot_of(place) {
+            OVERDUE => self.overdue = self.slots.remove(self.overdue, place, entries),
+            slot => {
+                let (level, position) =
+                    (&mut self.levels[slot as usize >> 16], slot as usize & 0xffff);
+                level.set_tail(position, self.slots.remove(level.tail(position), place, entries));
+            }
+        }
+    }
+
+    /// Prefetches what `remove` reads first.
+    #[inline]
+    pub(crate) fn prefetch(&self, place: u32) {
+        self.slots.prefetch(place);
+    }
+
+    /// Appends the entries that are due at `now` to `expired`, looking at about `budget` entries.
+    /// Returns whether that was all of them. `now` never goes back.
+    pub(crate) fn expire(
+        &mut self,
+        now: u64,
+        budget: &mut usize,
+        entries: &mut impl Entries,
+        expired: &mut Vec<u32>,
+    ) -> bool {
+        let tick = self.tick_at(now);
+        self.overdue = self.drain(self.overdue, now, budget, entries, expired);
+        if self.overdue != EMPTY {
+            return false;
+        }
+        let due = tick.saturating_mul(self.geometry.resolution);
+        for level in 0..self.levels.len() {
+            let current = tick >> self.shift(level);
+            while let Some(number) = self.levels[level].first().filter(|&first| first <= current) {
+                self.levels[level].current = number;
+                if !self.drain_slot(level, number, due, budget, entries, expired) {
+                    return false;
+                }
+            }
+            self.levels[level].current = self.levels[level].current.max(current);
+        }
+        self.find_wake(entries);
+        true
+    }
+
+    /// After a finished `expire`, moves large slots down before their time, about `budget` entries
+    /// per call. Returns whether none is left to move.
+    pub(crate) fn prepare(&mut self, budget: &mut usize, entries: &mut impl Entries) -> bool {
+        let before = *budget;
+        for level in 1..self.levels.len() {
+            let next = self.levels[level].current + 1;
+            // Nothing in a slot that has not begun is due, so nothing is handed out here.
+            if self.slots.is_large(self.tail(level, next))
+                && !self.drain_slot(level, next, 0, budget, entries, &mut Vec::new())
+            {
+                self.find_wake(entries);
+                return false;
+            }
+        }
+        if *budget != before {
+            self.find_wake(entries);
+        }
+        true
+    }
+
+    fn tail(&self, level: usize, number: u64) -> u32 {
+        self.levels[level].tail(self.levels[level].position(number))
+    }
+
+    fn drain_slot(
+        &mut self,
+        level: usize,
+        number: u64,
+        due: u64,
+        budget: &mut usize,
+        entries: &mut impl Entries,
+        expired: &mut Vec<u32>,
+    ) -> bool {
+        let tail = self.drain(self.tail(level, number), due, budget, entries, expired);
+        let position = self.levels[level].position(number);
+        self.levels[level].set_tail(position, tail);
+        tail == EMPTY
+    }
+
+    /// Expires a slot's entries up to deadline `due` and files the rest again, always in some other
+    /// slot. Returns the tail of what the budget left.
+    fn drain(
+        &mut self,
+        mut tail: u32,
+        due: u64,
+        budget: &mut usize,
+        entries: &mut impl Entries,
+        expired: &mut Vec<u32>,
+    ) -> u32 {
+        self.slots.prefetch_entries(tail, entries);
+        while tail != EMPTY && *budget > 0 {
+            let taken;
+            (taken, tail) = self.slots.take_block(tail);
+            self.slots.prefetch_entries(tail, entries);
+            *budget = budget.saturating_sub(taken.indices().len());
+            for &index in taken.indices() {
+                let deadline = entries.deadline(index);
+                if deadline <= due {
+                    self.len -= 1;
+                    expired.push(index);
+                } else {
+                    self.file(index, self.tick_of(deadline), entries);
+                }
+            }
+        }
+        tail
+    }
+
+    /// The tick from which a slot can be moved down.
+    #[inline]
+    fn move_time(&self, level: usize, number: u64) -> u64 {
+        if level == 0 { number } else { number.saturating_sub(1) << self.shift(level) }
+    }
+
+    /// A small slot needs no head start, so the wheel sleeps until its first entry is due. That is
+    /// how a lone timer takes one wake-up, however far away it is.
+    fn find_wake(&mut self, entries: &impl Entries) {
+        let mut wake = if self.overdue == EMPTY { u64::MAX } else { 0 };
+        for level in 0..self.levels.len() {
+            let Some(number) = self.levels[level].first() else { continue };
+            let (tail, start) = (self.tail(level, number), number << self.shift(level));
+            if level == 0 || self.slots.is_large(tail) {
+                wake = wake.min(self.move_time(level, number));
+            } else if self.slots.is_large(self.tail(level, number + 1)) {
+                wake = wake.min(start);
+            } else if start < wake {
+                let deadlines =
+                    self.slots.last_block(tail).iter().map(|&index| entries.deadline(index));
+                let end = start | ((1 << self.shift(level)) - 1);
+                wake = wake.min(end).min(self.tick_of(deadlines.min().unwrap_or(u64::MAX)));
+            }
+        }
+        self.wake = wake;
+    }
+
+    /// Frees some memory of a wheel that is no longer used. Returns whether there was any.
+    pub(crate) fn shed(&mut self) -> bool {
+        self.slots.shed()
+    }
+}

@@ -1,0 +1,122 @@
+//! Slots: unordered lists of entry indices, in cache-line blocks from one pool.
+//!
+//! A slot is named by its *tail*, the place of its last index. Every block but the tail's is full.
+//! A *place* is a block's number times 16 plus an offset, and each entry is told its own, so that
+//! removal is a swap with the tail.
+
+use super::{Chunked, Entries};
+
+pub(super) const EMPTY: u32 = u32::MAX;
+const PER_BLOCK: u32 = 14;
+
+#[derive(Debug, Clone, Copy)]
+#[repr(align(64))]
+struct Block {
+    indices: [u32; PER_BLOCK as usize],
+    /// The tail that the slot has without this block; in a free block, the next free block.
+    rest: u32,
+    slot: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct Slots {
+    blocks: Chunked<Block>,
+    free: u32,
+}
+
+/// The indices of one block, taken out of its slot.
+pub(super) struct Taken([u32; PER_BLOCK as usize], usize);
+
+impl Taken {
+    pub(super) fn indices(&self) -> &[u32] {
+        &self.0[..self.1]
+    }
+}
+
+impl Slots {
+    pub(super) fn new() -> Self {
+        Slots { blocks: Chunked::default(), free: EMPTY }
+    }
+
+    /// Adds an index to a slot. Returns its place, which is the slot's new tail.
+    #[inline]
+    pub(super) fn push(&mut self, tail: u32, slot: u32, index: u32) -> u32 {
+        let place = match tail != EMPTY && tail % 16 < PER_BLOCK - 1 {
+            true => tail + 1,
+            false => self.new_block(tail, slot) * 16,
+        };
+        self.blocks[place / 16].indices[place as usize % 16] = index;
+        place
+    }
+
+    fn new_block(&mut self, rest: u32, slot: u32) -> u32 {
+        let block = Block { indices: [0; PER_BLOCK as usize], rest, slot };
+        if self.free == EMPTY {
+            return self.blocks.push(block);
+        }
+        let number = self.free;
+        self.free = std::mem::replace(&mut self.blocks[number], block).rest;
+        self.blocks.prefetch(self.free);
+        number
+    }
+
+    /// Frees the tail's block and returns the new tail.
+    fn free_block(&mut self, tail: u32) -> u32 {
+        let rest = std::mem::replace(&mut self.blocks[tail / 16].rest, self.free);
+        self.free = tail / 16;
+        rest
+    }
+
+    #[inline]
+    pub(super) fn slot_of(&self, place: u32) -> u32 {
+        self.blocks[place / 16].slot
+    }
+
+    /// Removes the index at `place` and returns the new tail.
+    #[inline]
+    pub(super) fn remove(&mut self, tail: u32, place: u32, entries: &mut impl Entries) -> u32 {
+        if place != tail {
+            let moved = self.blocks[tail / 16].indices[tail as usize % 16];
+            self.blocks[place / 16].indices[place as usize % 16] = moved;
+            entries.set_place(moved, place);
+        }
+        if tail.is_multiple_of(16) { self.free_block(tail) } else { tail - 1 }
+    }
+
+    /// Takes the tail's block out of a slot. Returns the new tail too.
+    #[inline]
+    pub(super) fn take_block(&mut self, tail: u32) -> (Taken, u32) {
+        let taken = Taken(self.blocks[tail / 16].indices, tail as usize % 16 + 1);
+        (taken, self.free_block(tail))
+    }
+
+    /// The indices in the tail's block.
+    #[inline]
+    pub(super) fn last_block(&self, tail: u32) -> &[u32] {
+        &self.blocks[tail / 16].indices[..=tail as usize % 16]
+    }
+
+    /// Whether a slot has more than one block.
+    #[inline]
+    pub(super) fn is_large(&self, tail: u32) -> bool {
+        tail != EMPTY && self.blocks[tail / 16].rest != EMPTY
+    }
+
+    /// Prefetches the entries of the tail's block, and the block after it.
+    #[inline]
+    pub(super) fn prefetch_entries(&self, tail: u32, entries: &impl Entries) {
+        if tail != EMPTY {
+            self.last_block(tail).iter().for_each(|&index| entries.prefetch(index));
+            self.prefetch(self.blocks[tail / 16].rest);
+        }
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self, place: u32) {
+        self.blocks.prefetch(place / 16);
+    }
+
+    pub(super) fn shed(&mut self) -> bool {
+        self.blocks.shed()
+    }
+}

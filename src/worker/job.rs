@@ -1,0 +1,49 @@
+//! A job that a pool has accepted.
+
+use std::time::Instant;
+
+use futures::channel::oneshot;
+
+use crate::{JobResult, Key, TimerId, engine::Detail};
+
+pub(super) struct Job<T, V> {
+    pub(super) id: TimerId,
+    pub(super) due: Instant,
+    /// `None` once its last possible attempt has taken it.
+    pub(super) payload: Option<T>,
+    pub(super) priority: i8,
+    pub(super) from_timer: bool,
+    /// Attempts begun so far.
+    pub(super) attempt: u32,
+    /// Its place in line. It gets a new one each time it is queued.
+    pub(super) ticket: u64,
+    pub(super) reply: Option<oneshot::Sender<JobResult<V>>>,
+    pub(super) extra: Option<Box<Extra>>,
+}
+
+/// What most posted jobs do not have.
+#[derive(Default)]
+pub(super) struct Extra {
+    pub(super) key: Option<Key>,
+    pub(super) detail: Detail,
+}
+
+impl<T, V> Job<T, V> {
+    pub(super) fn new(id: TimerId, due: Instant, payload: T) -> Self {
+        Job {
+            id,
+            due,
+            payload: Some(payload),
+            priority: 0,
+            from_timer: false,
+            attempt: 0,
+            ticket: 0,
+            reply: None,
+            extra: None,
+        }
+    }
+
+    pub(super) fn key(&self) -> Option<Key> {
+        self.extra.as_ref()?.key.as_ref()?.try_clone()
+    }
+}

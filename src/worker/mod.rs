@@ -1,0 +1,23 @@
+//! Supervised worker pools, which are clients of the `TimerActor`.
+//!
+//! Workers pull from one locked queue. The `TimerActor` pushes fires into it and times retries and
+//! timeouts; posted jobs go straight in. Whoever holds a `Job` reports its one outcome.
+
+mod alarm;
+mod attempt;
+mod builder;
+mod feed;
+mod job;
+mod pool;
+mod post;
+mod queue;
+mod shared;
+mod shutdown;
+mod supervisor;
+mod task;
+
+pub use builder::{PoolBuilder, WhenFull};
+pub use pool::{Pool, PoolStats};
+pub use post::{Post, Posted};
+pub use supervisor::JobResponse;
+pub use task::Task;

@@ -1,0 +1,14 @@
+//! What the scheduler does and when, on the manual clock.
+
+mod calendar;
+mod changes;
+mod delivery;
+mod inspection;
+mod own_timers;
+mod pool_shutdown;
+mod pool_simulation;
+mod pools;
+mod refusals;
+mod rig;
+mod timing;
+mod waiting;

@@ -1,0 +1,225 @@
+use std::{sync::Arc, time::Duration};
+
+use actix::prelude::*;
+use actix_chime::*;
+use actix_web_actors::ws;
+use futures::StreamExt;
+
+use crate::rig::*;
+
+struct Owner {
+    timers: ActorTimers<Self>,
+    log: Log<u64>,
+}
+
+impl Actor for Owner {
+    type Context = Context<Self>;
+}
+
+impl Supervised for Owner {}
+
+#[derive(Message, Clone)]
+#[rtype(result = "()")]
+struct Note(u64);
+
+impl Handler<Note> for Owner {
+    type Result = ();
+
+    fn handle(&mut self, note: Note, _: &mut Context<Self>) {
+        self.log.push(note.0);
+    }
+}
+
+struct Do<F>(F);
+
+impl<F> Message for Do<F> {
+    type Result = ();
+}
+
+impl<F: FnOnce(&mut Owner, &mut Context<Owner>)> Handler<Do<F>> for Owner {
+    type Result = ();
+
+    fn handle(&mut self, action: Do<F>, ctx: &mut Context<Self>) {
+        action.0(self, ctx);
+    }
+}
+
+async fn inside(
+    owner: &Addr<Owner>,
+    action: impl FnOnce(&mut Owner, &mut Context<Owner>) + Send + 'static,
+) {
+    owner.send(Do(action)).await.unwrap();
+}
+
+fn owner(rig: &Rig) -> (Addr<Owner>, Log<u64>) {
+    let (timers, log) = (ActorTimers::new(&rig.timers), Log::default());
+    let seen = log.clone();
+    (Supervisor::start(|_| Owner { timers, log }), seen)
+}
+
+#[actix::test]
+async fn they_run_in_deadline_order_even_after_a_stall() {
+    let rig = Rig::new();
+    let (owner, log) = owner(&rig);
+    inside(&owner, |owner, ctx| {
+        (0..500).rev().for_each(|n| _ = owner.timers.notify_later(ctx, Note(n), ms(n)).unwrap());
+        owner.timers.run_later(ctx, ms(499), |owner, _| owner.log.push(500)).unwrap();
+    })
+    .await;
+    rig.clock.jump(secs(1)).await;
+    assert!(log.take().into_iter().eq(0..=500));
+}
+
+#[actix::test]
+async fn an_interval_keeps_its_rate_and_can_cancel_itself() {
+    let rig = Rig::new();
+    let ((owner, log), clock, start) = (owner(&rig), rig.clock.clone(), rig.start);
+    inside(&owner, move |owner, ctx| {
+        assert_eq!(owner.timers.notify_interval(ctx, Note(0), secs(0)), Err(Error::ZeroPeriod));
+        assert_eq!(
+            owner.timers.notify_later(ctx, Note(0), Duration::MAX),
+            Err(Error::Overflow("delay"))
+        );
+        let beat = move |owner: &mut Owner, _: &mut _| {
+            let at = (clock.now() - start).as_secs();
+            owner.log.push(at);
+            assert!(at < 50 || owner.timers.cancel("beat"));
+        };
+        owner.timers.keyed("beat").run_interval(ctx, secs(10), beat).unwrap();
+    })
+    .await;
+    rig.clock.jump(secs(35)).await;
+    rig.advance(secs(100)).await;
+    assert_eq!(log.take(), [35, 40, 50]);
+    assert_eq!(rig.counts().await[0], 0);
+}
+
+#[actix::test]
+async fn a_late_cancel_replace_or_postpone_is_final() {
+    let rig = Rig::new();
+    let (owner, log) = owner(&rig);
+    let (release, released) = tokio::sync::oneshot::channel::<()>();
+    inside(&owner, |owner, ctx| {
+        let id = owner.timers.notify_later(ctx, Note(1), secs(1)).unwrap();
+        owner.timers.keyed("replaced").notify_later(ctx, Note(2), secs(1)).unwrap();
+        owner.timers.keyed("postponed").notify_later(ctx, Note(3), secs(1)).unwrap();
+        // The actor is held up while the deadline passes, so the fire is on its way.
+        let hold = |owner: &mut Owner, ctx: &mut Context<Owner>| {
+            ctx.wait(released.into_actor(owner).map(move |_, owner, ctx| {
+                assert!(owner.timers.cancel(id) && !owner.timers.cancel(id));
+                owner.timers.keyed("replaced").notify_later(ctx, Note(4), secs(2)).unwrap();
+                owner.timers.postpone("postponed", secs(1)).unwrap();
+            }));
+        };
+        ctx.notify(Do(move |_: &mut Owner, ctx: &mut Context<Owner>| {
+            ctx.address().do_send(Do(hold))
+        }));
+    })
+    .await;
+    rig.advance(secs(5)).await;
+    assert_eq!(rig.counts().await[1], 1, "the alarm has rung");
+    release.send(()).unwrap();
+    rig.advance(ms(999)).await;
+    assert_eq!(log.take(), [0; 0]);
+    rig.advance(secs(2)).await;
+    assert_eq!(log.take(), [3, 4]);
+}
+
+#[actix::test]
+async fn postponing_sends_no_message_and_the_time_left_is_known() {
+    let rig = Rig::new();
+    let (owner, log) = owner(&rig);
+    inside(&owner, |owner, ctx| {
+        _ = owner.timers.keyed(7).notify_later(ctx, Note(7), secs(30)).unwrap()
+    })
+    .await;
+    for _ in 0..20 {
+        rig.advance(secs(1)).await;
+        inside(&owner, |owner, _| {
+            assert_eq!(owner.timers.remaining(7), Some(secs(29)));
+            owner.timers.postpone(7, secs(30)).unwrap();
+            owner.timers.postpone(7, secs(1)).unwrap();
+        })
+        .await;
+    }
+    assert_eq!(rig.counts().await, [1, 0, 0, 0]);
+    rig.advance(secs(30)).await;
+    assert_eq!(log.take(), [7]);
+}
+
+#[actix::test]
+async fn they_end_and_are_freed_when_the_actor_restarts() {
+    let rig = Rig::new();
+    let ((owner, log), captured) = (owner(&rig), Arc::new(()));
+    let capture = captured.clone();
+    inside(&owner, |owner, ctx| {
+        _ = owner
+            .timers
+            .run_interval(ctx, secs(1), move |owner, _| {
+                owner.log.push(Arc::strong_count(&capture) as u64)
+            })
+            .unwrap()
+    })
+    .await;
+    rig.advance(secs(1)).await;
+    inside(&owner, |_, ctx| ctx.stop()).await;
+    rig.advance(secs(5)).await;
+    assert_eq!((log.take(), Arc::strong_count(&captured), rig.counts().await[0]), (vec![2], 1, 0));
+    inside(&owner, |owner, ctx| _ = owner.timers.notify_later(ctx, Note(9), secs(1)).unwrap())
+        .await;
+    rig.advance(secs(1)).await;
+    assert_eq!(log.take(), [9]);
+}
+
+#[actix::test]
+async fn two_hundred_thousand_short_lived_actors_on_several_arbiters_leave_nothing_behind() {
+    let (rig, log, arbiters) = (Rig::new(), Log::default(), [(); 3].map(|()| Arbiter::new()));
+    let mut started = Vec::new();
+    for n in 0..200_000u64 {
+        let (timers, log) = (rig.timers.clone(), log.clone());
+        let address = Owner::start_in_arbiter(&arbiters[n as usize % 3].handle(), move |ctx| {
+            let timers = ActorTimers::<Owner>::new(&timers);
+            timers.notify_interval(ctx, Note(n), secs(2)).unwrap();
+            timers.run_later(ctx, secs(1 + n % 2 * 2), |_, ctx| ctx.stop()).unwrap();
+            Owner { timers, log }
+        });
+        started.push(address.send(Do(|_: &mut Owner, _: &mut Context<Owner>| ())));
+    }
+    for reply in started {
+        reply.await.unwrap();
+    }
+    rig.advance(secs(10)).await;
+    let mut notes = log.take();
+    notes.sort_unstable();
+    assert!(notes.into_iter().eq((1..200_000).step_by(2)));
+    assert_eq!(rig.counts().await[0], 0);
+    arbiters.iter().for_each(|arbiter| _ = arbiter.stop());
+}
+
+struct Socket(ActorTimers<Self>);
+
+impl Actor for Socket {
+    type Context = ws::WebsocketContext<Self>;
+
+    fn started(&mut self, ctx: &mut Self::Context) {
+        self.0.run_interval(ctx, secs(5), |_, ctx| ctx.ping(b"hi")).unwrap();
+        self.0.run_later(ctx, secs(12), |_, ctx| ctx.stop()).unwrap();
+    }
+}
+
+impl StreamHandler<Result<ws::Message, ws::ProtocolError>> for Socket {
+    fn handle(&mut self, _: Result<ws::Message, ws::ProtocolError>, _: &mut Self::Context) {}
+}
+
+#[actix::test]
+async fn they_work_in_a_websocket_context() {
+    let rig = Rig::new();
+    let frames = ws::WebsocketContext::create(
+        Socket(ActorTimers::new(&rig.timers)),
+        futures::stream::pending(),
+    );
+    let written = actix::spawn(frames.map(|bytes| bytes.unwrap().to_vec()).concat());
+    rig.advance(secs(60)).await;
+    assert_eq!(written.await.unwrap(), b"\x89\x02hi\x89\x02hi");
+    assert_eq!(rig.counts().await[0], 0);
+}
