@@ -5,7 +5,7 @@ use std::{
     ops::{Index, IndexMut},
 };
 
-use super::{Outlet, discard, ready::Ready, table::NONE};
+use super::{Outlet, discard, ready::Ready};
 use crate::wheel::Chunked;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -39,7 +39,7 @@ pub(super) struct Receiver {
     pub(super) window: u32,
     /// For direct timers: how many it has, and the head of their list.
     pub(super) timers: u32,
-    pub(super) first_timer: u32,
+    pub(super) first_timer: Option<u32>,
     turn: Turn,
 }
 
@@ -74,7 +74,6 @@ impl Receivers {
     pub(super) fn add(&mut self) -> u32 {
         let seat = self.vacant.pop().unwrap_or_else(|| self.seats.push(Receiver::default()));
         self.seats[seat].role = Role::Placeholder;
-        self.seats[seat].first_timer = NONE;
         seat
     }
 

@@ -92,9 +92,12 @@ impl Series {
     }
 
     fn set_next(&mut self, next: Option<u64>) {
+        let last = self.deadline().unwrap_or(0);
         self.next = next.filter(|&next| next <= self.end && self.options.limit != Some(0));
         let jitter = saturating_nanos(self.options.jitter);
-        self.drawn = if jitter == 0 { 0 } else { fastrand::u64(..=jitter) };
+        // A jitter longer than the period must not put a fire ahead of the one before it.
+        let least = last.saturating_sub(next.unwrap_or(last)).min(jitter);
+        self.drawn = if jitter == 0 { 0 } else { fastrand::u64(least..=jitter) };
     }
 
     /// Moves the next fire to exactly `at`. A fixed rate goes on from there.

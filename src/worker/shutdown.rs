@@ -54,13 +54,14 @@ impl<T: Send + 'static, V: Send + 'static> Shared<T, V> {
         state.grace = state.grace.min(grace);
         let retries = state.queue.take_retries();
         state.totals.count_left(retries.len());
-        self.set_deadline(&mut state, grace);
         // A manual clock must not move on before these are reported.
         let _busy = self.timers.clock.busy();
         drop(state);
         self.drop_all(retries, &Error::ShutDown);
         self.changed.notify_waiters();
-        self.move_on_if_drained(&mut self.state.lock());
+        let mut state = self.state.lock();
+        self.move_on_if_drained(&mut state);
+        self.set_deadline(&mut state, grace);
     }
 
     fn set_deadline(self: &Arc<Self>, state: &mut State<T, V>, grace: Duration) {

@@ -11,10 +11,11 @@ use tracing::Span;
 
 use super::{
     Pool,
+    shared::Phase,
     shutdown::InJob,
     supervisor::{Respond, Run},
 };
-use crate::{Fired, JobError, JobErrorKind, JobResult, Schedule, When};
+use crate::{Error, Fired, JobError, JobErrorKind, JobResult, Schedule, When};
 
 /// What a closure is given.
 type Job = Fired<(), JobResult>;
@@ -53,7 +54,7 @@ impl fmt::Debug for Task {
 }
 
 impl<K> When<K> {
-    /// Runs an asynchronous closure in a pool.
+    /// Runs an asynchronous closure in a pool. It is refused if the pool has begun to shut down.
     ///
     /// ```
     /// # use actix_chime::*;
@@ -77,7 +78,7 @@ impl<K> When<K> {
     where
         F: Future<Output = JobResult> + 'static,
     {
-        self.to(pool.topic(), Task::new(job))
+        self.in_pool(pool, Task::new(job))
     }
 
     /// Runs a closure that may block in a pool.
@@ -86,7 +87,13 @@ impl<K> When<K> {
         pool: &Pool,
         job: impl Fn(Fired<(), JobResult>) -> JobResult + Send + Sync + 'static,
     ) -> Schedule<Task> {
-        self.to(pool.topic(), Task::blocking(job))
+        self.in_pool(pool, Task::blocking(job))
+    }
+
+    /// The topic would keep the fires for a next pool, but a closure is meant for this one.
+    fn in_pool(self, pool: &Pool, task: Task) -> Schedule<Task> {
+        let (schedule, phase) = (self.to(pool.topic(), task), pool.shared.state.lock().phase);
+        if phase == Phase::Open { schedule } else { schedule.refused_with(Error::ShutDown) }
     }
 }
 

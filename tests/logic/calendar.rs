@@ -33,7 +33,7 @@ async fn a_wall_clock_deadline_keeps_its_full_resolution() {
     let (seen, delay) = (rig.listen().await, Duration::from_nanos(1_234_567_891));
     let deadline = rig.timers.wall_time() + delay;
     rig.set(Schedule::at(deadline), 0).await;
-    rig.set(Schedule::at(SystemTime::from(deadline)), 0).await;
+    rig.set(Schedule::at(SystemTime::try_from(deadline).unwrap()), 0).await;
     rig.set(Schedule::at(deadline.in_tz("Asia/Tokyo").unwrap()), 0).await;
     rig.advance(secs(5)).await;
     assert_eq!(seen.take_as(|seen| (seen.at, seen.due_time)), [(delay, Some(deadline)); 3]);

@@ -104,7 +104,7 @@ async fn a_late_cancel_replace_or_postpone_is_final() {
         owner.timers.keyed("replaced").notify_later(ctx, Note(2), secs(1)).unwrap();
         owner.timers.keyed("postponed").notify_later(ctx, Note(3), secs(1)).unwrap();
         // The actor is held up while the deadline passes, so the fire is on its way.
-        let hold = |owner: &mut Owner, ctx: &mut Context<Owner>| {
+        let hold = move |owner: &mut Owner, ctx: &mut Context<Owner>| {
             ctx.wait(released.into_actor(owner).map(move |_, owner, ctx| {
                 assert!(owner.timers.cancel(id) && !owner.timers.cancel(id));
                 owner.timers.keyed("replaced").notify_later(ctx, Note(4), secs(2)).unwrap();

@@ -14,6 +14,9 @@ async fn a_graceful_shutdown_finishes_the_queue_and_then_runs_the_last_jobs() {
         (actix::spawn(pool.shutdown(secs(60))), actix::spawn(pool.shutdown(secs(60))));
     assert_eq!(pool.post(job.clone()).await.unwrap_err().error(), &Error::ShutDown);
     assert!(pool.on_shutdown(job).is_err());
+    let refused =
+        rig.ask(Schedule::after(secs(1)).run_blocking(&pool, |_| Ok(()))).await.unwrap_err();
+    assert_eq!(refused.error(), &Error::ShutDown);
     rig.advance(secs(30)).await;
     let left = first.await.unwrap();
     assert_eq!((left.finished(), left.left_waiting(), left.interrupted()), (4, 0, 0));

@@ -38,6 +38,9 @@ async fn simulate(seed: u64) {
         rig.pool(builder.timeout(secs(4)).retry(Retry::attempts(3).without_jitter())).await;
     let undelivered = rig.events().await;
     let (mut posted, mut scheduled, mut cancelled) = (Vec::new(), Vec::new(), HashSet::new());
+    // A timer that outlasts the pool keeps the topic from being freed and waiting for another.
+    let anchor =
+        rig.ask(Schedule::after(secs(1_000_000)).run(&pool, |_| async { Ok(()) })).await.unwrap();
     for _ in 0..150 {
         let (task, priority) = (erratic(&rig, random.u64(..1 << 60), &successes), random.i8(-1..2));
         match random.u8(..100) {
@@ -67,6 +70,8 @@ async fn simulate(seed: u64) {
     let shutdown = actix::spawn(pool.shutdown(secs(10)));
     rig.advance(secs(30)).await;
     shutdown.await.unwrap();
+
+    rig.ask(Cancel::new(anchor)).await;
 
     let mut outcomes = HashMap::new();
     for event in events.take() {

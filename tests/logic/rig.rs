@@ -69,7 +69,7 @@ impl Log<Seen> {
 }
 
 /// Runs a closure for each message.
-pub struct Probe<M>(Box<OnMessage<M>>);
+pub struct Probe<M: 'static>(Box<OnMessage<M>>);
 
 type OnMessage<M> = dyn FnMut(M, &mut Context<Probe<M>>);
 
@@ -184,7 +184,7 @@ impl Rig {
         let stats = self.ask(GetStats).await;
         let total = stats.total();
         let counts = [total.pending(), total.completed(), total.cancelled(), total.undeliverable()];
-        assert_eq!(total.accepted(), counts.iter().sum());
+        assert_eq!(total.accepted(), counts.iter().sum::<u64>());
         counts
     }
 

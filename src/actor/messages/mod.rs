@@ -56,6 +56,12 @@ impl TimerContext {
 }
 
 impl TimerActor {
+    #[cold]
+    fn count_refusal(&mut self, error: Error) -> Error {
+        self.engine.count_refusal();
+        error
+    }
+
     /// Reports a refusal that its sender will not hear.
     #[cold]
     fn refused(

@@ -50,8 +50,9 @@ pub struct Schedule<T: Send + 'static> {
 
 enum Place<T: Send + 'static> {
     Topic(Arc<str>),
-    /// `None` for an actor that has stopped.
-    Actor(Option<Box<Address<T>>>),
+    Actor(Box<Address<T>>),
+    /// The receiver is known to be gone, so the request is refused with this.
+    Nowhere(Box<Error>),
 }
 
 answers! { Schedule<T> => Result<TimerId, Refused<T>>; }
@@ -102,7 +103,9 @@ impl<K> When<K> {
         let address = actor
             .reach()
             .map(|(identity, recipient)| Box::new(Address { identity, recipient, clone }));
-        Schedule { plan: self.plan, key: None, place: Place::Actor(address), payload }
+        let place =
+            address.map_or_else(|| Place::Nowhere(Box::new(Error::ReceiverStopped)), Place::Actor);
+        Schedule { plan: self.plan, key: None, place, payload }
     }
 }
 
@@ -134,6 +137,10 @@ impl<T: Send + 'static> Schedule<T> {
         self
     }
 
+    pub(crate) fn refused_with(self, error: Error) -> Self {
+        Schedule { place: Place::Nowhere(Box::new(error)), ..self }
+    }
+
     /// The same as [`When::priority`].
     pub fn priority(mut self, priority: i8) -> Self {
         self.plan.priority = priority;
@@ -146,7 +153,7 @@ impl<T: Send + 'static> Request for Schedule<T> {
     fn hint(&self, actor: &mut TimerActor) {
         match (&self.key, &self.place) {
             (Some(key), Place::Topic(topic)) => actor.engine.hint_topic_key(topic, key),
-            (Some(key), Place::Actor(Some(address))) => {
+            (Some(key), Place::Actor(address)) => {
                 actor.engine.hint_key(&Scope::Receiver(address.identity), key, true)
             }
             _ => {}
@@ -160,16 +167,14 @@ impl<T: Send + 'static> Request for Schedule<T> {
             (Ok(()), Place::Topic(topic)) => {
                 actor.engine.admit::<T>(topic, plan, key.as_ref(), &ctx.now)
             }
-            (Ok(()), Place::Actor(Some(address))) => {
+            (Ok(()), Place::Actor(address)) => {
                 admit_direct(actor, address, plan, key.as_ref(), ctx)
             }
-            (running, _) => {
-                actor.engine.count_refusal();
-                running.and(Err(Error::ReceiverStopped))
-            }
+            (Ok(()), Place::Nowhere(error)) => Err(actor.count_refusal(Error::clone(error))),
+            (Err(error), _) => Err(actor.count_refusal(error)),
         };
         match (admission, place) {
-            (Ok(admission), Place::Actor(Some(address))) => {
+            (Ok(admission), Place::Actor(address)) => {
                 let parcel: Box<dyn Parcel> =
                     Box::new(Addressed { address: *address, payload: Some(payload) });
                 Ok(actor.engine.insert(admission, key, parcel, &ctx.now))

@@ -154,8 +154,7 @@ impl Lane {
     /// Releases part of what waits for a closed receiver. Returns how much.
     pub(super) fn clear_out(&mut self, seat: u32, budget: usize, local: &Now) -> usize {
         for cleared in 0..budget {
-            let index = self.receivers[seat].first_timer;
-            if index != NONE {
+            if let Some(index) = self.receivers[seat].first_timer {
                 self.end_with_owner(index, seat);
             } else if let Some(rank) = self.receivers[seat].ready.pop() {
                 match self.table.series.get_mut(rank.index) {
@@ -206,7 +205,7 @@ impl Lane {
     pub(super) fn own(&mut self, index: u32, owner: u32) {
         let receiver = &mut self.receivers[owner];
         receiver.timers += 1;
-        let next = std::mem::replace(&mut receiver.first_timer, index);
+        let next = receiver.first_timer.replace(index).unwrap_or(NONE);
         self.table.links.put(index, Link { owner, previous: NONE, next });
         if let Some(link) = self.table.links.get_mut(next) {
             link.previous = index;
@@ -227,8 +226,8 @@ impl Lane {
             std::mem::replace(link, Link { owner, previous: NONE, next: NONE });
         if let Some(link) = self.table.links.get_mut(previous) {
             link.next = next;
-        } else if self.receivers[owner].first_timer == index {
-            self.receivers[owner].first_timer = next;
+        } else if self.receivers[owner].first_timer == Some(index) {
+            self.receivers[owner].first_timer = (next != NONE).then_some(next);
         }
         if let Some(link) = self.table.links.get_mut(next) {
             link.previous = previous;
