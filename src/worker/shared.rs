@@ -131,9 +131,8 @@ impl<T, V> Shared<T, V> {
     }
 
     pub(super) fn interrupt(&self, slot: &mut Slot) {
-        if !slot.cancelled.swap(true, Ordering::Relaxed) {
-            self.wake(slot);
-        }
+        slot.cancelled.store(true, Ordering::Relaxed);
+        self.wake(slot);
     }
 
     /// Claims an idle worker for a queued job. Wake it once the lock is released.

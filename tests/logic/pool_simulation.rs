@@ -95,13 +95,14 @@ async fn simulate(seed: u64) {
     let successes = successes.take();
     assert!(successes.iter().all(|id| outcomes[id]), "seed {seed}: a success was not reported");
     let stats = pool.stats();
+    assert_eq!(stats.running() + stats.queued() + stats.retrying(), 0, "seed {seed}");
     assert_eq!(stats.finished(), successes.len() as u64, "seed {seed}");
     assert_eq!(
         stats.finished() + stats.failed() + stats.dropped(),
         outcomes.len() as u64,
         "seed {seed}"
     );
-    assert_eq!(rig.counts().await[0], 0, "seed {seed}: timers were left behind");
+    assert_eq!(rig.counts().await[0], 0, "seed {seed}: {:?}", rig.ask(List::all()).await);
 }
 
 #[actix::test]

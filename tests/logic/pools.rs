@@ -277,6 +277,18 @@ async fn cancel_removes_queued_runs_and_retries_and_says_if_one_is_running() {
 }
 
 #[actix::test]
+async fn a_cancelled_run_that_hangs_still_times_out() {
+    let rig = Rig::new();
+    let (pool, events) = rig.pool(one_worker().timeout(secs(5)).retry(Retry::attempts(3))).await;
+    let hung = Schedule::after(secs(0)).to(pool.topic(), rig.job(secs(3600), &Log::default()));
+    let id = rig.ask(hung).await.unwrap();
+    rig.settle().await;
+    assert_eq!(rig.ask(Cancel::new(id)).await, CancelOutcome::Running);
+    rig.advance(secs(60)).await;
+    assert_eq!(events.kinds(), ["TimedOut", "Failed"]);
+}
+
+#[actix::test]
 async fn a_full_queue_waits_refuses_or_drops() {
     for (when_full, runs, reported) in [
         (WhenFull::Wait, 5, None),

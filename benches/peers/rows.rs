@@ -1,0 +1,94 @@
+//! The rows of the table, and the trials behind them.
+
+use std::time::Duration;
+
+use crate::{churn, heartbeat, jobs, load, lone, measure::Figures, rpc};
+
+pub struct Row {
+    pub name: &'static str,
+    pub ours: &'static str,
+    pub peer: &'static str,
+    pub figure: &'static str,
+    /// The most that ours may be, as a fraction of the peer's.
+    pub target: Option<f64>,
+}
+
+impl Row {
+    pub fn unit(&self) -> &'static str {
+        match self.figure {
+            "bytes" => "B",
+            "time" | "cpu" => "ns",
+            _ => "µs",
+        }
+    }
+}
+
+const fn row(
+    name: &'static str,
+    ours: &'static str,
+    peer: &'static str,
+    figure: &'static str,
+    target: Option<f64>,
+) -> Row {
+    Row { name, ours, peer, figure, target }
+}
+
+#[rustfmt::skip]
+pub const ROWS: &[Row] = &[
+    row("lone_p50",             "lone/ours",           "lone/timerfd",        "p50",   Some(1.5)),
+    row("lone_p50_tokio",       "lone/ours",           "lone/tokio",          "p50",   Some(0.07)),
+    row("precise_p50",          "lone/precise",        "lone/timerfd",        "p50",   Some(0.2)),
+    row("load_1m_p99",          "1m/ours",             "1m/queue",            "p99",   Some(0.12)),
+    row("load_1m_cpu",          "1m/gap",              "1m/queue",            "cpu",   Some(0.9)),
+    row("load_10m_p99",         "10m/ours",            "10m/queue",           "p99",   Some(0.003)),
+    row("load_10m_cpu",         "10m/ours",            "10m/queue",           "cpu",   Some(0.7)),
+    row("run_later_p99",        "100k/ours",           "100k/run_later",      "p99",   Some(0.001)),
+    row("churn_keyed",          "churn_keyed/ours",    "churn_keyed/peer",    "time",  Some(0.7)),
+    row("postpone_keyed",       "postpone_keyed/ours", "postpone_keyed/peer", "time",  Some(0.45)),
+    row("churn_batch",          "churn_batch/ours",    "churn_batch/peer",    "time",  Some(0.2)),
+    row("postpone_batch",       "postpone_batch/ours", "postpone_batch/peer", "time",  Some(0.1)),
+    row("bytes",                "bytes/ours",          "bytes/peer",          "bytes", Some(0.85)),
+    row("herd_heartbeat",       "herd/ours",           "herd/queue",          "max",   Some(0.01)),
+    row("growth_stall",         "growth/ours",         "growth/peer",         "max",   Some(0.01)),
+    row("pool_jobs",            "jobs/ours",           "jobs/peer",           "time",  Some(1.0)),
+    // The peer of these two is ours with a tenth of the timers.
+    row("scale_time",           "churn_batch/10m",     "churn_batch/ours",    "time",  Some(1.5)),
+    row("scale_bytes",          "bytes/10m",           "bytes/ours",          "bytes", Some(1.5)),
+    row("rpc",                  "rpc/ours",            "rpc/tokio",           "cpu",   None),
+    row("rpc_across",           "rpc/across",          "rpc/tokio",           "cpu",   None),
+    row("lone_p50_across",      "lone/across",         "lone/tokio",          "p50",   None),
+    row("load_1m_p99_across",   "1m/across",           "1m/queue_across",     "p99",   None),
+    row("load_10m_p99_across",  "10m/across",          "10m/queue_across",    "p99",   None),
+    row("load_1m_cpu_default",  "1m/ours",             "1m/queue",            "cpu",   None),
+    row("load_1m_p99_tasks",    "1m/ours",             "1m/tasks",            "p99",   None),
+    row("refile",               "refile/ours",         "postpone_batch/peer", "time",  None),
+    row("churn_awaited",        "churn_awaited/ours",  "churn_awaited/peer",  "time",  None),
+    row("bytes_keyed",          "bytes_keyed/ours",    "bytes_keyed/peer",    "bytes", None),
+    row("herd_interval",        "herd/ours",           "herd/interval",       "max",   None),
+];
+
+const MILLION: usize = 1_000_000;
+
+pub async fn run(trial: &str) -> Figures {
+    let (work, side) = trial.split_once('/').expect("a trial is WORK/SIDE");
+    let (ours, live) = (side != "peer", if side == "10m" { 10 * MILLION } else { MILLION });
+    match work {
+        "lone" => lone::run(side).await,
+        "100k" => load::run(side, 100_000, Duration::from_secs(2)).await,
+        "1m" => load::run(side, MILLION, Duration::from_secs(10)).await,
+        "10m" => load::run(side, 10 * MILLION, Duration::from_secs(10)).await,
+        "churn_keyed" => churn::churn_keyed(ours, live).await,
+        "postpone_keyed" => churn::postpone_keyed(ours, live).await,
+        "churn_batch" => churn::churn_batch(ours, live).await,
+        "postpone_batch" => churn::postpone_batch(ours, live).await,
+        "churn_awaited" => churn::churn_awaited(ours, live).await,
+        "refile" => churn::refile(live).await,
+        "bytes" => churn::bytes(ours, live).await,
+        "bytes_keyed" => churn::bytes_keyed(ours, live).await,
+        "herd" => heartbeat::herd(side, MILLION).await,
+        "growth" => heartbeat::growth(ours, 10 * MILLION).await,
+        "jobs" => jobs::run(ours, MILLION).await,
+        "rpc" => rpc::run(side).await,
+        _ => panic!("no such trial: {trial}"),
+    }
+}
