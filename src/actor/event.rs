@@ -77,6 +77,16 @@ pub enum EventKind {
     },
     /// Workers have restarted too often, and restarts now wait for the longest backoff.
     RestartsSlowed,
+    /// A stored job's lease ran out, because its replica died or stalled. It will run again.
+    TakenOver,
+    /// An attempt at a stored job ended after another replica had taken it over, so its result was
+    /// not recorded.
+    LeaseLost,
+    /// The store has jobs whose name, which is the topic, has no handler here. They are kept.
+    NoHandler,
+    /// The store has begun to fail, or the job that is named cannot be read. The cause is a
+    /// `StoreError`. Work resumes by itself.
+    StoreFailed(JobError),
 }
 
 impl Message for Event {
@@ -234,6 +244,14 @@ impl Publisher {
             EventKind::SubscriberStopped => log!(info, "subscriber has stopped and was removed"),
             EventKind::WorkerRestarted { cause, delay } => {
                 log!(warn, cause = ?cause.to_string(), ?delay, "worker restarts")
+            }
+            EventKind::TakenOver => log!(warn, "stored job taken over: its lease ran out"),
+            EventKind::LeaseLost => {
+                log!(warn, "result of a stored job refused: its lease was lost")
+            }
+            EventKind::NoHandler => log!(warn, "stored jobs have no handler in this process"),
+            EventKind::StoreFailed(error) => {
+                log!(error, error = ?error.to_string(), "job store failed")
             }
             EventKind::RestartsSlowed => log!(error, "workers restart too often: slowing down"),
         }

@@ -52,6 +52,9 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
             Some(cancelled) => *cancelled.get_mut() = false,
             None => slot.cancelled = Arc::default(),
         }
+        if let Some((_, cancelled)) = job.owner() {
+            slot.cancelled = cancelled.clone();
+        }
         let timer = job.from_timer.then_some(job.id);
         slot.running =
             Some(Running { ticket: job.ticket, timer, timed_out: false, given_up: None });
@@ -78,6 +81,9 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
         attempt: &mut Attempt<T, V>,
     ) -> JobResult<Fired<T, JobResult<V>>> {
         let job = &mut attempt.job;
+        if job.owner().is_some() && attempt.cancelled.load(Ordering::Relaxed) {
+            return Err(JobError::of(JobErrorKind::Dropped, Error::Gone));
+        }
         let payload = match job.attempt < self.retry_of(job).attempts {
             true => contain(|| job.payload.clone()).ok().flatten(),
             false => job.payload.take(),
@@ -105,13 +111,17 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
         let event =
             Event::new(EventKind::TimedOut, Some(self.topic.clone()), Some(job.id), job.key())
                 .in_attempt(job.attempt);
+        let owner = job.owner().map(|(owner, _)| owner.clone());
         Alarm::after(&self.timers, timeout, move || {
             let slot = &mut pool.state.lock().slots[index];
             if let Some(running) = slot.running.as_mut().filter(|running| running.ticket == ticket)
             {
                 running.timed_out = true;
                 // Under the lock, so that it comes before the event that ends the attempt.
-                pool.events.publish(event);
+                match owner {
+                    Some(owner) => owner.timed_out(),
+                    None => pool.events.publish(event),
+                }
                 pool.interrupt(slot);
             }
         })

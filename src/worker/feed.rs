@@ -45,6 +45,7 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Outlet for Feed<T, V> {
         };
         let extra = (fire.key.is_some() || fire.detail.is_some()).then(|| {
             Box::new(Extra {
+                owner: None,
                 key: fire.key,
                 detail: fire.detail.map(|detail| *detail).unwrap_or_default(),
             })

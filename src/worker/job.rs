@@ -1,9 +1,13 @@
 //! A job that a pool has accepted.
 
-use std::time::Instant;
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Instant,
+};
 
 use futures::channel::oneshot;
 
+use super::owned::Owner;
 use crate::{JobResult, Key, TimerId, engine::Detail};
 
 pub(super) struct Job<T, V> {
@@ -26,6 +30,8 @@ pub(super) struct Job<T, V> {
 pub(super) struct Extra {
     pub(super) key: Option<Key>,
     pub(super) detail: Detail,
+    /// Who answers for it, if the pool does not, and their cancellation signal.
+    pub(super) owner: Option<(Arc<dyn Owner>, Arc<AtomicBool>)>,
 }
 
 impl<T, V> Job<T, V> {
@@ -41,6 +47,11 @@ impl<T, V> Job<T, V> {
             reply: None,
             extra: None,
         }
+    }
+
+    #[inline]
+    pub(super) fn owner(&self) -> Option<&(Arc<dyn Owner>, Arc<AtomicBool>)> {
+        self.extra.as_ref()?.owner.as_ref()
     }
 
     pub(super) fn key(&self) -> Option<Key> {

@@ -8,6 +8,8 @@ mod attempt;
 mod builder;
 mod feed;
 mod job;
+#[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code))]
+mod owned;
 mod pool;
 mod post;
 mod queue;
@@ -17,6 +19,8 @@ mod supervisor;
 mod task;
 
 pub use builder::{PoolBuilder, WhenFull};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use owned::{Host, Owned, Owner};
 pub use pool::{Pool, PoolStats};
 pub use post::{Post, Posted};
 pub use supervisor::JobResponse;

@@ -131,6 +131,7 @@ impl<T, V> Shared<T, V> {
     }
 
     pub(super) fn interrupt(&self, slot: &mut Slot) {
+        // A job that was only told before may have to be dropped now.
         slot.cancelled.store(true, Ordering::Relaxed);
         self.wake(slot);
     }
@@ -208,7 +209,9 @@ impl<T, V> Shared<T, V> {
         if job.from_timer {
             self.signal(|seat| Signal::Done(seat, job.id, outcome));
         }
-        if let Some(kind) = event {
+        if let Some((owner, _)) = job.owner() {
+            owner.ended(result.as_ref().map(drop).map_err(JobError::clone));
+        } else if let Some(kind) = event {
             self.publish(kind, Some(&job));
         }
         match job.reply.take() {
