@@ -3,6 +3,8 @@
 mod actor;
 mod client;
 mod clock;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub mod durable;
 mod engine;
 mod error;
 mod schedule;

@@ -1,0 +1,239 @@
+//! The settings and handlers of stored jobs, and starting them.
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    ops::RangeInclusive,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use actix::Recipient;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Semaphore, mpsc, watch};
+
+use super::{
+    JobName, Jobs, Run, Store, StoreError,
+    calls::MAX_CALLS,
+    jobs::Link,
+    model::{Rules, check_name},
+    runner::{Mailbox, Settings},
+    service::Service,
+    store::LONGEST_POLL,
+    workers::{Closure, Handler, Workers},
+};
+use crate::{Event, JobResult, Pool, Timers, actor::Publisher};
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+/// The settings of [`Jobs`]. They are checked when it starts, and replicas need not agree on them.
+///
+/// With no handler, the process stores and inspects jobs and runs none.
+#[must_use]
+pub struct JobsBuilder {
+    timers: Timers,
+    store: Store,
+    settings: Settings,
+    call_timeout: Duration,
+    pool: Option<Pool>,
+    closures: Vec<(&'static str, Closure)>,
+    actors: Vec<(&'static str, Handler)>,
+    subscribers: Vec<Recipient<Event>>,
+}
+
+impl JobsBuilder {
+    pub(super) fn new(timers: Timers, store: Store) -> Self {
+        let rules = Rules { lease: Duration::from_secs(30), remember: DAY, max_takeovers: 25 };
+        JobsBuilder {
+            timers,
+            store,
+            settings: Settings { rules, poll: None },
+            call_timeout: Duration::from_secs(10),
+            pool: None,
+            closures: Vec::new(),
+            actors: Vec::new(),
+            subscribers: Vec::new(),
+        }
+    }
+
+    /// Runs the jobs of this name with an asynchronous closure. Its future need not be `Send`, and
+    /// must not block.
+    pub fn handler<T, F>(
+        mut self,
+        name: JobName<T>,
+        handler: impl Fn(Run<T>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: DeserializeOwned + 'static,
+        F: Future<Output = JobResult> + 'static,
+    {
+        self.closures.push((name.as_str(), Closure::new(handler)));
+        self
+    }
+
+    /// Runs the jobs of this name with a closure that may block.
+    pub fn blocking_handler<T: DeserializeOwned + 'static>(
+        mut self,
+        name: JobName<T>,
+        handler: impl Fn(Run<T>) -> JobResult + Send + Sync + 'static,
+    ) -> Self {
+        self.closures.push((name.as_str(), Closure::blocking(handler)));
+        self
+    }
+
+    /// Runs the jobs of this name on a pool of worker actors, which handle
+    /// `Fired<Run<T>, JobResult>`. Shut the pool down after the [`Jobs`].
+    pub fn worker_pool<T>(mut self, name: JobName<T>, pool: &Pool<Run<T>>) -> Self
+    where
+        T: DeserializeOwned + Clone + Send + 'static,
+    {
+        self.actors.push((name.as_str(), Handler::actors(pool)));
+        self
+    }
+
+    /// Runs the closures on this pool, which in-memory jobs may share. Its number of workers, its
+    /// retry policy and its timeout apply. Shut it down after the [`Jobs`].
+    ///
+    /// Without this, they get a pool of their own with the default settings.
+    pub fn pool(self, pool: &Pool) -> Self {
+        JobsBuilder { pool: Some(pool.clone()), ..self }
+    }
+
+    /// Subscribes from the start, so that what is found on opening the store is not missed. See
+    /// [`Jobs::subscribe_events`].
+    pub fn subscribe_events(mut self, recipient: Recipient<Event>) -> Self {
+        self.subscribers.push(recipient);
+        self
+    }
+
+    /// How long a claim lasts unless it is renewed, from 100 ms to a day. The default is 30 s.
+    ///
+    /// It is renewed three times in that span. A dead process's jobs wait this long to be taken
+    /// over, and a process that stalls for two thirds of it can see its jobs run twice.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.settings.rules.lease = lease;
+        self
+    }
+
+    /// How often to look for jobs that nothing has announced, from 10 ms to a day. The default is
+    /// 1 s for a SQLite file and 5 s for PostgreSQL. Jobs that are known of never wait for it.
+    pub fn poll(mut self, poll: Duration) -> Self {
+        self.settings.poll = Some(poll);
+        self
+    }
+
+    /// How long a finished job is kept, and its key taken, from zero to 100 years. The default is
+    /// 24 hours.
+    pub fn remember(mut self, remember: Duration) -> Self {
+        self.settings.rules.remember = remember;
+        self
+    }
+
+    /// How long a transaction may wait for a connection, a lock or an answer, from 100 ms to a day,
+    /// and a call for its turn. The default is 10 s.
+    pub fn call_timeout(self, call_timeout: Duration) -> Self {
+        JobsBuilder { call_timeout, ..self }
+    }
+
+    /// How often one occurrence is started again after it was cut short, before a lease that runs
+    /// out makes it a failure. This stops a job that kills its process. The default is 25.
+    pub fn max_takeovers(mut self, max_takeovers: u32) -> Self {
+        self.settings.rules.max_takeovers = max_takeovers;
+        self
+    }
+
+    /// Opens the store, creates or migrates its schema, and begins to run the jobs that are due.
+    ///
+    /// # Errors
+    ///
+    /// [`StoreError::Setting`] or [`StoreError::InvalidName`] for a bad setting, location or name,
+    /// or two handlers for one name. [`StoreError::NotOurs`] or [`StoreError::NewerSchema`] for a
+    /// store that is then left untouched. A fault of the database.
+    pub async fn start(mut self) -> Result<Jobs, StoreError> {
+        self.check()?;
+        let _busy = self.timers.busy();
+        let workers = self.workers().await?;
+        let (mailbox, inbox) = Mailbox::new(self.timers);
+        let (calls, call_queue) = mpsc::unbounded_channel();
+        let (lookups, lookup_queue) = mpsc::unbounded_channel();
+        let (report, stopped) = watch::channel(None);
+        let events = Arc::new(Publisher::default());
+        let jobs = Jobs(Arc::new(Link {
+            mailbox: mailbox.clone(),
+            calls,
+            lookups,
+            turns: Arc::new(Semaphore::new(MAX_CALLS)),
+            events: events.clone(),
+            own_pool: workers.own_pool.clone(),
+            stopped,
+            runs_jobs: !workers.handlers.is_empty(),
+        }));
+        self.subscribers.into_iter().for_each(|recipient| jobs.subscribe_events(recipient));
+        let service = Service {
+            settings: self.settings,
+            call_timeout: self.call_timeout,
+            workers,
+            events,
+            mailbox,
+            inbox,
+            calls: call_queue,
+            lookups: lookup_queue,
+            stopped: report,
+        };
+        service.start(self.store).await.map(|()| jobs)
+    }
+
+    async fn workers(&mut self) -> Result<Workers, StoreError> {
+        static POOLS: AtomicU64 = AtomicU64::new(0);
+        let mut workers = Workers::default();
+        if self.pool.is_none() && !self.closures.is_empty() {
+            let topic = format!("stored-jobs-{}", POOLS.fetch_add(1, Ordering::Relaxed));
+            let pool = Pool::builder().start_tasks(&self.timers, topic).await;
+            let no_pool = |cause| StoreError::setting(format!("cannot start a pool: {cause}"));
+            workers.own_pool = Some(pool.map_err(no_pool)?);
+        }
+        if let Some(pool) = self.pool.as_ref().or(workers.own_pool.as_ref()) {
+            let closures = self.closures.drain(..).map(|(name, closure)| (name, closure.on(pool)));
+            workers.handlers.extend(closures);
+        }
+        workers.handlers.extend(self.actors.drain(..));
+        Ok(workers)
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.closures.iter().map(|(name, _)| *name).chain(self.actors.iter().map(|(name, _)| *name))
+    }
+
+    fn check(&self) -> Result<(), StoreError> {
+        let within = |value, range: RangeInclusive<Duration>, refusal| {
+            if range.contains(&value) { Ok(()) } else { Err(StoreError::setting(refusal)) }
+        };
+        let (Settings { rules, poll }, ms) = (self.settings, Duration::from_millis);
+        within(rules.lease, ms(100)..=DAY, "the lease is 100 ms to a day")?;
+        within(poll.unwrap_or(DAY), ms(10)..=LONGEST_POLL, "the poll is 10 ms to a day")?;
+        within(rules.remember, ms(0)..=DAY * 36_525, "the time to remember is at most 100 years")?;
+        within(self.call_timeout, ms(100)..=DAY, "the call timeout is 100 ms to a day")?;
+        let mut seen = BTreeSet::new();
+        for name in self.names() {
+            check_name(name)?;
+            if !seen.insert(name) {
+                return Err(StoreError::setting(format!("{name:?} has two handlers")));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for JobsBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JobsBuilder")
+            .field("store", &self.store)
+            .field("handlers", &Vec::from_iter(self.names()))
+            .field("settings", &self.settings)
+            .field("call_timeout", &self.call_timeout)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,66 @@
+//! Why a call on stored jobs failed.
+
+/// The reason a call on stored jobs failed. No variant ever holds a password.
+///
+/// After [`Unavailable`](StoreError::Unavailable) the change may or may not have been committed,
+/// because the answer to a commit can be lost. Every call is safe to repeat. After any other
+/// error, nothing has changed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// The database cannot be reached, did not answer in time, or refused. The text is its reason.
+    #[error("the database is unavailable: {0}")]
+    Unavailable(String),
+    /// Another transaction held the job, or the whole database, for longer than the call timeout.
+    #[error("the database is locked by another transaction")]
+    Locked,
+    /// The database has no room left.
+    #[error("the database is full")]
+    Full,
+    /// A later release has upgraded the store.
+    #[error("the store has schema version {found}, and this build knows up to {known}")]
+    #[non_exhaustive]
+    NewerSchema {
+        /// The store's version.
+        found: u32,
+        /// The newest version that this build knows.
+        known: u32,
+    },
+    /// The file, or the PostgreSQL schema `chime`, holds something else.
+    #[error("this is not an actix-chime store")]
+    NotOurs,
+    /// A setting, or the store's location, cannot work. The text says which, and why.
+    #[error("bad setting: {0}")]
+    Setting(String),
+    /// The job's name is empty, longer than [`MAX_NAME`](super::MAX_NAME), or holds a NUL.
+    #[error("a job's name is 1 to {} bytes, without NUL", super::MAX_NAME)]
+    InvalidName,
+    /// The key is empty, longer than [`MAX_KEY`](super::MAX_KEY), or holds a NUL.
+    #[error("a key is 1 to {} bytes, without NUL", super::MAX_KEY)]
+    InvalidKey,
+    /// The payload's JSON has this many bytes, more than [`MAX_PAYLOAD`](super::MAX_PAYLOAD).
+    #[error("the payload is {0} bytes of JSON, and the limit is {max}", max = super::MAX_PAYLOAD)]
+    PayloadTooLarge(usize),
+    /// The payload cannot be written as JSON, or cannot be read back from it.
+    #[error("the payload does not convert: {0}")]
+    Payload(String),
+    /// The schedule is one that a timer would refuse too.
+    #[error(transparent)]
+    Schedule(#[from] crate::Error),
+    /// This build cannot read the stored job, such as when it lacks the job's time zone.
+    #[error("the stored job cannot be read: {0}")]
+    Unreadable(String),
+    /// The [`Jobs`](super::Jobs) have shut down.
+    #[error("the stored jobs have shut down")]
+    ShutDown,
+}
+
+impl StoreError {
+    pub(super) fn setting(text: impl Into<String>) -> Self {
+        StoreError::Setting(text.into())
+    }
+
+    pub(super) fn unreadable(cause: impl ToString) -> Self {
+        StoreError::Unreadable(cause.to_string())
+    }
+}

@@ -1,0 +1,315 @@
+//! The handle through which stored jobs are scheduled, inspected and shut down.
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use actix::Recipient;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+
+use super::{
+    Cancelled, JobInfo, JobName, JobsBuilder, Page, Query, Store, StoreError, Stored,
+    calls::Call,
+    model::{Answer, Definition, JobKey, Mode, Op, Row},
+    runner::{Mailbox, Message},
+    service::Lookup,
+    store::{Filter, Scan},
+};
+use crate::{Event, Pool, Repeating, Timers, When, actor::Publisher, schedule::Plan};
+
+/// Jobs that are kept in a database, and this process's part in running them.
+///
+/// A job is a name, which says which handler runs it, a key, a payload and a schedule. There is at
+/// most one job for each name and key.
+///
+/// A call answers only after its commit, and calls that are under way together share one. Calls on
+/// one job apply in the order in which they were first polled. A call that is dropped may still
+/// apply.
+///
+/// Cloning is cheap. If there are handlers, they go on after the last clone is dropped, until the
+/// `TimerActor` stops.
+#[derive(Clone)]
+pub struct Jobs(pub(super) Arc<Link>);
+
+pub(super) struct Link {
+    pub(super) mailbox: Mailbox,
+    pub(super) calls: mpsc::UnboundedSender<Call>,
+    pub(super) lookups: mpsc::UnboundedSender<Lookup>,
+    /// What bounds both channels.
+    pub(super) turns: Arc<Semaphore>,
+    pub(super) events: Arc<Publisher>,
+    pub(super) own_pool: Option<Pool>,
+    pub(super) stopped: watch::Receiver<Option<Unfinished>>,
+    pub(super) runs_jobs: bool,
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        if !self.runs_jobs {
+            self.mailbox.send(Message::Shutdown { grace: Duration::ZERO });
+        }
+    }
+}
+
+/// The attempts that a shutdown could not see to their end. None of their jobs is lost.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Unfinished {
+    pub(super) interrupted: usize,
+    pub(super) running: usize,
+    pub(super) unrecorded: usize,
+}
+
+impl Unfinished {
+    /// Attempts that were stopped and handed back. Any replica may start them again at once.
+    pub fn interrupted(&self) -> usize {
+        self.interrupted
+    }
+
+    /// Blocking attempts that have been told to stop and have not returned. Their leases are
+    /// renewed until they do, or until the `TimerActor` or the process ends.
+    pub fn running(&self) -> usize {
+        self.running
+    }
+
+    /// Attempts whose end the store could not be told. They run again when their leases are up.
+    pub fn unrecorded(&self) -> usize {
+        self.unrecorded
+    }
+
+    /// Whether every attempt ended and was recorded.
+    pub fn is_empty(&self) -> bool {
+        *self == Unfinished::default()
+    }
+}
+
+impl Jobs {
+    /// Begins to set up stored jobs that `timers` will time.
+    pub fn builder(timers: &Timers, store: Store) -> JobsBuilder {
+        JobsBuilder::new(timers.clone(), store)
+    }
+
+    /// Stores a job, in place of any that has this name and key.
+    ///
+    /// If the old job is running, it is told through [`is_cancelled`](super::Run::is_cancelled),
+    /// its result is ignored, and the new one does not start before it has ended, unless the new
+    /// one allows overlap. A delay counts from the commit, on the store's clock.
+    ///
+    /// # Errors
+    ///
+    /// A name, key, payload or schedule that is refused, or a fault of the database.
+    pub fn schedule<T: Serialize + DeserializeOwned, K>(
+        &self,
+        name: JobName<T>,
+        key: &str,
+        when: When<K>,
+        payload: &T,
+    ) -> impl Future<Output = Result<Stored, StoreError>> + Send + use<T, K> {
+        self.put(name.as_str(), key, when.plan, encode(payload), Mode::Replace)
+    }
+
+    /// Stores a job unless this name and key have one, in which case the answer is
+    /// [`Stored::Kept`].
+    ///
+    /// A job that has failed counts, and so does one that finished within the time to
+    /// [`remember`](JobsBuilder::remember). One that was cancelled or deleted does not.
+    ///
+    /// # Errors
+    ///
+    /// As for [`schedule`](Jobs::schedule).
+    pub fn schedule_if_absent<T: Serialize + DeserializeOwned, K>(
+        &self,
+        name: JobName<T>,
+        key: &str,
+        when: When<K>,
+        payload: &T,
+    ) -> impl Future<Output = Result<Stored, StoreError>> + Send + use<T, K> {
+        self.put(name.as_str(), key, when.plan, encode(payload), Mode::IfAbsent)
+    }
+
+    /// Says that a repeating job should exist. Call it at every start, on every replica.
+    ///
+    /// The same declaration changes nothing, even if the job has ended. A different one updates
+    /// the job and keeps its unfinished runs; the next occurrence moves only if the period or
+    /// pattern, `first`, `until` or `limit` has changed.
+    ///
+    /// A declaration with a lower `revision` than the stored one is ignored. Raise it with each
+    /// change, and an old replica that restarts during a deploy cannot undo the change. Leave it at
+    /// 0, and the last declaration wins.
+    ///
+    /// # Errors
+    ///
+    /// As for [`schedule`](Jobs::schedule).
+    pub fn declare<T: Serialize + DeserializeOwned>(
+        &self,
+        name: JobName<T>,
+        key: &str,
+        revision: u32,
+        when: When<Repeating>,
+        payload: &T,
+    ) -> impl Future<Output = Result<Stored, StoreError>> + Send + use<T> {
+        self.put(name.as_str(), key, when.plan, encode(payload), Mode::Declare { revision })
+    }
+
+    /// Removes a job that has yet to finish, with its pending runs and retries.
+    ///
+    /// An attempt that is running is told through [`is_cancelled`](super::Run::is_cancelled): at
+    /// once in this process, and in another when it next renews its lease.
+    ///
+    /// # Errors
+    ///
+    /// A name or key that is refused, or a fault of the database.
+    pub async fn cancel(&self, name: impl AsRef<str>, key: &str) -> Result<Cancelled, StoreError> {
+        match self.call(JobKey::new(name.as_ref(), key)?, Op::Cancel).await? {
+            Answer::Cancelled(cancelled) => Ok(cancelled),
+            other => unreachable!("{other:?} does not answer a cancel"),
+        }
+    }
+
+    /// Removes a job in any state, and forgets its key. Returns whether there was one.
+    ///
+    /// # Errors
+    ///
+    /// As for [`cancel`](Jobs::cancel).
+    pub async fn delete(&self, name: impl AsRef<str>, key: &str) -> Result<bool, StoreError> {
+        self.find(name.as_ref(), key, Op::Delete).await
+    }
+
+    /// Runs the occurrence that failed for good again, now, with the same id and all its attempts.
+    /// A schedule that the failure stopped goes on. Returns whether the job kept a failure.
+    ///
+    /// # Errors
+    ///
+    /// As for [`cancel`](Jobs::cancel), or [`StoreError::Unreadable`].
+    pub async fn retry(&self, name: impl AsRef<str>, key: &str) -> Result<bool, StoreError> {
+        self.find(name.as_ref(), key, Op::Retry).await
+    }
+
+    /// Drops a kept failure without running it again. A job that runs once is then finished, and a
+    /// schedule that the failure stopped goes on. Returns whether the job kept a failure.
+    ///
+    /// # Errors
+    ///
+    /// As for [`retry`](Jobs::retry).
+    pub async fn dismiss(&self, name: impl AsRef<str>, key: &str) -> Result<bool, StoreError> {
+        self.find(name.as_ref(), key, Op::Dismiss).await
+    }
+
+    /// Looks a job up.
+    ///
+    /// # Errors
+    ///
+    /// As for [`cancel`](Jobs::cancel).
+    pub async fn get(
+        &self,
+        name: impl AsRef<str>,
+        key: &str,
+    ) -> Result<Option<JobInfo>, StoreError> {
+        let job = JobKey::new(name.as_ref(), key)?;
+        let from = (job.name.to_string(), job.key.to_string());
+        let scan = Scan { to: from.clone(), from, filter: Filter::All, limit: 1 };
+        Ok(self.scan(scan).await?.pop().map(JobInfo::new))
+    }
+
+    /// Lists one page of jobs, whether or not this build has handlers for them.
+    ///
+    /// # Errors
+    ///
+    /// A page size, name or key that is refused, or a fault of the database.
+    pub async fn list(&self, query: Query) -> Result<Page, StoreError> {
+        let rows = self.scan(query.scan()?).await?;
+        Ok(query.page(rows))
+    }
+
+    /// Sends `recipient` the events of the jobs that this process runs. An event's topic is the
+    /// job's name, and its key is a `String`. An attempt's outcome is published after its commit.
+    ///
+    /// A pool that was given to the builder reports its workers' restarts to its own subscribers.
+    pub fn subscribe_events(&self, recipient: Recipient<Event>) {
+        self.0.own_pool.iter().for_each(|pool| pool.subscribe_events(recipient.clone()));
+        self.0.events.subscribe(recipient);
+    }
+
+    /// Claims no more jobs, gives those that are running until `grace` has passed, and closes the
+    /// store. It begins at once, whether or not the future is awaited, and is safe to repeat.
+    ///
+    /// Leases are renewed, and calls served, throughout the grace. After it, async jobs are dropped
+    /// and blocking ones are told to stop, which uses up none of their attempts. Do this before
+    /// the `TimerActor` is shut down. A job may call it but must not await it, since the shutdown
+    /// waits for that job.
+    pub fn shutdown(&self, grace: Duration) -> impl Future<Output = Unfinished> + use<> {
+        self.0.mailbox.send(Message::Shutdown { grace });
+        let mut stopped = self.0.stopped.clone();
+        async move {
+            let unfinished = stopped.wait_for(Option::is_some).await.ok().and_then(|it| *it);
+            unfinished.unwrap_or_default()
+        }
+    }
+
+    /// A [`shutdown`](Jobs::shutdown) with no grace.
+    pub fn shutdown_now(&self) -> impl Future<Output = Unfinished> + use<> {
+        self.shutdown(Duration::ZERO)
+    }
+
+    /// The future borrows nothing, so that an actor's handler can return it.
+    fn put(
+        &self,
+        name: &str,
+        key: &str,
+        plan: Plan,
+        payload: Result<String, StoreError>,
+        mode: Mode,
+    ) -> impl Future<Output = Result<Stored, StoreError>> + Send + use<> {
+        let (jobs, job) = (self.clone(), JobKey::new(name, key));
+        async move {
+            let definition = Definition::new(plan, payload?, jobs.0.mailbox.timers.now())?;
+            match jobs.call(job?, Op::Put(Arc::new(definition), mode)).await? {
+                Answer::Stored(stored) => Ok(stored),
+                other => unreachable!("{other:?} does not answer a put"),
+            }
+        }
+    }
+
+    async fn find(&self, name: &str, key: &str, op: Op) -> Result<bool, StoreError> {
+        Ok(self.call(JobKey::new(name, key)?, op).await? == Answer::Found(true))
+    }
+
+    async fn call(&self, job: JobKey, op: Op) -> Result<Answer, StoreError> {
+        let _busy = self.0.mailbox.timers.busy();
+        let ((reply, answer), _turn) = (oneshot::channel(), self.turn().await?);
+        let call = Call { job, op, made: Instant::now(), reply, _turn };
+        self.0.calls.send(call).map_err(|_| StoreError::ShutDown)?;
+        answer.await.map_err(|_| StoreError::ShutDown)?
+    }
+
+    async fn scan(&self, scan: Scan) -> Result<Vec<(JobKey, Row)>, StoreError> {
+        let _busy = self.0.mailbox.timers.busy();
+        let ((reply, answer), _turn) = (oneshot::channel(), self.turn().await?);
+        self.0.lookups.send(Lookup { scan, reply, _turn }).map_err(|_| StoreError::ShutDown)?;
+        answer.await.map_err(|_| StoreError::ShutDown)?
+    }
+
+    /// Tokio makes a task yield now and then even when it need not wait, which would let a later
+    /// call overtake this one.
+    async fn turn(&self) -> Result<OwnedSemaphorePermit, StoreError> {
+        let turn = tokio::task::coop::unconstrained(self.0.turns.clone().acquire_owned());
+        turn.await.map_err(|_| StoreError::ShutDown)
+    }
+}
+
+/// A payload that would not decode next week is refused now, while its caller can still act.
+fn encode<T: Serialize + DeserializeOwned>(payload: &T) -> Result<String, StoreError> {
+    let json = serde_json::to_string(payload).and_then(|json| {
+        serde_json::from_str::<T>(&json)?;
+        Ok(json)
+    });
+    json.map_err(|cause| StoreError::Payload(cause.to_string()))
+}
+
+impl fmt::Debug for Jobs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Jobs").finish_non_exhaustive()
+    }
+}

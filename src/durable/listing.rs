@@ -1,0 +1,220 @@
+//! Looking at stored jobs: one, or a page at a time.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+
+use super::{
+    MAX_KEY, StoreError,
+    model::{Job, JobKey, Micros, Row, Stage, check_name},
+    store::{Filter, Scan},
+};
+
+const MAX_PAGE: usize = 1000;
+
+/// Where a stored job stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum JobState {
+    /// It waits for its time, or for a worker.
+    Scheduled,
+    /// A replica has claimed it.
+    Running,
+    /// An attempt failed, and it waits for the next.
+    Retrying,
+    /// It failed for good, and will not run unless it is retried.
+    Failed,
+    /// It has run for the last time, and its key is still remembered.
+    Finished,
+}
+
+/// A stored job, as it was when it was read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct JobInfo {
+    job: JobKey,
+    state: JobState,
+    priority: i8,
+    payload: Arc<str>,
+    next_run: Option<Timestamp>,
+    attempts: u32,
+    error: Option<String>,
+    failed_at: Option<Timestamp>,
+}
+
+impl JobInfo {
+    pub(super) fn new((job, row): (JobKey, Row)) -> Self {
+        let state = match row.stage {
+            Stage::Scheduled => JobState::Scheduled,
+            Stage::Running | Stage::Cancelled => JobState::Running,
+            Stage::Retrying => JobState::Retrying,
+            Stage::Failed => JobState::Failed,
+            Stage::Finished => JobState::Finished,
+        };
+        let (next_run, attempts) = match Job::decode(&row) {
+            Ok(job) => (job.next_run(), job.attempts()),
+            Err(_) => (row.next_at, 0),
+        };
+        JobInfo {
+            job,
+            state,
+            priority: row.priority,
+            payload: row.payload,
+            next_run: next_run.map(Micros::timestamp),
+            attempts,
+            error: row.error,
+            failed_at: row.failed_at.map(Micros::timestamp),
+        }
+    }
+
+    /// The job's name.
+    pub fn name(&self) -> &str {
+        &self.job.name
+    }
+
+    /// The job's key.
+    pub fn key(&self) -> &str {
+        &self.job.key
+    }
+
+    /// Where the job stands.
+    pub fn state(&self) -> JobState {
+        self.state
+    }
+
+    /// The job's priority. Lower goes first.
+    pub fn priority(&self) -> i8 {
+        self.priority
+    }
+
+    /// Decodes the payload.
+    ///
+    /// # Errors
+    ///
+    /// [`StoreError::Payload`] if the stored JSON is not a `T`.
+    pub fn payload<T: DeserializeOwned>(&self) -> Result<T, StoreError> {
+        serde_json::from_str(&self.payload).map_err(|cause| StoreError::Payload(cause.to_string()))
+    }
+
+    /// The payload as it is stored.
+    pub fn payload_json(&self) -> &str {
+        &self.payload
+    }
+
+    /// When the next occurrence or retry is due, without jitter.
+    pub fn next_run(&self) -> Option<Timestamp> {
+        self.next_run
+    }
+
+    /// How many attempts have ended at the oldest unfinished occurrence, or else at the one that
+    /// failed for good.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// Why the latest attempt failed, or else why the kept failure did. At most 4 KiB is stored.
+    pub fn error(&self) -> Option<&str> {
+        self.error.as_deref()
+    }
+
+    /// When an occurrence failed for good, if that failure is still kept. A repeating job keeps
+    /// its latest one, even while its schedule goes on.
+    pub fn failed_at(&self) -> Option<Timestamp> {
+        self.failed_at
+    }
+}
+
+/// Which jobs to [`list`](super::Jobs::list). They come ordered by name and then key, bytewise.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Query {
+    name: Option<String>,
+    filter: Filter,
+    after: Option<(String, String)>,
+    page_size: usize,
+}
+
+impl Query {
+    /// Every job, 100 to a page.
+    pub fn all() -> Self {
+        Query { name: None, filter: Filter::All, after: None, page_size: 100 }
+    }
+
+    /// The jobs in one state.
+    pub fn in_state(state: JobState) -> Self {
+        let stage = match state {
+            JobState::Scheduled => Stage::Scheduled,
+            JobState::Running => Stage::Running,
+            JobState::Retrying => Stage::Retrying,
+            JobState::Failed => Stage::Failed,
+            JobState::Finished => Stage::Finished,
+        };
+        Query { filter: Filter::Stage(stage), ..Query::all() }
+    }
+
+    /// The jobs that keep a failure: those that have failed, and repeating ones that go on.
+    pub fn failures() -> Self {
+        Query { filter: Filter::Failures, ..Query::all() }
+    }
+
+    /// Only the jobs with this name.
+    pub fn name(self, name: impl AsRef<str>) -> Self {
+        Query { name: Some(name.as_ref().to_owned()), ..self }
+    }
+
+    /// Starts after this job, which need not exist. It makes a cursor of any job's name and key.
+    pub fn after(self, name: impl AsRef<str>, key: &str) -> Self {
+        Query { after: Some((name.as_ref().to_owned(), key.to_owned())), ..self }
+    }
+
+    /// Sets the most jobs on a page, from 1 to 1,000.
+    pub fn page_size(self, page_size: usize) -> Self {
+        Query { page_size, ..self }
+    }
+
+    /// Asks for one row more than a page, to learn whether another page follows.
+    pub(super) fn scan(&self) -> Result<Scan, StoreError> {
+        if !(1..=MAX_PAGE).contains(&self.page_size) {
+            return Err(StoreError::setting("a page holds 1 to 1,000 jobs"));
+        }
+        // No name or key that fits its limit sorts after this.
+        let last = || char::MAX.to_string().repeat(MAX_KEY / char::MAX.len_utf8() + 1);
+        let (mut from, mut to) = ((String::new(), String::new()), (last(), last()));
+        if let Some(name) = &self.name {
+            check_name(name)?;
+            (from.0, to.0) = (name.clone(), name.clone());
+        }
+        if let Some((name, key)) = &self.after {
+            JobKey::new(name, key)?;
+            // Keys hold no NUL, so this is the very next one.
+            from = from.max((name.clone(), format!("{key}\u{1}")));
+        }
+        Ok(Scan { from, to, filter: self.filter, limit: self.page_size + 1 })
+    }
+
+    pub(super) fn page(self, rows: Vec<(JobKey, Row)>) -> Page {
+        let more = rows.len() > self.page_size;
+        let jobs: Vec<_> = rows.into_iter().take(self.page_size).map(JobInfo::new).collect();
+        let next = jobs.last().filter(|_| more).map(|last| self.after(last.name(), last.key()));
+        Page { jobs, next }
+    }
+}
+
+/// One page of a listing. A job that exists throughout a listing is on exactly one of its pages.
+#[derive(Debug, Clone)]
+pub struct Page {
+    jobs: Vec<JobInfo>,
+    next: Option<Query>,
+}
+
+impl Page {
+    /// The jobs on this page.
+    pub fn jobs(&self) -> &[JobInfo] {
+        &self.jobs
+    }
+
+    /// The query for the next page, unless this is the last.
+    pub fn next_page(&self) -> Option<Query> {
+        self.next.clone()
+    }
+}

@@ -1,0 +1,61 @@
+//! Jobs that are stored, so that they outlive a restart and run once across replicas.
+//!
+//! The feature `sqlite` (or `sqlite-bundled`) keeps them in a file, and `postgres` in PostgreSQL.
+//! The store holds the truth, the `TimerActor` does the timing, and worker pools run the jobs, with
+//! the same schedules and options as in memory. Start with [`Jobs`].
+//!
+//! What a call has acknowledged runs at least once, through a crash at any moment. Without a crash
+//! or a lost lease it runs exactly once. [`Run::id`] is there to make its effects idempotent.
+//!
+//! ```
+//! # #[cfg(feature = "sqlite")]
+//! # actix::System::new().block_on(async {
+//! use std::time::Duration;
+//!
+//! use actix_chime::durable::{JobName, JobState, Jobs, Run, Store};
+//! use actix_chime::{ManualClock, Schedule, TimerActor};
+//!
+//! const REMIND: JobName<String> = JobName::new("remind");
+//!
+//! let clock = ManualClock::new();
+//! let timers = TimerActor::builder().clock(&clock).start()?;
+//! let jobs = Jobs::builder(&timers, Store::memory())
+//!     .handler(REMIND, async |run: Run<String>| {
+//!         println!("reminding {}", run.payload());
+//!         Ok(())
+//!     })
+//!     .start()
+//!     .await?;
+//!
+//! let week = Duration::from_secs(7 * 86_400);
+//! jobs.schedule(REMIND, "trial-42", Schedule::after(week), &"ann@example.com".into()).await?;
+//! clock.advance(week).await;
+//! assert_eq!(jobs.get(REMIND, "trial-42").await?.unwrap().state(), JobState::Finished);
+//! # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+//! ```
+
+mod builder;
+mod calls;
+mod error;
+mod jobs;
+mod listing;
+mod model;
+mod name;
+mod run;
+mod runner;
+mod service;
+mod store;
+mod workers;
+
+pub use builder::JobsBuilder;
+pub use error::StoreError;
+pub use jobs::{Jobs, Unfinished};
+pub use listing::{JobInfo, JobState, Page, Query};
+pub use model::{Cancelled, MAX_KEY, MAX_NAME, MAX_PAYLOAD, Stored};
+pub use name::JobName;
+pub use run::{Run, RunId};
+pub use store::Store;
+
+#[cfg(all(doctest, feature = "sqlite", feature = "postgres"))]
+#[doc = include_str!("../../docs/durable.md")]
+struct Manual;

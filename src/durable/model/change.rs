@@ -1,0 +1,187 @@
+//! What callers do to a job: store, declare, cancel, delete, retry and dismiss it.
+
+use std::{sync::Arc, time::Instant};
+
+use super::{
+    Job, MAX_PAYLOAD, Micros, Row, Rules, Stage,
+    job::{Progress, Run},
+    row::fresh_token,
+    spec::{Moment, Spec},
+};
+use crate::{durable::StoreError, schedule::Plan};
+
+/// What storing a job did.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stored {
+    /// The key had no unfinished job, and now it has.
+    Created,
+    /// The key had a job, and this one took its place.
+    Replaced,
+    /// The same job was declared already.
+    Unchanged,
+    /// The job that was there stays: the key was taken, or its declaration has a higher revision.
+    Kept,
+}
+
+/// What cancelling a stored job did.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cancelled {
+    /// It will not run again.
+    Removed,
+    /// A replica has claimed an attempt, which may still complete. No other will follow.
+    Running,
+    /// There was nothing to cancel: the job has finished, has failed, or never existed.
+    Gone,
+}
+
+/// What to do if the key has a job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Replace,
+    IfAbsent,
+    Declare { revision: u32 },
+}
+
+/// A job as a caller gave it, checked.
+#[derive(Debug)]
+pub(crate) struct Definition {
+    spec: Spec,
+    spec_json: Arc<str>,
+    first: Option<Moment>,
+    priority: i8,
+    pub(super) payload: Arc<str>,
+}
+
+impl Definition {
+    pub(crate) fn new(plan: Plan, payload: String, now: Instant) -> Result<Self, StoreError> {
+        if payload.len() > MAX_PAYLOAD {
+            return Err(StoreError::PayloadTooLarge(payload.len()));
+        }
+        let priority = plan.priority;
+        let (spec, first) = Spec::new(plan, now)?;
+        let spec_json = spec.to_json().into();
+        Ok(Definition { spec, spec_json, first, priority, payload: payload.into() })
+    }
+
+    /// A new generation, which inherits only the leases of `old`.
+    fn begin(&self, old: Option<&Row>, now: Micros) -> Result<Job, StoreError> {
+        let series = self.spec.start(self.first, now)?;
+        let generation = fresh_token();
+        let row = Row {
+            stage: Stage::Scheduled,
+            priority: self.priority,
+            payload: self.payload.clone(),
+            spec: self.spec_json.clone(),
+            progress: None,
+            generation,
+            revision: None,
+            next_at: None,
+            wake_at: None,
+            failed_at: None,
+            forget_at: None,
+            error: None,
+        };
+        // A job that cannot be read can still be replaced.
+        let progress = old.and_then(|old| Progress::read(old, generation).ok()).unwrap_or_default();
+        let mut job = Job { row, spec: self.spec.clone(), progress };
+        job.set_series(&series);
+        Ok(job)
+    }
+
+    /// Changes a declared job in place, so that its runs, and its place in a schedule that is
+    /// still the same, outlive the deploy.
+    fn update(&self, job: &mut Job, now: Micros) -> Result<Stored, StoreError> {
+        let same_payload = same_json(&job.row.payload, &self.payload);
+        if job.spec == self.spec && job.row.priority == self.priority && same_payload {
+            return Ok(Stored::Unchanged);
+        }
+        if !job.spec.same_times(&self.spec) {
+            job.set_series(&self.spec.start(self.first, now)?);
+        }
+        job.spec = self.spec.clone();
+        job.row.spec = self.spec_json.clone();
+        job.row.priority = self.priority;
+        job.row.payload = self.payload.clone();
+        Ok(Stored::Replaced)
+    }
+}
+
+/// The same hash map is written in another order by each process.
+fn same_json(a: &str, b: &str) -> bool {
+    let value = |json| serde_json::from_str::<serde_json::Value>(json).ok();
+    a == b || value(a).is_some_and(|a| Some(a) == value(b))
+}
+
+pub(super) fn put(
+    slot: &mut Option<Row>,
+    definition: &Definition,
+    mode: Mode,
+    now: Micros,
+    rules: &Rules,
+) -> Result<Stored, StoreError> {
+    let present = slot.as_ref().filter(|row| row.visible(now));
+    let revision = match mode {
+        Mode::IfAbsent if present.is_some() => return Ok(Stored::Kept),
+        Mode::IfAbsent | Mode::Replace => None,
+        Mode::Declare { revision } => Some(i64::from(revision)),
+    };
+    let declared = present.filter(|_| revision.is_some());
+    if declared.is_some_and(|row| row.revision > revision) {
+        return Ok(Stored::Kept);
+    }
+    let repeating = declared.and_then(|row| Job::decode(row).ok()).filter(|job| job.spec.repeats());
+    let (mut job, stored) = match repeating {
+        Some(mut job) => definition.update(&mut job, now).map(|stored| (job, stored))?,
+        None => {
+            let replaces = present.is_some_and(|row| row.stage != Stage::Finished);
+            let stored = if replaces { Stored::Replaced } else { Stored::Created };
+            (definition.begin(slot.as_ref(), now)?, stored)
+        }
+    };
+    job.row.revision = revision;
+    *slot = job.encode(now, rules);
+    Ok(stored)
+}
+
+pub(super) fn cancel(slot: &mut Option<Row>, now: Micros) -> Cancelled {
+    match slot.as_ref().map(|row| row.stage) {
+        None | Some(Stage::Failed | Stage::Finished | Stage::Cancelled) => Cancelled::Gone,
+        Some(stage) => {
+            delete(slot, now);
+            if stage == Stage::Running { Cancelled::Running } else { Cancelled::Removed }
+        }
+    }
+}
+
+/// Does what the SQL function `chime.cancel` does, and decodes nothing either.
+pub(super) fn delete(slot: &mut Option<Row>, now: Micros) -> bool {
+    let existed = slot.as_ref().is_some_and(|row| row.visible(now));
+    *slot = slot.take().filter(|row| matches!(row.stage, Stage::Running | Stage::Cancelled));
+    if let Some(row) = slot {
+        row.stage = Stage::Cancelled;
+        row.generation = fresh_token();
+        (row.revision, row.next_at, row.failed_at, row.error) = (None, None, None, None);
+    }
+    existed
+}
+
+/// Takes the kept failure off a job, and runs that occurrence `again` or not.
+pub(super) fn resolve_failure(
+    slot: &mut Option<Row>,
+    again: bool,
+    now: Micros,
+    rules: &Rules,
+) -> Result<bool, StoreError> {
+    let Some(row) = slot else { return Ok(false) };
+    let mut job = Job::decode(row)?;
+    let Some(failure) = job.progress.failed.take() else { return Ok(false) };
+    (job.row.failed_at, job.row.error) = (None, None);
+    if again {
+        let run = Run { failures: 0, takeovers: 0, retry_at: Some(now), ..failure.run };
+        job.progress.runs.push(run);
+    }
+    *slot = job.encode(now, rules);
+    Ok(true)
+}

@@ -1,0 +1,232 @@
+//! A row, decoded so that it can be changed, and encoded again.
+//!
+//! `Progress` and what it holds are a file format: a released field keeps its name and meaning.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Micros, Row, Stage, spec::Spec};
+use crate::{
+    Overlap,
+    durable::StoreError,
+    schedule::{Base, Gap, Series},
+};
+
+/// The settings of the replica that makes a change.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Rules {
+    pub(crate) lease: Duration,
+    pub(crate) remember: Duration,
+    pub(crate) max_takeovers: u32,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Where a job is in its schedule, and its unfinished runs, oldest first.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Progress {
+    /// The generation that this describes. The SQL functions change only the row's.
+    generation: i64,
+    /// The jitter drawn for `next_at`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) drawn_us: u64,
+    /// What is left of the run limit.
+    #[serde(skip_serializing_if = "is_default")]
+    left: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    end: Option<Micros>,
+    #[serde(skip_serializing_if = "is_default")]
+    skipped: Option<Misses>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) runs: Vec<Run>,
+    /// The latest run that failed for good.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) failed: Option<Failure>,
+}
+
+/// One occurrence that is to run, or is running.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Run {
+    pub(crate) generation: i64,
+    pub(crate) due: Micros,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) missed: Option<Misses>,
+    /// Attempts that failed. Only these count against the retry policy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) failures: u32,
+    /// Attempts that were cut short by a crash, a lost lease or a shutdown.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) takeovers: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) retry_at: Option<Micros>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) lease: Option<Lease>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Lease {
+    pub(super) token: i64,
+    pub(super) until: Micros,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    pub(crate) run: Run,
+    pub(crate) error: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Misses {
+    pub(crate) count: u64,
+    pub(crate) first: Micros,
+}
+
+impl Misses {
+    pub(super) fn new(gap: Gap) -> Option<Self> {
+        (gap.count > 0).then(|| Misses { count: gap.count, first: Micros::deadline(gap.first) })
+    }
+
+    pub(crate) fn gap(misses: Option<Self>) -> Gap {
+        misses.map_or(Gap::default(), |it| Gap { count: it.count, first: it.first.nanos() })
+    }
+}
+
+impl Run {
+    /// When a replica may next start it.
+    pub(super) fn free_at(&self) -> Micros {
+        self.lease.map(|lease| lease.until).or(self.retry_at).unwrap_or(self.due)
+    }
+
+    /// Attempts that have ended, one way or another.
+    pub(crate) fn attempts(&self) -> u32 {
+        self.failures.saturating_add(self.takeovers)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Job {
+    /// Its `progress`, `stage`, `wake_at` and `forget_at` are stale until `encode`.
+    pub(crate) row: Row,
+    pub(crate) spec: Spec,
+    pub(crate) progress: Progress,
+}
+
+impl Progress {
+    /// The row's progress as `generation` inherits it.
+    pub(super) fn read(row: &Row, generation: i64) -> Result<Self, StoreError> {
+        let Some(json) = &row.progress else { return Ok(Progress::default()) };
+        let mut progress: Progress = serde_json::from_str(json).map_err(StoreError::unreadable)?;
+        if std::mem::take(&mut progress.generation) != generation {
+            progress.runs.retain(|run| run.lease.is_some());
+            progress = Progress { runs: progress.runs, ..Progress::default() };
+        }
+        Ok(progress)
+    }
+}
+
+impl Job {
+    pub(crate) fn decode(row: &Row) -> Result<Self, StoreError> {
+        let progress = Progress::read(row, row.generation)?;
+        Ok(Job { spec: Spec::parse(&row.spec)?, progress, row: row.clone() })
+    }
+
+    /// The row to store, or `None` if nothing of the job need be kept.
+    pub(super) fn encode(self, now: Micros, rules: &Rules) -> Option<Row> {
+        let (stage, wake_at) = (self.stage(), self.wake_at());
+        let Job { mut row, mut progress, .. } = self;
+        // A declared job is never forgotten, or the next start would begin it again.
+        let forgets = stage == Stage::Finished && row.revision.is_none();
+        row.forget_at = forgets.then(|| row.forget_at.unwrap_or(now.plus(rules.remember)));
+        (row.stage, row.wake_at) = (stage, wake_at);
+        let keep = row.visible(now) || !progress.runs.is_empty();
+        row.progress = (!is_default(&progress)).then(|| {
+            progress.generation = row.generation;
+            serde_json::to_string(&progress).expect("progress is numbers and strings")
+        });
+        keep.then_some(row)
+    }
+
+    fn stage(&self) -> Stage {
+        let runs = &self.progress.runs;
+        if self.row.stage == Stage::Cancelled {
+            Stage::Cancelled
+        } else if runs.iter().any(|run| run.lease.is_some()) {
+            Stage::Running
+        } else if runs.iter().any(|run| run.failures > 0) {
+            Stage::Retrying
+        } else if !runs.is_empty() || self.next_deadline().is_some() {
+            Stage::Scheduled
+        } else if self.progress.failed.is_some() {
+            Stage::Failed
+        } else {
+            Stage::Finished
+        }
+    }
+
+    fn wake_at(&self) -> Option<Micros> {
+        let runs = self.in_turn().map(|index| self.progress.runs[index].free_at());
+        runs.chain(self.next_deadline()).min()
+    }
+
+    /// The next occurrence, unless a failure has stopped the schedule.
+    fn next_occurrence(&self) -> Option<Micros> {
+        let stopped = self.progress.failed.is_some() && self.spec.stops_on_failure();
+        self.row.next_at.filter(|_| !stopped)
+    }
+
+    /// The next occurrence, with its jitter.
+    pub(super) fn next_deadline(&self) -> Option<Micros> {
+        Some(self.next_occurrence()?.plus(Duration::from_micros(self.progress.drawn_us)))
+    }
+
+    /// When the next attempt that has not been claimed is due.
+    pub(crate) fn next_run(&self) -> Option<Micros> {
+        let waiting = self.progress.runs.iter().filter(|run| run.lease.is_none());
+        waiting.map(Run::free_at).chain(self.next_occurrence()).min()
+    }
+
+    /// The attempts that have ended at the oldest run, or else at the kept failure.
+    pub(crate) fn attempts(&self) -> u32 {
+        let oldest = self.progress.runs.iter().find(|run| run.generation == self.row.generation);
+        oldest.or(self.progress.failed.as_ref().map(|kept| &kept.run)).map_or(0, Run::attempts)
+    }
+
+    /// The positions of the runs that wait for nothing but time.
+    pub(super) fn in_turn(&self) -> impl Iterator<Item = usize> {
+        let runs = &self.progress.runs;
+        let together = self.spec.overlap() == Overlap::Allow;
+        let leased = runs.iter().any(|run| run.lease.is_some());
+        (0..runs.len()).filter(move |&index| match leased {
+            true => together || runs[index].lease.is_some(),
+            false => together || index == 0,
+        })
+    }
+
+    pub(super) fn series(&self) -> Result<Series, StoreError> {
+        let mut options = self.spec.options()?;
+        options.limit = self.progress.left;
+        Ok(Series {
+            options,
+            base: Base::Wall,
+            next: self.row.next_at.map(Micros::nanos),
+            end: self.progress.end.map_or(NO_END, Micros::nanos),
+            skipped: Misses::gap(self.progress.skipped),
+            drawn: self.progress.drawn_us.saturating_mul(1000),
+        })
+    }
+
+    pub(super) fn set_series(&mut self, series: &Series) {
+        self.row.next_at = series.next.map(Micros::deadline);
+        self.progress.drawn_us = series.next.map_or(0, |_| series.drawn / 1000);
+        self.progress.left = series.options.limit;
+        self.progress.end = (series.end != NO_END).then(|| Micros::deadline(series.end));
+        self.progress.skipped = Misses::new(series.skipped);
+    }
+}
+
+/// What a `Series` takes for its end when it has none.
+const NO_END: u64 = u64::MAX - 1;

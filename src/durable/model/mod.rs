@@ -1,0 +1,41 @@
+//! What is stored, and every decision about it. Nothing here does I/O or reads a clock.
+//!
+//! A job is one [`Row`], which holds its schedule and all of its unfinished runs with their
+//! leases. A store only locks rows, reads them, and writes back what [`Batch::apply`] decides, so
+//! both stores behave alike, and one row lock is all that the overlap policy needs.
+//!
+//! Invariants:
+//!
+//! - `wake_at` is the earliest time at which the row needs attention: its next occurrence, a
+//!   retry, or the end of a lease. Claiming looks at nothing else.
+//! - An occurrence becomes a run in the transaction that moves the schedule past it, so it does so
+//!   once. A run leaves the row only when its end is recorded or its job is replaced or cancelled.
+//! - Each claim of a run has a fresh token. Renewing and finishing need that token.
+//! - Replacing or cancelling gives the row a new generation. A leased run of an older generation
+//!   stays, only so that nothing overlaps it, and its result changes nothing.
+//!
+//! For example, a job due every 60 s, with a 30 s lease:
+//!
+//! | Time | What happens | `next_at` | Runs | `wake_at` |
+//! |---|---|---|---|---|
+//! | 0 | stored | 60 | | 60 |
+//! | 60 | claimed | 120 | 60, leased until 90 | 90 |
+//! | 70 | renewed | 120 | 60, leased until 100 | 100 |
+//! | 75 | fails | 120 | 60, ready at 80 | 80 |
+
+mod batch;
+mod change;
+mod job;
+mod row;
+mod runs;
+mod spec;
+#[cfg(test)]
+mod tests;
+
+pub(super) use batch::{Answer, Applied, Batch, Haul, Notice, Op, Snapshot, Want, Write};
+pub use change::{Cancelled, Stored};
+pub(super) use change::{Definition, Mode};
+pub(super) use job::{Job, Rules};
+pub(super) use row::{JobKey, Micros, Row, Stage, check_name};
+pub use row::{MAX_KEY, MAX_NAME, MAX_PAYLOAD};
+pub(super) use runs::{Claim, Ending, Hold};

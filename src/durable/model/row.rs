@@ -1,0 +1,149 @@
+//! A job as a store reads and writes it.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    durable::StoreError,
+    schedule::time::{timestamp, wall_nanos},
+};
+
+/// The most bytes in a job's name.
+pub const MAX_NAME: usize = 128;
+
+/// The most bytes in a key.
+pub const MAX_KEY: usize = 512;
+
+/// The most bytes in a payload's JSON: 256 KiB.
+pub const MAX_PAYLOAD: usize = 256 * 1024;
+
+/// Microseconds since the Unix epoch on the store's clock, which is as fine as PostgreSQL goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, Deserialize)]
+pub(crate) struct Micros(pub(crate) i64);
+
+impl Micros {
+    /// A clock reading. It rounds down and deadlines round up, so nothing is early.
+    pub(crate) fn reading(time: Timestamp) -> Self {
+        Micros((wall_nanos(time) / 1000) as i64)
+    }
+
+    pub(crate) fn deadline(nanos: u64) -> Self {
+        Micros(nanos.div_ceil(1000) as i64)
+    }
+
+    pub(crate) fn nanos(self) -> u64 {
+        u64::try_from(self.0).unwrap_or(0).saturating_mul(1000)
+    }
+
+    pub(crate) fn timestamp(self) -> Timestamp {
+        timestamp(self.nanos())
+    }
+
+    pub(crate) fn plus(self, duration: Duration) -> Self {
+        let nanos = u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX);
+        Micros::deadline(self.nanos().saturating_add(nanos))
+    }
+
+    pub(crate) fn since(self, earlier: Micros) -> Duration {
+        Duration::from_nanos(self.nanos().saturating_sub(earlier.nanos()))
+    }
+}
+
+/// What names one job.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct JobKey {
+    pub(crate) name: Arc<str>,
+    pub(crate) key: Arc<str>,
+}
+
+impl JobKey {
+    pub(crate) fn new(name: &str, key: &str) -> Result<Self, StoreError> {
+        check_name(name)?;
+        if !fits(key, MAX_KEY) {
+            return Err(StoreError::InvalidKey);
+        }
+        Ok(JobKey { name: name.into(), key: key.into() })
+    }
+}
+
+pub(crate) fn check_name(name: &str) -> Result<(), StoreError> {
+    if fits(name, MAX_NAME) { Ok(()) } else { Err(StoreError::InvalidName) }
+}
+
+fn fits(text: &str, most: usize) -> bool {
+    (1..=most).contains(&text.len()) && !text.contains('\0')
+}
+
+/// The `state` column.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Scheduled,
+    Running,
+    Retrying,
+    Failed,
+    Finished,
+    /// Cancelled while it ran. Users do not see the row, which goes when that run ends.
+    Cancelled,
+}
+
+impl Stage {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Stage::Scheduled => "scheduled",
+            Stage::Running => "running",
+            Stage::Retrying => "retrying",
+            Stage::Failed => "failed",
+            Stage::Finished => "finished",
+            Stage::Cancelled => "cancelled",
+        }
+    }
+
+    /// The column is a summary that each write computes again, so an unknown word does no harm.
+    pub(crate) fn parse(text: &str) -> Self {
+        [Stage::Running, Stage::Retrying, Stage::Failed, Stage::Finished, Stage::Cancelled]
+            .into_iter()
+            .find(|stage| stage.as_str() == text)
+            .unwrap_or(Stage::Scheduled)
+    }
+}
+
+/// The columns of the jobs table, but for the name and the key.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Row {
+    pub(crate) stage: Stage,
+    pub(crate) priority: i8,
+    pub(crate) payload: Arc<str>,
+    /// A `Spec` as JSON.
+    pub(crate) spec: Arc<str>,
+    /// A `Progress` as JSON, or `None` if there is nothing to tell.
+    pub(crate) progress: Option<String>,
+    pub(crate) generation: i64,
+    /// Set for declared jobs only.
+    pub(crate) revision: Option<i64>,
+    /// The next occurrence, without jitter.
+    pub(crate) next_at: Option<Micros>,
+    pub(crate) wake_at: Option<Micros>,
+    /// Set while a run that failed for good is kept.
+    pub(crate) failed_at: Option<Micros>,
+    pub(crate) forget_at: Option<Micros>,
+    pub(crate) error: Option<String>,
+}
+
+impl Row {
+    /// Whether the job exists as far as users can tell.
+    pub(crate) fn visible(&self, now: Micros) -> bool {
+        self.stage != Stage::Cancelled && self.forget_at.is_none_or(|at| now < at)
+    }
+}
+
+/// A generation or a lease token. It must differ between processes, and `RandomState` is seeded by
+/// the operating system.
+pub(super) fn fresh_token() -> i64 {
+    RandomState::new().hash_one(0_u8) as i64
+}

@@ -1,0 +1,248 @@
+//! The stored form of a schedule and its options.
+//!
+//! These types are a file format: a released field keeps its name and meaning for good. Durations
+//! are whole microseconds.
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::Micros;
+use crate::{
+    Cron, Deadline, Error, Missed, Overlap, Retry,
+    durable::StoreError,
+    schedule::{
+        Attempts, Base, Cadence, Now, Options, Plan, Series,
+        time::{Point, nanos, saturating_nanos},
+    },
+};
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Spec {
+    v: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    repeat: Option<Box<Repeat>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    jitter_us: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    retry: Option<Backoff>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    timeout_us: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Repeat {
+    pace: Pace,
+    first: Option<Moment>,
+    until: Option<Moment>,
+    limit: Option<u64>,
+    missed: OnMissed,
+    overlap: OnOverlap,
+    stop_on_failure: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Pace {
+    EveryUs(u64),
+    FixedDelayUs(u64),
+    Cron { pattern: String, zone: String },
+}
+
+/// A deadline as it was given. A delay stays one, so that it compares equal at the next start and
+/// counts from the store's clock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Moment {
+    AfterUs(u64),
+    AtUs(Micros),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum OnMissed {
+    Fold,
+    Burst(u32),
+    Restart,
+    SkipAfterUs(u64),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum OnOverlap {
+    Skip,
+    QueueOne,
+    Allow,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+struct Backoff {
+    attempts: u32,
+    first_us: u64,
+    cap_us: u64,
+    jitter: bool,
+}
+
+fn micros(duration: Duration) -> u64 {
+    saturating_nanos(duration).div_ceil(1000)
+}
+
+/// Every clock reads the store's time, and delays count on it too.
+fn reading(now: Micros) -> Now {
+    Now { nanos: [now.nanos(); 3], instant: Instant::now(), delays: Base::Wall }
+}
+
+impl Moment {
+    fn new(deadline: Deadline, now: Instant) -> Result<Self, Error> {
+        let after = |delay| Ok(Moment::AfterUs(nanos(delay, "delay")?.div_ceil(1000)));
+        match deadline.0 {
+            Point::After(delay) => after(delay),
+            Point::Instant(instant) => after(instant.saturating_duration_since(now)),
+            Point::Wall(_) | Point::Resolved(..) => {
+                let at = reading(Micros(0)).resolve_on(Base::Wall, deadline)?;
+                Ok(Moment::AtUs(Micros::deadline(at)))
+            }
+        }
+    }
+
+    fn deadline(self) -> Deadline {
+        match self {
+            Moment::AfterUs(delay) => Duration::from_micros(delay).into(),
+            Moment::AtUs(at) => at.timestamp().into(),
+        }
+    }
+}
+
+impl Spec {
+    /// The stored form of a plan, and its first deadline. Instants are counted from `now`.
+    pub(crate) fn new(plan: Plan, now: Instant) -> Result<(Self, Option<Moment>), Error> {
+        let options = plan.options.map(|options| *options).unwrap_or_default();
+        options.check()?;
+        let moment =
+            |deadline: Option<Deadline>| deadline.map(|at| Moment::new(at, now)).transpose();
+        let (first, until) = (moment(plan.first)?, moment(options.until)?);
+        let pace = match &options.cadence {
+            Cadence::Once => None,
+            Cadence::Rate(period) => Some(Pace::EveryUs(micros(*period))),
+            Cadence::Delay(delay) => Some(Pace::FixedDelayUs(micros(*delay))),
+            Cadence::Cron(cron) => {
+                Some(Pace::Cron { pattern: cron.pattern().into(), zone: cron.zone().into() })
+            }
+        };
+        let missed = match options.missed {
+            Missed::Fold => OnMissed::Fold,
+            Missed::Burst(most) => OnMissed::Burst(most),
+            Missed::Restart => OnMissed::Restart,
+            Missed::SkipAfter(grace) => OnMissed::SkipAfterUs(micros(grace)),
+        };
+        let overlap = match options.overlap {
+            Overlap::Skip => OnOverlap::Skip,
+            Overlap::QueueOne => OnOverlap::QueueOne,
+            Overlap::Allow => OnOverlap::Allow,
+        };
+        let Options { limit, stop_on_failure, .. } = options;
+        let spec = Spec {
+            v: VERSION,
+            repeat: pace.map(|pace| {
+                Box::new(Repeat { pace, first, until, limit, missed, overlap, stop_on_failure })
+            }),
+            jitter_us: Some(micros(options.jitter)).filter(|&jitter| jitter > 0),
+            retry: options.attempts.retry.map(|retry| Backoff {
+                attempts: retry.attempts,
+                first_us: micros(retry.first),
+                cap_us: micros(retry.cap),
+                jitter: retry.jitter,
+            }),
+            timeout_us: options.attempts.timeout.map(micros),
+        };
+        Ok((spec, first))
+    }
+
+    pub(crate) fn parse(json: &str) -> Result<Self, StoreError> {
+        let spec: Spec = serde_json::from_str(json).map_err(StoreError::unreadable)?;
+        match spec.v {
+            VERSION => Ok(spec),
+            other => Err(StoreError::unreadable(format!("its schedule has version {other}"))),
+        }
+    }
+
+    pub(crate) fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a spec is numbers and strings")
+    }
+
+    /// Fails if the cron pattern or its zone means nothing to this build.
+    pub(crate) fn options(&self) -> Result<Options, StoreError> {
+        let mut options = Options {
+            jitter: Duration::from_micros(self.jitter_us.unwrap_or(0)),
+            overlap: self.overlap(),
+            attempts: self.attempts(),
+            ..Options::default()
+        };
+        if let Some(repeat) = &self.repeat {
+            options.cadence = match &repeat.pace {
+                Pace::EveryUs(period) => Cadence::Rate(Duration::from_micros(*period)),
+                Pace::FixedDelayUs(delay) => Cadence::Delay(Duration::from_micros(*delay)),
+                Pace::Cron { pattern, zone } => {
+                    Cadence::Cron(Cron::new(pattern, zone).map_err(StoreError::unreadable)?)
+                }
+            };
+            options.missed = match repeat.missed {
+                OnMissed::Fold => Missed::Fold,
+                OnMissed::Burst(most) => Missed::Burst(most),
+                OnMissed::Restart => Missed::Restart,
+                OnMissed::SkipAfterUs(grace) => Missed::SkipAfter(Duration::from_micros(grace)),
+            };
+            options.limit = repeat.limit;
+            options.until = repeat.until.map(Moment::deadline);
+        }
+        options.check().map_err(StoreError::unreadable)?;
+        Ok(options)
+    }
+
+    pub(crate) fn start(&self, first: Option<Moment>, now: Micros) -> Result<Series, StoreError> {
+        let options = Some(Box::new(self.options()?));
+        let plan = Plan { first: first.map(Moment::deadline), priority: 0, options };
+        Ok(Series::start(plan, &reading(now))?)
+    }
+
+    /// Whether both name the same occurrences, whatever they say about running them.
+    pub(crate) fn same_times(&self, other: &Spec) -> bool {
+        let times = |spec: &Spec| {
+            let repeat = spec.repeat.as_ref()?;
+            Some((repeat.pace.clone(), repeat.first, repeat.until, repeat.limit))
+        };
+        times(self) == times(other)
+    }
+
+    pub(crate) fn attempts(&self) -> Attempts {
+        let retry = self.retry.map(|backoff| Retry {
+            attempts: backoff.attempts,
+            first: Duration::from_micros(backoff.first_us),
+            cap: Duration::from_micros(backoff.cap_us),
+            jitter: backoff.jitter,
+        });
+        Attempts { retry, timeout: self.timeout_us.map(Duration::from_micros) }
+    }
+
+    pub(crate) fn overlap(&self) -> Overlap {
+        match self.repeat.as_ref().map(|repeat| repeat.overlap) {
+            None | Some(OnOverlap::Skip) => Overlap::Skip,
+            Some(OnOverlap::QueueOne) => Overlap::QueueOne,
+            Some(OnOverlap::Allow) => Overlap::Allow,
+        }
+    }
+
+    pub(crate) fn repeats(&self) -> bool {
+        self.repeat.is_some()
+    }
+
+    pub(crate) fn is_fixed_delay(&self) -> bool {
+        self.repeat.as_ref().is_some_and(|repeat| matches!(repeat.pace, Pace::FixedDelayUs(_)))
+    }
+
+    pub(crate) fn stops_on_failure(&self) -> bool {
+        self.repeat.as_ref().is_some_and(|repeat| repeat.stop_on_failure)
+    }
+}

@@ -1,0 +1,195 @@
+//! Real processes: this test program started again, as the `reminders` example or as a replica
+//! whose jobs take time.
+
+use std::{
+    env,
+    io::{self, BufRead, BufReader, Write},
+    os::unix::process::CommandExt,
+    process::{self, ChildStdin, Command, ExitCode, Stdio},
+    sync::{Arc, Mutex},
+    thread,
+    time::Duration,
+};
+
+use actix::{Actor, Context, Handler};
+use actix_chime::{
+    Event, Pool, Schedule, TimerActor,
+    durable::{JobName, Jobs, Run},
+};
+use nix::{
+    sys::{
+        prctl::set_pdeathsig,
+        resource::{Resource, getrlimit, setrlimit},
+        signal::{SigHandler, Signal, kill, signal},
+    },
+    unistd::Pid,
+};
+
+use crate::{
+    place::{self, eventually},
+    world::{describe, pool, secs},
+};
+
+#[expect(dead_code, reason = "its `main` reads arguments, which here are the test runner's")]
+#[path = "../../examples/reminders.rs"]
+mod example;
+
+pub const LEASE: Duration = secs(2);
+
+/// The payload is how many milliseconds the job takes.
+const SLEEP: JobName<u64> = JobName::new("sleep");
+
+#[test]
+#[ignore = "not a test: the entry point of the processes that tests start"]
+fn main() {
+    let (Ok(program), Ok(store)) = (env::var("CHILD_PROGRAM"), env::var("CHILD_STORE")) else {
+        return;
+    };
+    if program == "reminders" {
+        process::exit(i32::from(example::run(&store) != ExitCode::SUCCESS));
+    }
+    actix::System::new().block_on(replica(&store));
+    process::exit(0);
+}
+
+struct Printer;
+
+impl Actor for Printer {
+    type Context = Context<Self>;
+}
+
+impl Handler<Event> for Printer {
+    type Result = ();
+
+    fn handle(&mut self, event: Event, _: &mut Context<Self>) {
+        println!("event {}", describe(&event));
+    }
+}
+
+/// Obeys `add KEY DELAY_MS WORK_MS`, `disk BYTES` and `shutdown`.
+async fn replica(store: &str) {
+    let timers = TimerActor::builder().start().unwrap();
+    let jobs = Jobs::builder(&timers, place::store(store))
+        .pool(&pool(&timers, Pool::builder().workers(8)).await)
+        .lease(LEASE)
+        .poll(Duration::from_millis(500))
+        .subscribe_events(Printer.start().recipient())
+        .blocking_handler(SLEEP, |run: Run<u64>| {
+            println!("began {} {}", run.key(), run.id());
+            thread::sleep(Duration::from_millis(*run.payload()));
+            println!("ended {}", run.key());
+            Ok(())
+        });
+    let jobs = jobs.start().await.unwrap();
+    println!("ready");
+    let (sender, mut lines) = tokio::sync::mpsc::unbounded_channel();
+    thread::spawn(move || io::stdin().lines().try_for_each(|line| sender.send(line.unwrap())));
+    while let Some(line) = lines.recv().await {
+        match line.split(' ').collect::<Vec<_>>()[..] {
+            ["add", key, delay, work] => {
+                let when = Schedule::after(Duration::from_millis(delay.parse().unwrap()));
+                let (jobs, key, work) = (jobs.clone(), key.to_owned(), work.parse().unwrap());
+                actix::spawn(async move {
+                    match jobs.schedule(SLEEP, &key, when, &work).await {
+                        Ok(_) => println!("stored {key}"),
+                        Err(error) => println!("refused {key} {error}"),
+                    }
+                });
+            }
+            ["disk", bytes] => limit_files(bytes.parse().unwrap()),
+            ["shutdown"] => {
+                return println!("stopped {}", jobs.shutdown(secs(60)).await.is_empty());
+            }
+            _ => panic!("unknown command {line}"),
+        }
+    }
+}
+
+/// Makes this process's writes past a size fail, as on a full disk.
+fn limit_files(bytes: u64) {
+    // SAFETY: ignoring a signal installs no handler, so no code runs in a signal's context.
+    unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn) }.unwrap();
+    let (_, most) = getrlimit(Resource::RLIMIT_FSIZE).unwrap();
+    setrlimit(Resource::RLIMIT_FSIZE, bytes.min(most), most).unwrap();
+}
+
+/// A process, which is killed when this is dropped, and the lines that it has printed.
+pub struct Child {
+    process: process::Child,
+    input: Option<ChildStdin>,
+    lines: Arc<Mutex<Vec<String>>>,
+    reader: Option<thread::JoinHandle<()>>,
+}
+
+impl Child {
+    pub fn start(program: &str, store: &str) -> Child {
+        let (output, writer) = io::pipe().unwrap();
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args(["child::main", "--exact", "--ignored", "--nocapture", "--quiet"]);
+        command.env("CHILD_PROGRAM", program).env("CHILD_STORE", store);
+        command.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer);
+        // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+        unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
+        let mut process = command.spawn().unwrap();
+        let lines = Arc::<Mutex<Vec<String>>>::default();
+        let sink = lines.clone();
+        let reader = thread::spawn(move || {
+            BufReader::new(output)
+                .lines()
+                .for_each(|line| sink.lock().unwrap().push(line.unwrap()));
+        });
+        Child { input: process.stdin.take(), process, lines, reader: Some(reader) }
+    }
+
+    pub async fn replica(store: &str) -> Child {
+        let child = Child::start("replica", store);
+        child.awaits("ready").await;
+        child
+    }
+
+    pub fn write(&mut self, text: impl AsRef<[u8]>) {
+        self.input.as_mut().unwrap().write_all(text.as_ref()).unwrap();
+    }
+
+    pub fn end_input(&mut self) {
+        self.input = None;
+    }
+
+    /// What follows `prefix` in each line that begins with it.
+    pub fn said(&self, prefix: &str) -> Vec<String> {
+        let lines = self.lines.lock().unwrap();
+        lines.iter().filter_map(|line| Some(line.strip_prefix(prefix)?.to_owned())).collect()
+    }
+
+    pub async fn awaits(&self, prefix: &str) {
+        eventually(&format!("a process says {prefix:?}"), async || !self.said(prefix).is_empty())
+            .await;
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.process.id() as i32), signal).unwrap();
+    }
+
+    /// Waits for its end and its last line, and says whether it succeeded.
+    pub async fn wait(&mut self) -> bool {
+        eventually("a process ends", async || self.process.try_wait().unwrap().is_some()).await;
+        self.reader.take().into_iter().for_each(|reader| reader.join().unwrap());
+        self.process.wait().unwrap().success()
+    }
+
+    pub async fn kill(&mut self) {
+        self.signal(Signal::SIGKILL);
+        assert!(!self.wait().await);
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.process.kill().ok();
+        self.process.wait().ok();
+        if thread::panicking() {
+            let lines = self.said("");
+            println!("a process's last lines: {:#?}", &lines[lines.len().saturating_sub(20)..]);
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! Stored jobs, through the public API.
+//!
+//! `suite` runs against both stores on the manual clock. `processes` and `reminders` start, kill
+//! and freeze real processes, in real time. The PostgreSQL tests start their own servers.
+
+/// Makes a test for each store out of each `async fn(Kind)`.
+macro_rules! on_both_stores {
+    ($($test:ident),* $(,)?) => {
+        on_both_stores!(sqlite, Sqlite: $($test),*);
+        on_both_stores!(postgres, Postgres: $($test),*);
+    };
+    ($module:ident, $kind:ident: $($test:ident),*) => {
+        mod $module {
+            $(#[actix::test]
+            async fn $test() {
+                super::$test($crate::place::Kind::$kind).await;
+            })*
+        }
+    };
+}
+
+mod child;
+mod place;
+mod postgres;
+mod processes;
+mod reminders;
+mod server;
+mod sqlite;
+mod suite;
+mod tls;
+mod world;

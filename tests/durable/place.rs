@@ -1,0 +1,100 @@
+//! An empty store of either kind, and a way behind the API's back to it.
+
+use std::{
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
+
+use actix_chime::durable::Store;
+use tempfile::TempDir;
+use tokio_postgres::Client;
+
+use crate::server::{Server, connect};
+
+/// Only processes are killed, never the machine, so the tests need not wait for the disk.
+pub const QUICK: &str = "fsync = off\nshared_buffers = 16MB";
+
+/// Long enough for anything that is going to happen, on a loaded machine.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+static SHARED: LazyLock<Server> =
+    LazyLock::new(|| Server::start(&format!("{QUICK}\nmax_connections = 400"), &[]));
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Sqlite,
+    Postgres,
+}
+
+pub struct Place {
+    /// A path or a URL.
+    pub location: String,
+    folder: Option<TempDir>,
+}
+
+pub fn store(location: &str) -> Store {
+    if location.contains("://") { Store::postgres(location) } else { Store::sqlite(location) }
+}
+
+impl Place {
+    pub async fn new(kind: Kind) -> Place {
+        if kind == Kind::Postgres {
+            return Place::on(&SHARED).await;
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let location = folder.path().join("jobs.db").to_str().unwrap().to_owned();
+        Place { location, folder: Some(folder) }
+    }
+
+    pub async fn on(server: &Server) -> Place {
+        Place { location: server.database().await, folder: None }
+    }
+
+    pub fn store(&self) -> Store {
+        store(&self.location)
+    }
+
+    /// A connection of its own, on which the table is `jobs` in either store.
+    pub async fn sql(&self) -> Sql {
+        if self.folder.is_some() {
+            return Sql::Sqlite(rusqlite::Connection::open(&self.location).unwrap());
+        }
+        let client = connect(&self.location).await;
+        client.batch_execute("SET search_path = chime, public").await.unwrap();
+        Sql::Postgres(client)
+    }
+}
+
+pub enum Sql {
+    Sqlite(rusqlite::Connection),
+    Postgres(Client),
+}
+
+impl Sql {
+    pub async fn execute(&self, sql: &str) {
+        match self {
+            Sql::Sqlite(db) => db.execute_batch(sql).unwrap(),
+            Sql::Postgres(client) => client.batch_execute(sql).await.unwrap(),
+        }
+    }
+
+    pub async fn number(&self, sql: &str) -> i64 {
+        match self {
+            Sql::Sqlite(db) => db.query_row(sql, [], |row| row.get(0)).unwrap(),
+            Sql::Postgres(client) => client.query_one(sql, &[]).await.unwrap().get(0),
+        }
+    }
+
+    pub async fn rows(&self) -> i64 {
+        self.number("SELECT count(*) FROM jobs").await
+    }
+}
+
+/// Waits, in real time, for what another process or a database server does.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let began = Instant::now();
+    while !holds().await {
+        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}

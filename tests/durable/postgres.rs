@@ -1,0 +1,286 @@
+//! What only PostgreSQL has: SQL functions, notifications, its own clock, and a server that fails.
+
+use std::time::Duration;
+
+use actix_chime::{
+    Pool, Schedule, TimerActor,
+    durable::{
+        Cancelled, JobState, Jobs, MAX_KEY, MAX_NAME, MAX_PAYLOAD, Store, StoreError, Stored,
+    },
+};
+use jiff::Timestamp;
+use tokio_postgres::{Client, error::SqlState};
+
+use crate::{
+    place::{Kind, Place, QUICK, eventually},
+    server::{PASSWORD, Server, connect},
+    world::*,
+};
+
+/// So slow that only a notification can explain a prompt start.
+const NO_POLL: Duration = secs(3600);
+
+async fn call(application: &Client, function: &str) -> String {
+    application.query_one(&format!("SELECT chime.{function}"), &[]).await.unwrap().get(0)
+}
+
+/// A replica on the real clock.
+async fn replica(place: &Place) -> (Jobs, Log) {
+    let (timers, log) = (TimerActor::builder().start().unwrap(), Log::default());
+    (log.builder(&timers, place.store()).poll(NO_POLL).start().await.unwrap(), log)
+}
+
+#[actix::test]
+async fn a_job_is_enqueued_and_cancelled_with_the_applications_transaction() {
+    let place = Place::new(Kind::Postgres).await;
+    let ((jobs, log), app) = (replica(&place).await, connect(&place.location).await);
+    jobs.schedule(WORK, "later", Schedule::after(secs(3600)), &note("")).await.unwrap();
+    for (end, key, later) in
+        [("ROLLBACK", "undone", Some(JobState::Scheduled)), ("COMMIT", "done", None)]
+    {
+        app.batch_execute("BEGIN").await.unwrap();
+        let enqueue = format!(r#"enqueue('work', '{key}', '{{"note": "from SQL"}}')"#);
+        assert_eq!(call(&app, &enqueue).await, "created");
+        assert_eq!(call(&app, "cancel('work', 'later')").await, "removed");
+        assert_eq!(state(&jobs, key).await, None);
+        app.batch_execute(end).await.unwrap();
+        assert_eq!(state(&jobs, "later").await, later);
+    }
+    eventually("the job runs", async || !log.keys().is_empty()).await;
+    assert_eq!(log.map(|seen| (seen.key, seen.note)), [("done".into(), "from SQL".into())]);
+}
+
+#[actix::test]
+async fn the_sql_functions_behave_as_the_api_does() {
+    let world = World::new(Kind::Postgres).await;
+    let pool = pool(&world.timers, Pool::builder().workers(4)).await;
+    let jobs = world.builder().pool(&pool).poll(secs(1)).remember(secs(30)).start().await.unwrap();
+    let app = connect(&world.place.location).await;
+    let enqueue = async |key, delay, more| {
+        let at = format!("chime.clock() + interval '{delay} s'");
+        call(&app, &format!("enqueue('work', '{key}', '{{}}', {at}{more})")).await
+    };
+    jobs.schedule(WORK, "a", Schedule::every(secs(1)).limit(9), &takes(5)).await.unwrap();
+    jobs.schedule(WORK, "b", Schedule::every(secs(2)), &takes(7)).await.unwrap();
+    jobs.schedule(WORK, "c", Schedule::every(secs(3)), &takes(7)).await.unwrap();
+    world.pass(3).await;
+    assert_eq!(enqueue("a", 1, ", if_absent => true").await, "kept");
+    assert_eq!(enqueue("a", 1, ", priority => -3").await, "replaced");
+    assert_eq!(info(&jobs, "a").await.priority(), -3);
+    assert_eq!(call(&app, "cancel('work', 'b')").await, "running");
+    assert_eq!(call(&app, "cancel('work', 'b')").await, "gone");
+    assert_eq!(jobs.cancel(WORK, "c").await, Ok(Cancelled::Running));
+    assert_eq!(enqueue("c", 1, ", if_absent => true").await, "created");
+    world.pass(20).await;
+    let runs = world.log.map(|seen| format!("{}{}", seen.key, seen.at));
+    assert_eq!(runs, ["a1", "b2", "c3", "a6", "c10"]);
+
+    assert_eq!(enqueue("a", 1, ", if_absent => true").await, "kept");
+    assert_eq!(call(&app, "cancel('work', 'a')").await, "gone");
+    assert_eq!(enqueue("c", 99, "").await, "created");
+    jobs.shutdown_now().await;
+    world.jump(secs(30)).await;
+    assert_eq!(enqueue("a", 1, ", if_absent => true").await, "created");
+}
+
+#[actix::test]
+async fn the_sql_functions_keep_the_limits() {
+    let world = World::new(Kind::Postgres).await;
+    let app = connect(&world.place.location).await;
+    let sized = |name, key, payload| {
+        format!("repeat('n', {name}), repeat('k', {key}), to_json(repeat('x', {payload} - 2))")
+    };
+    for arguments in [
+        sized(0, 1, 2),
+        sized(MAX_NAME + 1, 1, 2),
+        sized(1, MAX_KEY + 1, 2),
+        sized(1, 1, MAX_PAYLOAD + 1),
+        "'work', NULL".into(),
+        "'work', 'key', priority => 128".into(),
+        "'work', 'key', run_at => 'infinity'".into(),
+    ] {
+        let error =
+            app.batch_execute(&format!("SELECT chime.enqueue({arguments})")).await.unwrap_err();
+        assert_eq!(error.code(), Some(&SqlState::INVALID_PARAMETER_VALUE), "{arguments}");
+    }
+    let largest = format!("enqueue({}, '-infinity')", sized(MAX_NAME, MAX_KEY, MAX_PAYLOAD));
+    assert_eq!(call(&app, &largest).await, "created");
+    let job = world.producer().await.get("n".repeat(MAX_NAME), &"k".repeat(MAX_KEY)).await;
+    assert_eq!(job.unwrap().unwrap().next_run(), Some(Timestamp::UNIX_EPOCH));
+}
+
+#[actix::test]
+async fn an_open_transaction_holds_up_only_its_own_jobs() {
+    let place = Place::new(Kind::Postgres).await;
+    let ((jobs, log), app) = (replica(&place).await, connect(&place.location).await);
+    let after = |seconds| Schedule::after(secs(seconds));
+    jobs.schedule(WORK, "old", after(1), &note("")).await.unwrap();
+    app.batch_execute("BEGIN; SELECT FROM chime.jobs FOR UPDATE").await.unwrap();
+    call(&app, "enqueue('work', 'new', '{}', now() + interval '1 h')").await;
+
+    let meanwhile = async {
+        jobs.schedule(WORK, "free", after(2), &note("")).await.unwrap();
+        eventually("the free job runs", async || log.keys().contains(&"free".into())).await;
+        app.batch_execute("COMMIT").await.unwrap();
+    };
+    let (first, second, third, ()) = tokio::join!(
+        biased;
+        jobs.schedule_if_absent(WORK, "new", after(0), &note("")),
+        jobs.schedule(WORK, "new", after(3600), &note("")),
+        jobs.schedule_if_absent(WORK, "old", after(0), &note("")),
+        meanwhile,
+    );
+    assert_eq!((first, second, third), (Ok(Stored::Kept), Ok(Stored::Replaced), Ok(Stored::Kept)));
+    eventually("the held job runs", async || log.keys().contains(&"old".into())).await;
+}
+
+#[actix::test]
+async fn a_taken_key_is_noticed_in_the_middle_of_a_bulk_load() {
+    let world = World::new(Kind::Postgres).await;
+    let daily = || Schedule::every(secs(86_400));
+    world.producer().await.schedule(WORK, "taken", daily(), &note("")).await.unwrap();
+    // The second would be refused if its key were free, and so is never inserted.
+    for (load, odd_one) in [daily(), daily().until(secs(1))].into_iter().enumerate() {
+        let jobs = world.producer().await;
+        let store = |key: String, when| jobs.schedule_if_absent(WORK, &key, when, &note(""));
+        for round in 0..6 {
+            let mut calls = Vec::from_iter((0..800).map(|n| store(format!("{load} {round} {n}"), daily())));
+            let mut expected = vec![Ok(Stored::Created); 800];
+            if round == 5 {
+                calls[400] = store("taken".into(), odd_one.clone());
+                expected[400] = Ok(Stored::Kept);
+            }
+            // With the table locked at first, the calls pile up into large batches.
+            world.sql.execute("BEGIN; LOCK jobs").await;
+            let unlock = world.sql.execute("SELECT pg_sleep(0.05); COMMIT");
+            assert_eq!(tokio::join!(futures::future::join_all(calls), unlock).0, expected);
+        }
+    }
+    assert_eq!(world.sql.rows().await, 1 + 2 * (6 * 800 - 1));
+}
+
+#[actix::test]
+async fn the_poll_finds_a_job_that_nothing_announced() {
+    let world = World::new(Kind::Postgres).await;
+    world
+        .producer()
+        .await
+        .schedule(WORK, "key", Schedule::after(secs(999)), &note(""))
+        .await
+        .unwrap();
+    let _jobs = world.start().await;
+    world.pass(1).await;
+    world.sql.execute("UPDATE jobs SET next_at = clock(), wake_at = clock()").await;
+    world.pass(5).await;
+    assert_eq!(world.log.keys(), ["key"]);
+}
+
+#[actix::test]
+async fn a_delay_counts_on_the_databases_clock() {
+    let place = Place::new(Kind::Postgres).await;
+    let ((_clock, timers), before) = (manual_timers(Timestamp::UNIX_EPOCH).await, Timestamp::now());
+    let jobs = Jobs::builder(&timers, place.store()).start().await.unwrap();
+    jobs.schedule(WORK, "key", Schedule::after(secs(600)), &note("")).await.unwrap();
+    let due = info(&jobs, "key").await.next_run().unwrap();
+    assert!((before..=Timestamp::now()).contains(&(due - secs(600))), "{due}");
+}
+
+#[actix::test]
+async fn a_crashed_server_gives_errors_loses_nothing_and_work_resumes() {
+    // With this default, a commit that did not ask otherwise would be lost in the crash.
+    let server =
+        Server::start(&format!("{QUICK}\nsynchronous_commit = off\nwal_writer_delay = 10s"), &[]);
+    let place = Place::on(&server).await;
+    let (jobs, log) = replica(&place).await;
+    jobs.schedule(WORK, "running", Schedule::after(secs(0)), &takes(1)).await.unwrap();
+    eventually("it starts", async || !log.keys().is_empty()).await;
+    jobs.schedule(WORK, "waiting", Schedule::after(secs(1)), &note("")).await.unwrap();
+    server.crash();
+
+    let refused = jobs.schedule(WORK, "refused", Schedule::after(secs(0)), &note("")).await;
+    assert!(matches!(refused, Err(StoreError::Unavailable(_))), "{refused:?}");
+    let timers = TimerActor::builder().start().unwrap();
+    let late = Jobs::builder(&timers, place.store()).start().await;
+    assert!(matches!(late, Err(StoreError::Unavailable(_))));
+    eventually("it ends", async || !log.ended().is_empty()).await;
+    server.recover();
+
+    let sql = place.sql().await;
+    let finished = "SELECT count(*) FROM jobs WHERE state = 'finished'";
+    eventually("both are recorded", async || sql.number(finished).await == 2).await;
+    sql.execute("SELECT enqueue('work', 'announced', '{}')").await;
+    eventually("notifications are back", async || sql.number(finished).await == 3).await;
+    assert_eq!(log.keys(), ["running", "waiting", "announced"]);
+}
+
+#[actix::test]
+async fn a_full_database_gives_errors_loses_nothing_and_work_resumes() {
+    let world = World::new(Kind::Postgres).await;
+    let jobs = world.start().await;
+    jobs.schedule(WORK, "running", Schedule::after(secs(0)), &takes(2)).await.unwrap();
+    jobs.schedule(WORK, "waiting", Schedule::after(secs(3)), &note("")).await.unwrap();
+    world.pass(1).await;
+    // The error that the server gives when its disk is full.
+    let fill = "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+                CREATE TRIGGER no_room BEFORE INSERT OR UPDATE ON jobs EXECUTE FUNCTION no_room()";
+    world.sql.execute(fill).await;
+    let refused = jobs.schedule(WORK, "refused", Schedule::after(secs(0)), &note("")).await;
+    assert_eq!(refused, Err(StoreError::Full));
+    // Longer than the lease, which nobody else can take either.
+    world.pass(40).await;
+    world.sql.execute("DROP TRIGGER no_room ON jobs").await;
+    world.pass(3).await;
+    assert_eq!(world.log.keys(), ["running", "waiting"]);
+    let events =
+        ["StoreFailed: the database is full", "work/running#1 Finished", "work/waiting#1 Finished"];
+    assert_eq!(world.log.events(), events);
+}
+
+#[actix::test]
+async fn a_schema_that_is_not_ours_is_refused_untouched() {
+    let (place, timers) =
+        (Place::new(Kind::Postgres).await, TimerActor::builder().start().unwrap());
+    let sql = place.sql().await;
+    sql.execute("CREATE SCHEMA chime; CREATE TABLE chime.bells (pitch int)").await;
+    let start = || Jobs::builder(&timers, place.store()).start();
+    assert_eq!(start().await.unwrap_err(), StoreError::NotOurs);
+    let tables = "SELECT count(*) FROM pg_tables WHERE schemaname = 'chime'";
+    assert_eq!(sql.number(tables).await, 1);
+    // An empty one is what an administrator would prepare.
+    sql.execute("DROP TABLE chime.bells").await;
+    start().await.unwrap();
+    assert_eq!(sql.number(tables).await, 2);
+}
+
+#[actix::test]
+async fn the_documented_grants_are_enough() {
+    let place = Place::new(Kind::Postgres).await;
+    replica(&place).await.0.shutdown_now().await;
+    let grants = format!(
+        "CREATE ROLE app LOGIN PASSWORD '{PASSWORD}';
+         GRANT USAGE ON SCHEMA chime TO app;
+         GRANT SELECT ON chime.store_version TO app;
+         GRANT SELECT, INSERT, UPDATE, DELETE ON chime.jobs TO app"
+    );
+    place.sql().await.execute(&grants).await;
+    let (url, log) = (place.location.replace("//chime:", "//app:"), Log::default());
+    let timers = TimerActor::builder().start().unwrap();
+    let builder = log.builder(&timers, Store::postgres(&url));
+    let jobs = builder.start().await.unwrap();
+    call(&connect(&url).await, "enqueue('work', 'key', '{}')").await;
+    eventually("it runs", async || state(&jobs, "key").await == Some(JobState::Finished)).await;
+}
+
+#[actix::test]
+async fn no_error_or_debug_form_shows_a_password() {
+    let (place, timers) =
+        (Place::new(Kind::Postgres).await, TimerActor::builder().start().unwrap());
+    let wrong = place.location.replace(PASSWORD, &format!("{PASSWORD}-not"));
+    for url in [wrong, format!("{}-gone", place.location), format!("{}?port=x", place.location)] {
+        let builder = Jobs::builder(&timers, Store::postgres(url));
+        let shown = format!("{builder:?}");
+        let error = builder.start().await.unwrap_err();
+        assert!(!format!("{shown} {error} {error:?}").contains(PASSWORD), "{shown} {error}");
+    }
+    assert!(!format!("{:?}", replica(&place).await.0).contains(PASSWORD));
+}

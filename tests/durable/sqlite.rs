@@ -1,0 +1,86 @@
+//! What only SQLite has: files, and a store in memory.
+
+use std::{collections::BTreeMap, fs, path::Path};
+
+use actix_chime::{
+    Cron, Schedule, TimerActor,
+    durable::{Jobs, Store, StoreError},
+};
+use rusqlite::{Connection, config::DbConfig};
+
+use crate::world::*;
+
+/// The files in a folder, but for SQLite's shared memory, which holds no data.
+fn contents(folder: &Path) -> BTreeMap<String, Vec<u8>> {
+    let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let files = files.map(|path| (path.display().to_string(), fs::read(path).unwrap()));
+    files.filter(|(name, _)| !name.ends_with("-shm")).collect()
+}
+
+#[actix::test]
+async fn a_file_that_is_not_ours_or_is_newer_is_refused_untouched() {
+    let timers = TimerActor::builder().start().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let database = |name, sql| {
+        let db = Connection::open(path(name)).unwrap();
+        db.execute_batch(sql).unwrap();
+        db
+    };
+    fs::write(path("byte"), "x").unwrap();
+    fs::write(path("text"), "Dear diary,\n".repeat(500)).unwrap();
+    database("tables", "CREATE TABLE jobs (id)");
+    database("marked", "PRAGMA application_id = 7");
+    database("wal", "PRAGMA journal_mode = wal; CREATE TABLE jobs (id)");
+    database("crashed", "PRAGMA journal_mode = wal; CREATE TABLE jobs (id)")
+        .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)
+        .unwrap();
+    fs::write(path("newer"), include_bytes!("fixtures/v1.sqlite")).unwrap();
+    database("newer", "PRAGMA user_version = 9");
+
+    let before = contents(folder.path());
+    let open = async |name| Jobs::builder(&timers, Store::sqlite(path(name))).start().await;
+    for name in ["byte", "text", "tables", "marked", "wal", "crashed"] {
+        assert_eq!(open(name).await.unwrap_err(), StoreError::NotOurs, "{name}");
+    }
+    assert!(matches!(open("newer").await, Err(StoreError::NewerSchema { found: 9, .. })));
+    assert!(contents(folder.path()) == before);
+}
+
+#[actix::test]
+async fn a_path_that_cannot_be_a_file_is_an_error() {
+    let timers = TimerActor::builder().start().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let open = async |path: &Path| Jobs::builder(&timers, Store::sqlite(path)).start().await;
+    assert!(matches!(open(Path::new("")).await, Err(StoreError::Setting(_))));
+    for path in [folder.path(), &folder.path().join("missing/jobs.db")] {
+        assert!(matches!(open(path).await, Err(StoreError::Unavailable(_))));
+    }
+}
+
+#[actix::test]
+async fn a_store_in_memory_follows_the_manual_clock() {
+    let ((clock, timers), log) = (manual_timers(START).await, Log::default());
+    let jobs = log.builder(&timers, Store::memory()).start().await.unwrap();
+    let noon = Schedule::cron(Cron::new("0 12 * * *", "UTC").unwrap());
+    jobs.declare(WORK, "noon", 0, noon, &note("")).await.unwrap();
+    for _ in 0..365 {
+        clock.advance(secs(86_400)).await;
+    }
+    assert_eq!(log.times(), Vec::from_iter((1..=365).map(|day| day * 86_400)));
+}
+
+#[actix::test]
+async fn a_job_follows_the_wall_clock_when_it_is_set() {
+    let ((clock, timers), log) = (manual_timers(START).await, Log::default());
+    let jobs = log.builder(&timers, Store::memory()).start().await.unwrap();
+    jobs.schedule(WORK, "key", Schedule::at(START + secs(3600)), &note("")).await.unwrap();
+    clock.set_wall_time(START - secs(3600)).await;
+    clock.advance(secs(3700)).await;
+    assert!(log.times().is_empty());
+    clock.set_wall_time(START + secs(3900)).await;
+    assert_eq!(log.times(), [3900]);
+    clock.set_wall_time(START + secs(1800)).await;
+    clock.advance(secs(3600)).await;
+    assert_eq!(log.times(), [3900]);
+}

@@ -1,0 +1,8 @@
+//! What must hold on either store.
+
+mod calls;
+mod declared;
+mod failures;
+mod opening;
+mod repeating;
+mod replicas;

@@ -1,0 +1,145 @@
+//! Schema versions, settings, and a database that is locked.
+
+use std::time::Duration;
+
+use actix_chime::{
+    Schedule, TimerActor,
+    durable::{JobName, Jobs, Query, Run, StoreError},
+};
+use futures::future::try_join_all;
+
+use crate::{
+    place::{Kind, Place, eventually},
+    world::*,
+};
+
+on_both_stores![
+    replicas_that_start_together_migrate_once,
+    a_newer_schema_is_refused,
+    a_version_1_store_opens_and_its_jobs_run,
+    a_locked_database_gives_errors_and_then_work_resumes,
+    settings_that_cannot_work_are_refused,
+];
+
+async fn replicas_that_start_together_migrate_once(kind: Kind) {
+    let timers = TimerActor::builder().start().unwrap();
+    for _ in 0..3 {
+        let place = Place::new(kind).await;
+        let starts = (0..8).map(|_| Jobs::builder(&timers, place.store()).start());
+        for (n, jobs) in try_join_all(starts).await.unwrap().into_iter().enumerate() {
+            jobs.schedule(WORK, &n.to_string(), Schedule::after(secs(9)), &note("")).await.unwrap();
+        }
+        assert_eq!(place.sql().await.rows().await, 8);
+    }
+}
+
+async fn a_newer_schema_is_refused(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.start().await;
+    jobs.schedule(WORK, "key", Schedule::after(secs(1)), &note("")).await.unwrap();
+    let upgrade = match kind {
+        Kind::Sqlite => "PRAGMA user_version = 2",
+        Kind::Postgres => "UPDATE store_version SET version = 2",
+    };
+    world.sql.execute(upgrade).await;
+
+    let newer = |error| matches!(error, StoreError::NewerSchema { found: 2, known: 1, .. });
+    assert!(newer(world.builder().start().await.unwrap_err()));
+    // A replica that was running when the upgrade came stops touching the store too.
+    assert!(newer(jobs.cancel(WORK, "key").await.unwrap_err()));
+    world.pass(3).await;
+    assert_eq!((world.log.keys().len(), world.sql.rows().await), (0, 1));
+}
+
+/// The fixtures never change. They were written at `START`, by a replica that then died.
+async fn a_version_1_store_opens_and_its_jobs_run(kind: Kind) {
+    let place = Place::new(kind).await;
+    match kind {
+        Kind::Sqlite => {
+            std::fs::write(&place.location, include_bytes!("../fixtures/v1.sqlite")).unwrap()
+        }
+        Kind::Postgres => {
+            place.sql().await.execute(include_str!("../fixtures/v1.postgres.sql")).await
+        }
+    }
+    let world = World::around(place).await;
+    let jobs = world.producer().await;
+    let page = jobs.list(Query::all()).await.unwrap();
+    let listed =
+        page.jobs().iter().map(|it| format!("{} {:?} {:?}", it.key(), it.state(), it.error()));
+    let expected = [
+        "cron Scheduled None",
+        "delay Scheduled None",
+        r#"failed Failed Some("attempt 1 failed")"#,
+        "finished Finished None",
+        "once Scheduled None",
+        "period Scheduled None",
+        r#"retrying Retrying Some("attempt 1 failed")"#,
+        "running Running None",
+    ];
+    assert_eq!(Vec::from_iter(listed), expected);
+
+    assert_eq!(jobs.retry(WORK, "failed").await, Ok(true));
+    let _runner = world.start().await;
+    world.pass(61).await;
+    let runs =
+        world.log.map(|seen| format!("{} at {} attempt {}", seen.key, seen.at, seen.attempt));
+    let expected = [
+        "failed at 0 attempt 1",
+        "once at 5 attempt 1",
+        "period at 7 attempt 1",
+        "retrying at 10 attempt 2",
+        "delay at 13 attempt 1",
+        "period at 18 attempt 1",
+        "running at 30 attempt 2",
+        "cron at 60 attempt 1",
+    ];
+    assert_eq!(runs, expected);
+    let id = world.log.map(|seen| seen.id.to_string()).swap_remove(6);
+    assert_eq!(
+        id,
+        if kind == Kind::Sqlite {
+            "4a7ca367569bdadd00066aaec9a2b000"
+        } else {
+            "773e37d44627beb900066aaec9a2b000"
+        }
+    );
+    assert_eq!(world.sql.number("SELECT count(*) FROM jobs WHERE key = 'cancelled'").await, 0);
+}
+
+async fn a_locked_database_gives_errors_and_then_work_resumes(kind: Kind) {
+    let (place, log) = (Place::new(kind).await, Log::default());
+    let timers = TimerActor::builder().start().unwrap();
+    let jobs = log.builder(&timers, place.store()).call_timeout(secs(2)).start().await.unwrap();
+    jobs.schedule(WORK, "before", Schedule::after(secs(1)), &note("")).await.unwrap();
+
+    let sql = place.sql().await;
+    sql.execute(if kind == Kind::Sqlite { "BEGIN IMMEDIATE" } else { "BEGIN; LOCK jobs" }).await;
+    let refused = jobs.schedule(WORK, "during", Schedule::after(secs(0)), &note("")).await;
+    assert_eq!(refused, Err(StoreError::Locked));
+    sql.execute("ROLLBACK").await;
+
+    jobs.schedule(WORK, "after", Schedule::after(secs(0)), &note("")).await.unwrap();
+    eventually("both have run", async || log.keys().len() == 2).await;
+    assert_eq!((log.keys().contains(&"during".into()), sql.rows().await), (false, 2));
+}
+
+async fn settings_that_cannot_work_are_refused(kind: Kind) {
+    let world = World::new(kind).await;
+    let idle = |_: Run<Script>| Ok(());
+    for builder in [
+        world.builder().lease(Duration::ZERO),
+        world.builder().lease(Duration::MAX),
+        world.builder().poll(Duration::ZERO),
+        world.builder().poll(Duration::MAX),
+        world.builder().remember(Duration::MAX),
+        world.builder().call_timeout(Duration::ZERO),
+        world.builder().call_timeout(Duration::MAX),
+        world.builder().blocking_handler(WORK, idle),
+    ] {
+        let shown = format!("{builder:?}");
+        assert!(matches!(builder.start().await, Err(StoreError::Setting(_))), "{shown}");
+    }
+    let nameless = world.builder().blocking_handler(JobName::new(""), idle);
+    assert_eq!(nameless.start().await.unwrap_err(), StoreError::InvalidName);
+}
