@@ -7,7 +7,7 @@
 use std::{
     collections::VecDeque,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
 };
 
 use actix::{
@@ -17,7 +17,11 @@ use actix::{
 use futures::StreamExt;
 
 use super::{Tick, TimerActor, TimerContext, pacing::Pacing};
-use crate::{Stats, clock::Alarm, engine::contain};
+use crate::{
+    Stats,
+    clock::Alarm,
+    engine::{contain, discard},
+};
 
 /// How many messages are looked at together, so that their cache misses overlap.
 pub(super) const LOOK_AHEAD: usize = 32;
@@ -132,6 +136,15 @@ impl Driver {
         let _ = (0..64).any(|_| self.serve_mailbox(cx));
         self.actor.publish_notices();
         Farewell(self.actor.stats(), std::mem::take(&mut self.ctx.mourners))
+    }
+}
+
+/// A waker keeps its runtime's descriptors open, and addresses and fires may outlive the actor.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.actor.signals.sleep(false, Waker::noop());
+        // If a message is waiting, its sender has taken the waker.
+        discard(self.mailbox.poll_next_unpin(&mut Context::from_waker(Waker::noop())));
     }
 }
 

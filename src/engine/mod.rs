@@ -35,7 +35,9 @@ pub use lane::CancelOutcome;
 pub(crate) use lane::Change;
 use lane::{Admitted, Debris, Scratch};
 use lanes::{DIRECT, Lanes};
-pub(crate) use outlet::{Detail, Fire, Notice, NoticeKind, Outcome, Outlet, Seat, Sent, Signal};
+pub(crate) use outlet::{
+    Detail, Fire, Notice, NoticeKind, Outcome, Outlet, Revoked, Seat, Sent, Signal,
+};
 use stats::Counts;
 pub use stats::{Lateness, Stats, TopicStats};
 use table::NONE;

@@ -19,13 +19,21 @@ pub(crate) trait Outlet {
         true
     }
 
-    /// Takes back the runs of one timer, or of all, that have not started. Returns whether any has.
-    fn revoke(&mut self, _timer: Option<TimerId>) -> bool {
-        false
+    /// Takes back the runs of one timer, or of all, that have not started.
+    fn revoke(&mut self, _timer: Option<TimerId>) -> Revoked {
+        Revoked::Nothing
     }
 
     /// Learns that a run was skipped because the last one had not finished.
     fn skipped(&mut self, _timer: TimerId, _key: Option<Key>) {}
+}
+
+/// The furthest that any of the revoked runs had got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Revoked {
+    Nothing,
+    Waiting,
+    Running,
 }
 
 #[derive(Debug)]

@@ -206,7 +206,13 @@ impl<T, V> CountedThread<T, V> {
 
 impl<T, V> Drop for CountedThread<T, V> {
     fn drop(&mut self) {
-        self.0.state.lock().threads -= 1;
+        let mut state = self.0.state.lock();
+        state.threads -= 1;
+        if state.threads == 0 {
+            // A waker keeps its runtime's descriptors open for as long as the pool has a handle.
+            state.slots.iter_mut().for_each(|slot| slot.waker = None);
+        }
+        drop(state);
         self.0.changed.notify_waiters();
     }
 }

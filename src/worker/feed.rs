@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Error, Event, EventKind, Key, TimerActor, TimerContext, TimerId,
     actor::{Request, take_payload},
-    engine::{Fire, Joining, Outlet, Payloads, Sent, discard},
+    engine::{Fire, Joining, Outlet, Payloads, Revoked, Sent, discard},
 };
 
 /// How long a pool's jobs get when its `TimerActor` stops first.
@@ -92,17 +92,17 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Outlet for Feed<T, V> {
         !state.fire_waits
     }
 
-    fn revoke(&mut self, timer: Option<TimerId>) -> bool {
+    fn revoke(&mut self, timer: Option<TimerId>) -> Revoked {
         let mut state = self.0.state.lock();
         let jobs = state.queue.take_timers(timer);
         state.totals.dropped += jobs.len() as u64;
-        let mut any_running = false;
+        let mut revoked = if jobs.is_empty() { Revoked::Nothing } else { Revoked::Waiting };
         for slot in &mut state.slots {
             if let Some(running) = &mut slot.running
                 && running.timer.is_some_and(|id| timer.is_none_or(|timer| timer == id))
             {
                 running.given_up.get_or_insert(Error::Gone);
-                any_running = true;
+                revoked = Revoked::Running;
                 self.0.interrupt(slot);
             }
         }
@@ -110,7 +110,7 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Outlet for Feed<T, V> {
         self.0.move_on_if_drained(&mut state);
         drop(state);
         self.0.drop_all(jobs, &Error::Gone);
-        any_running
+        revoked
     }
 
     fn skipped(&mut self, timer: TimerId, key: Option<Key>) {

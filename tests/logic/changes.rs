@@ -91,6 +91,21 @@ async fn a_late_cancel_says_that_a_fire_was_sent() {
 }
 
 #[actix::test]
+async fn a_one_shot_that_one_receiver_has_handled_is_never_called_cancelled() {
+    let rig = Rig::impatient(TimerActor::builder());
+    let ((slow, held), seen) = (hoarder::<Fired<u64>>(), rig.listen().await);
+    rig.ask(Subscribe::new(&rig.topic, slow).window(1)).await.unwrap();
+    rig.set(Schedule::after(ms(1)), 0).await;
+    let plain = rig.set(Schedule::after(ms(2)), 1).await;
+    let with_options = rig.set(Schedule::after(ms(3)).jitter(ms(1)), 2).await;
+    rig.advance(ms(10)).await;
+    assert_eq!(seen.payloads(), [0, 1, 2]);
+    let outcomes = rig.ask(Batch::new([plain, with_options].map(Cancel::new))).await.unwrap();
+    assert_eq!(outcomes, [CancelOutcome::FireSent; 2]);
+    assert_eq!(held.take_as(Fired::into_payload), [0]);
+}
+
+#[actix::test]
 async fn cancelling_from_a_handler_counts_each_timer_once() {
     let rig = Rig::with(TimerActor::builder().max_timers(11));
     let (timers, topic) = (rig.timers.clone(), rig.topic.clone());

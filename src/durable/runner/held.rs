@@ -104,7 +104,9 @@ impl Held {
         let Phase::Ended { event: Some(kind), .. } = &self.phase else { return None };
         Some(self.event(match (hold, kind) {
             (Hold::Lost, _) => EventKind::LeaseLost,
-            (Hold::Superseded, EventKind::Retrying { .. } | EventKind::Dropped(_)) => EventKind::Dropped(Error::Gone),
+            (Hold::Superseded, EventKind::Retrying { .. } | EventKind::Dropped(_)) => {
+                EventKind::Dropped(Error::Gone)
+            }
             (_, kind) => kind.clone(),
         }))
     }

@@ -4,7 +4,7 @@ use super::{Debris, End, Lane};
 use crate::{
     Deadline, Error,
     engine::{
-        Key, LaneId, TimerId,
+        Key, LaneId, Revoked, TimerId,
         deadlines::Deadlines,
         receivers::Role,
         series_state::SeriesState,
@@ -17,9 +17,11 @@ use crate::{
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CancelOutcome {
-    /// The timer is cancelled, and no receiver will see another fire of it.
+    /// The timer is cancelled, and no receiver will see another fire of it. A one-shot has reached
+    /// nobody, apart from failed attempts whose retry was waiting.
     Cancelled,
-    /// The timer is cancelled, but a fire that was already sent may still be handled.
+    /// The timer is cancelled, but a fire was already sent. It may still be handled, or for a
+    /// one-shot may have been.
     FireSent,
     /// The timer is cancelled, but a worker is running its job. The job sees
     /// [`Fired::is_cancelled`](crate::Fired::is_cancelled), and is not retried.
@@ -129,27 +131,33 @@ impl Lane {
 
     /// Takes back what can be taken back of a timer that has sent a fire.
     fn recall(&mut self, index: u32) -> CancelOutcome {
-        if self.revoke(Some(self.timer_id(index))) {
-            return CancelOutcome::Running;
-        }
-        let in_a_mailbox = match self.table.series.get(index) {
+        let revoked = self.revoke(Some(self.timer_id(index)));
+        let state = self.table.series.get(index);
+        let in_a_mailbox = match state {
             Some(state) => state.fires_out > 0,
             None => {
                 let mut receivers = self.audience.iter().map(|&seat| &self.receivers[seat]);
-                self.name.is_none()
-                    || receivers.any(|receiver| !receiver.is_pool && receiver.outstanding > 0)
+                receivers.any(|receiver| !receiver.is_pool && receiver.outstanding > 0)
             }
         };
-        if in_a_mailbox { CancelOutcome::FireSent } else { CancelOutcome::Cancelled }
+        // A one-shot that reached anybody has fired, even if their answer is still on its way.
+        let has_fired = !state.is_some_and(|state| state.series.repeats())
+            && (revoked == Revoked::Nothing || self.table.entries[index].has(flag::HANDLED));
+        match revoked {
+            Revoked::Running => CancelOutcome::Running,
+            _ if in_a_mailbox || has_fired => CancelOutcome::FireSent,
+            _ => CancelOutcome::Cancelled,
+        }
     }
 
-    fn revoke(&mut self, timer: Option<TimerId>) -> bool {
-        let mut running = false;
+    fn revoke(&mut self, timer: Option<TimerId>) -> Revoked {
+        let mut furthest = Revoked::Nothing;
         for &seat in &self.audience {
-            running |=
-                self.receivers[seat].outlet.as_mut().is_some_and(|outlet| outlet.revoke(timer));
+            if let Some(outlet) = &mut self.receivers[seat].outlet {
+                furthest = furthest.max(outlet.revoke(timer));
+            }
         }
-        running
+        furthest
     }
 
     /// Cancels every timer of a topic in constant time, by starting over under a new id.
