@@ -144,7 +144,8 @@ async fn a_taken_key_is_noticed_in_the_middle_of_a_bulk_load() {
         let jobs = world.producer().await;
         let store = |key: String, when| jobs.schedule_if_absent(WORK, &key, when, &note(""));
         for round in 0..6 {
-            let mut calls = Vec::from_iter((0..800).map(|n| store(format!("{load} {round} {n}"), daily())));
+            let mut calls =
+                Vec::from_iter((0..800).map(|n| store(format!("{load} {round} {n}"), daily())));
             let mut expected = vec![Ok(Stored::Created); 800];
             if round == 5 {
                 calls[400] = store("taken".into(), odd_one.clone());
