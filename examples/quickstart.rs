@@ -1,3 +1,5 @@
+//! A one-shot, a periodic timer, and one that is cancelled.
+
 use std::time::Duration;
 
 use actix::prelude::*;

@@ -171,6 +171,7 @@ async fn stats(state: Data<State>) -> Response {
     Ok(HttpResponse::Ok().json(json!({ "total": total, "topics": topics, "jobs_finished": jobs })))
 }
 
+/// Serves until Ctrl-C or SIGTERM.
 #[actix::main]
 pub async fn serve(port: u16, idle: Duration) -> Result<(), Box<dyn Error>> {
     let timers = TimerActor::builder().record_lateness(true).start()?;

@@ -1,4 +1,32 @@
 //! Timers, cron and supervised jobs for actix.
+//!
+//! One [`TimerActor`] holds every timer. You send it a [`Schedule`], which is *when*, *where* and a
+//! payload, and the receiver gets [`Fired`].
+//!
+//! ```
+#![doc = include_str!("../examples/quickstart.rs")]
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | start the actor | [`TimerActor::builder`], which gives you [`Timers`] |
+//! | set a timer | [`Schedule`], with the options of [`When`] |
+//! | change one, by id or by your own key | [`Cancel`], [`Postpone`], [`Reschedule`], [`Batch`] |
+//! | replace `ctx.run_later` | [`ActorTimers`] |
+//! | wait in async code | [`Timers::sleep`], [`Timers::timeout`], [`Timers::stream`] |
+//! | run jobs, with retries and timeouts | [`Pool`], [`When::run`], [`Retry`] |
+//! | follow the calendar | [`Cron`] |
+//! | see what goes on | [`GetStats`], [`List`], [`Event`] |
+//! | test without waiting | [`ManualClock`] |
+//! | keep jobs through a restart | the `durable` module |
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `serde` | [`Cron`] from config files; [`Stats`] and listings as data |
+//! | `sqlite-bundled`, or `sqlite` for the system's library | `durable`, on a file |
+//! | `postgres` | `durable`, shared by many machines |
+//!
+//! The repository's `docs` folder has a guide, the guarantees and limits, and the benchmarks.
 
 mod actor;
 mod client;
@@ -26,6 +54,21 @@ pub use engine::{
 pub use error::{Error, Refused, StartError};
 pub use schedule::{Cron, CronError, Deadline, Missed, Once, Overlap, Repeating, Retry, When};
 pub use worker::{JobResponse, Pool, PoolBuilder, PoolStats, Post, Posted, Task, WhenFull};
+
+/// The manual's Rust blocks, as doctests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
+    #[doc = include_str!("../docs/moving.md")]
+    struct Moving;
+    #[doc = include_str!("../docs/cron.md")]
+    struct Cron;
+    #[doc = include_str!("../docs/testing.md")]
+    struct Testing;
+}
 
 /// A property test that runs the same cases every time.
 #[cfg(test)]

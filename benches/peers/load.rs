@@ -25,7 +25,8 @@ pub async fn run(side: &str, timers: usize, span: Duration) -> Figures {
                 .for_each(|&payload| _ = queue.insert_at(payload, deadline(start, payload).into()));
             let sink = sink.clone();
             actix::spawn(queue.for_each(move |expired| {
-                std::future::ready(sink.do_send(Expired(expired.into_inner())))
+                sink.do_send(Expired(expired.into_inner()));
+                std::future::ready(())
             }));
         }
         "tasks" => {

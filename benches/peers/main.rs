@@ -17,7 +17,7 @@ mod rows;
 mod rpc;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, hash_map::Entry},
     error::Error,
     process::{Command, Stdio},
 };
@@ -58,7 +58,7 @@ struct Trials(HashMap<(&'static str, usize), Figures>);
 
 impl Trials {
     fn get(&mut self, trial: &'static str, round: usize) -> Result<&Figures, Box<dyn Error>> {
-        if !self.0.contains_key(&(trial, round)) {
+        if let Entry::Vacant(entry) = self.0.entry((trial, round)) {
             let output = Command::new(std::env::current_exe()?)
                 .args(["--trial", trial])
                 .stderr(Stdio::inherit())
@@ -66,7 +66,7 @@ impl Trials {
             if !output.status.success() {
                 return Err(format!("trial {trial} failed: {}", output.status).into());
             }
-            self.0.insert((trial, round), serde_json::from_slice(&output.stdout)?);
+            entry.insert(serde_json::from_slice(&output.stdout)?);
         }
         Ok(&self.0[&(trial, round)])
     }

@@ -155,8 +155,8 @@ impl Timer {
 /// Sets the calling thread's priority.
 pub(super) fn set_priority(priority: ThreadPriority) -> Result<(), StartError> {
     let result = match priority {
-        // SAFETY: the call takes no pointers. On Linux, process 0 is the calling thread.
         ThreadPriority::Nice(nice) => {
+            // SAFETY: the call takes no pointers. On Linux, process 0 is the calling thread.
             Errno::result(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, nice.into()) })
                 .map(drop)
         }

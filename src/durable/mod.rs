@@ -28,7 +28,7 @@
 //!     .await?;
 //!
 //! let week = Duration::from_secs(7 * 86_400);
-//! jobs.schedule(REMIND, "trial-42", Schedule::after(week), &"ann@example.com".into()).await?;
+//! jobs.schedule(REMIND, "trial-42", Schedule::after(week), &"user-42".into()).await?;
 //! clock.advance(week).await;
 //! assert_eq!(jobs.get(REMIND, "trial-42").await?.unwrap().state(), JobState::Finished);
 //! # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();

@@ -172,7 +172,8 @@ async fn a_burst_runs_each_occurrence_in_turn() {
 
 #[actix::test]
 async fn retries_back_off_unless_the_job_says_otherwise() {
-    let cases: [(fn() -> JobError, &[u64]); 4] = [
+    type Failure = fn() -> JobError;
+    let cases: [(Failure, &[u64]); 4] = [
         (|| JobError::new("down"), &[0, 1, 3, 6]),
         (|| JobError::new("busy").retry_after(secs(20)), &[0, 20, 40, 60]),
         (|| JobError::new("forever").retry_after(Duration::MAX), &[0]),
