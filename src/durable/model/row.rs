@@ -9,10 +9,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    durable::StoreError,
-    schedule::time::{timestamp, wall_nanos},
-};
+use crate::{durable::StoreError, schedule::time::timestamp};
 
 /// The most bytes in a job's name.
 pub const MAX_NAME: usize = 128;
@@ -29,8 +26,9 @@ pub(crate) struct Micros(pub(crate) i64);
 
 impl Micros {
     /// A clock reading. It rounds down and deadlines round up, so nothing is early.
+    #[cfg(feature = "sqlite")]
     pub(crate) fn reading(time: Timestamp) -> Self {
-        Micros((wall_nanos(time) / 1000) as i64)
+        Micros((crate::schedule::time::wall_nanos(time) / 1000) as i64)
     }
 
     pub(crate) fn deadline(nanos: u64) -> Self {
