@@ -73,7 +73,7 @@ impl Handler<Visit> for Logins {
     type Result = bool;
 
     fn handle(&mut self, Visit(user): Visit, _: &mut Context<Self>) -> bool {
-        self.timers.postpone(user, self.idle).is_ok()
+        self.timers.keyed(user).postpone(self.idle).is_ok()
     }
 }
 

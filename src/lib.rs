@@ -52,6 +52,8 @@ pub use engine::{
     TopicStats,
 };
 pub use error::{Error, Refused, StartError};
+/// The date and time library whose types appear in this API.
+pub use jiff;
 pub use schedule::{Cron, CronError, Deadline, Missed, Once, Overlap, Repeating, Retry, When};
 pub use worker::{JobResponse, Pool, PoolBuilder, PoolStats, Post, Posted, Task, WhenFull};
 

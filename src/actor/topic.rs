@@ -52,6 +52,12 @@ impl<T> PartialEq for Topic<T> {
 
 impl<T> Eq for Topic<T> {}
 
+impl<T> Hash for Topic<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
 impl<T> fmt::Debug for Topic<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Topic").field(&self.name).finish()

@@ -62,7 +62,7 @@ type Action<A> = Box<dyn FnMut(&mut A, &mut <A as Actor>::Context)>;
 ///     type Result = ();
 ///
 ///     fn handle(&mut self, _: Packet, _: &mut Context<Self>) {
-///         self.timers.postpone("idle", IDLE).unwrap();
+///         self.timers.keyed("idle").postpone(IDLE).unwrap();
 ///     }
 /// }
 ///
@@ -101,7 +101,7 @@ impl<A: Actor> Shared<A> {
     }
 }
 
-/// Sets one of an actor's own timers under a key, in place of the last one with that key. Made by
+/// The one of an actor's own timers that has a key. Setting it replaces the last. Made by
 /// [`ActorTimers::keyed`].
 #[must_use]
 pub struct Keyed<'a, A: Actor> {
@@ -115,7 +115,7 @@ impl<A: Actor<Context: AsyncContext<A>>> ActorTimers<A> {
         ActorTimers { timers: timers.clone(), shared: Rc::new(RefCell::new(Shared::new())) }
     }
 
-    /// Sets the next timer under a key.
+    /// Sets or changes the timer with this key.
     pub fn keyed(&self, key: impl TimerKey) -> Keyed<'_, A> {
         Keyed { owner: self, key: Some(Key::new(key)) }
     }
@@ -171,16 +171,15 @@ impl<A: Actor<Context: AsyncContext<A>>> ActorTimers<A> {
         self.unkeyed().notify_interval(ctx, message, period)
     }
 
-    /// Cancels a timer by its id or its key. Returns whether there was one.
-    pub fn cancel(&self, id_or_key: impl TimerKey) -> bool {
+    /// Cancels a timer. Returns whether it was pending.
+    pub fn cancel(&self, id: TimerId) -> bool {
         let mut shared = self.shared.borrow_mut();
-        let Some(id) = shared.table.find(&Key::new(id_or_key)) else { return false };
-        let action = shared.table.remove(id);
-        if shared.table.len() == 0 {
+        let (was_pending, action) = (shared.table.deadline(id).is_some(), shared.table.remove(id));
+        if was_pending && shared.table.len() == 0 {
             shared.waker.iter().for_each(Waker::wake_by_ref);
         }
         drop((shared, action));
-        true
+        was_pending
     }
 
     /// Moves a timer's next run to `delay` from now, unless that is earlier. It sends no message.
@@ -188,20 +187,18 @@ impl<A: Actor<Context: AsyncContext<A>>> ActorTimers<A> {
     /// # Errors
     ///
     /// [`Error::Gone`] if there is no such timer, and [`Error::Overflow`].
-    pub fn postpone(&self, id_or_key: impl TimerKey, delay: Duration) -> Result<(), Error> {
+    pub fn postpone(&self, id: TimerId, delay: Duration) -> Result<(), Error> {
         let (_, deadline) = self.timers.clock().now().resolve(delay.into())?;
         let table = &mut self.shared.borrow_mut().table;
-        let id = table.find(&Key::new(id_or_key)).ok_or(Error::Gone)?;
-        if table.deadline(id) < Some(deadline) {
+        if table.deadline(id).ok_or(Error::Gone)? < deadline {
             table.move_to(id, deadline);
         }
         Ok(())
     }
 
     /// The time until a timer next runs; `None` if there is no such timer.
-    pub fn remaining(&self, id_or_key: impl TimerKey) -> Option<Duration> {
-        let (table, now) = (&self.shared.borrow().table, self.timers.clock().now());
-        let deadline = table.deadline(table.find(&Key::new(id_or_key))?)?;
+    pub fn remaining(&self, id: TimerId) -> Option<Duration> {
+        let (deadline, now) = (self.shared.borrow().table.deadline(id)?, self.timers.clock().now());
         Some(Duration::from_nanos(deadline.saturating_sub(now.on(now.delays))))
     }
 
@@ -217,6 +214,25 @@ impl<A: Actor<Context: AsyncContext<A>>> ActorTimers<A> {
 }
 
 impl<A: Actor<Context: AsyncContext<A>>> Keyed<'_, A> {
+    fn id(&self) -> Option<TimerId> {
+        self.owner.shared.borrow().table.find(self.key.as_ref()?)
+    }
+
+    /// See [`ActorTimers::cancel`].
+    pub fn cancel(self) -> bool {
+        self.id().is_some_and(|id| self.owner.cancel(id))
+    }
+
+    /// See [`ActorTimers::postpone`].
+    pub fn postpone(self, delay: Duration) -> Result<(), Error> {
+        self.owner.postpone(self.id().ok_or(Error::Gone)?, delay)
+    }
+
+    /// See [`ActorTimers::remaining`].
+    pub fn remaining(self) -> Option<Duration> {
+        self.owner.remaining(self.id()?)
+    }
+
     /// See [`ActorTimers::run_later`].
     pub fn run_later(
         self,

@@ -45,9 +45,8 @@ impl<X> OwnTable<X> {
         self.by_deadline.first_key_value().map(|(slot, _)| slot.0)
     }
 
-    /// A key may be a timer's id.
     pub(super) fn find(&self, key: &Key) -> Option<TimerId> {
-        self.by_key.get(key).or(key.get()).copied().filter(|id| self.timers.contains_key(id))
+        self.by_key.get(key).copied()
     }
 
     pub(super) fn deadline(&self, id: TimerId) -> Option<u64> {
@@ -62,10 +61,7 @@ impl<X> OwnTable<X> {
         period: Option<u64>,
         action: X,
     ) -> (TimerId, Option<X>) {
-        let replaced = key
-            .as_ref()
-            .and_then(|key| self.by_key.get(key).copied())
-            .and_then(|old| self.remove(old));
+        let replaced = key.as_ref().and_then(|key| self.find(key)).and_then(|old| self.remove(old));
         self.numbers += 1;
         let (id, slot) = (TimerId::numbered(self.lane, self.numbers), (deadline, self.numbers));
         self.by_key.extend(key.clone().map(|key| (key, id)));

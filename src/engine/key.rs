@@ -21,7 +21,7 @@ impl<K: Hash + Eq + Clone + fmt::Debug + Send + Sync + 'static> TimerKey for K {
 
 /// A [`TimerKey`] of any type, as events and listings show it. It can be used as a key again.
 ///
-/// It serializes as text: a `String` as it is, and any other key as `Debug` prints it.
+/// It prints and serializes as text: a `String` as it is, and any other key as `Debug` prints it.
 pub struct Key {
     value: SmallBox<dyn AnyKey, S1>,
     /// Taken once, by the sender: the timer thread never runs users' `Hash`.
@@ -114,12 +114,18 @@ impl fmt::Debug for Key {
     }
 }
 
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.get::<String>() {
+            Some(text) => f.pad(text),
+            None => fmt::Debug::fmt(self, f),
+        }
+    }
+}
+
 #[cfg(feature = "serde")]
 impl serde::Serialize for Key {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.get::<String>() {
-            Some(text) => serializer.serialize_str(text),
-            None => serializer.collect_str(&format_args!("{self:?}")),
-        }
+        serializer.collect_str(self)
     }
 }

@@ -8,7 +8,8 @@ use crate::Error;
 /// When a timer fires. [`Schedule`](crate::Schedule)'s constructors make one; [`to`](When::to),
 /// [`to_actor`](When::to_actor) or [`run`](When::run) says where the fires go.
 ///
-/// `K` is [`Once`] or [`Repeating`]. Options are checked when the timer is scheduled.
+/// `K` is [`Once`] or [`Repeating`]. Options are checked when the timer is scheduled. Those for
+/// a job apply to the topic's pool and not to its subscribers, and a direct timer refuses them.
 #[derive(Debug, Clone)]
 #[must_use = "a timer needs somewhere to go: call `to`, `to_actor` or `run`, and send the result"]
 pub struct When<K> {
@@ -123,6 +124,19 @@ impl Plan {
     #[inline]
     pub(crate) fn once(deadline: Deadline) -> Self {
         Plan { first: Some(deadline), priority: 0, options: None }
+    }
+
+    /// For a timer that can never reach a pool.
+    pub(crate) fn check_no_job(&self) -> Result<(), Error> {
+        let is_for_a_job = self.options.as_ref().is_some_and(|options| {
+            options.attempts != Attempts::default()
+                || options.overlap != Overlap::default()
+                || options.stop_on_failure
+        });
+        match is_for_a_job {
+            true => Err(Error::Invalid("retry, timeout, overlap and stop_on_failure need a pool")),
+            false => Ok(()),
+        }
     }
 }
 

@@ -108,6 +108,9 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Pool<T, V> {
     /// The result says what was left, in [`left_waiting`](PoolStats::left_waiting) and
     /// [`interrupted`](PoolStats::interrupted). It is safe to repeat. A job cannot wait for itself,
     /// so inside one of this pool's jobs the result is ready at once.
+    ///
+    /// The topic's timers stay, for its subscribers or its next pool.
+    /// [`CancelTopic`](crate::CancelTopic) removes them.
     pub fn shutdown(&self, grace: Duration) -> impl Future<Output = PoolStats> + Send + use<T, V> {
         self.shared.begin_shutdown(grace);
         let pool = self.shared.clone();

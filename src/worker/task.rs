@@ -54,7 +54,11 @@ impl fmt::Debug for Task {
 }
 
 impl<K> When<K> {
-    /// Runs an asynchronous closure in a pool. It is refused if the pool has begun to shut down.
+    /// Runs an asynchronous closure in a pool. It is refused if the pool has begun to shut down, or
+    /// belongs to another `TimerActor`. A key is in the scope of [`Pool::topic`].
+    ///
+    /// The closure is called for each attempt, so it cannot give its state away: clone that, and
+    /// move the clone into an `async move` block.
     ///
     /// ```
     /// # use actix_chime::*;
@@ -63,8 +67,15 @@ impl<K> When<K> {
     /// # let clock = ManualClock::new();
     /// # let timers = TimerActor::builder().clock(&clock).start()?;
     /// let jobs = Pool::builder().start_tasks(&timers, "jobs").await?;
-    /// let five_minutes = Duration::from_secs(300);
-    /// timers.send(Schedule::every(five_minutes).run(&jobs, |_| async { Ok(()) })).await??;
+    /// let url = String::from("http://localhost/health");
+    /// let check = Schedule::every(Duration::from_secs(300)).run(&jobs, move |_job| {
+    ///     let url = url.clone();
+    ///     async move {
+    ///         println!("checking {url}");
+    ///         Ok(())
+    ///     }
+    /// });
+    /// timers.send(check).await??;
     ///
     /// clock.advance(Duration::from_secs(3600)).await;
     /// assert_eq!(jobs.stats().finished(), 12);
@@ -93,7 +104,10 @@ impl<K> When<K> {
     /// The topic would keep the fires for a next pool, but a closure is meant for this one.
     fn in_pool(self, pool: &Pool, task: Task) -> Schedule<Task> {
         let (schedule, phase) = (self.to(pool.topic(), task), pool.shared.state.lock().phase);
-        if phase == Phase::Open { schedule } else { schedule.refused_with(Error::ShutDown) }
+        match pool.shared.route.get() {
+            Some((home, _)) if phase == Phase::Open => schedule.only_for(home.clone()),
+            _ => schedule.refused_with(Error::ShutDown),
+        }
     }
 }
 

@@ -57,7 +57,7 @@ async fn a_lookup_describes_a_timer_and_its_key_can_be_used_again() {
     let rig = Rig::new();
     let id = rig
         .ask(
-            Schedule::cron("@hourly".parse().unwrap()).to(&rig.topic, 0).key("report").priority(-3),
+            Schedule::cron("@hourly".parse().unwrap()).priority(-3).to(&rig.topic, 0).key("report"),
         )
         .await
         .unwrap();

@@ -83,7 +83,7 @@ async fn an_interval_keeps_its_rate_and_can_cancel_itself() {
         let beat = move |owner: &mut Owner, _: &mut _| {
             let at = (clock.now() - start).as_secs();
             owner.log.push(at);
-            assert!(at < 50 || owner.timers.cancel("beat"));
+            assert!(at < 50 || owner.timers.keyed("beat").cancel());
         };
         owner.timers.keyed("beat").run_interval(ctx, secs(10), beat).unwrap();
     })
@@ -108,7 +108,7 @@ async fn a_late_cancel_replace_or_postpone_is_final() {
             ctx.wait(released.into_actor(owner).map(move |_, owner, ctx| {
                 assert!(owner.timers.cancel(id) && !owner.timers.cancel(id));
                 owner.timers.keyed("replaced").notify_later(ctx, Note(4), secs(2)).unwrap();
-                owner.timers.postpone("postponed", secs(1)).unwrap();
+                owner.timers.keyed("postponed").postpone(secs(1)).unwrap();
             }));
         };
         ctx.notify(Do(move |_: &mut Owner, ctx: &mut Context<Owner>| {
@@ -136,9 +136,9 @@ async fn postponing_sends_no_message_and_the_time_left_is_known() {
     for _ in 0..20 {
         rig.advance(secs(1)).await;
         inside(&owner, |owner, _| {
-            assert_eq!(owner.timers.remaining(7), Some(secs(29)));
-            owner.timers.postpone(7, secs(30)).unwrap();
-            owner.timers.postpone(7, secs(1)).unwrap();
+            assert_eq!(owner.timers.keyed(7).remaining(), Some(secs(29)));
+            owner.timers.keyed(7).postpone(secs(30)).unwrap();
+            owner.timers.keyed(7).postpone(secs(1)).unwrap();
         })
         .await;
     }

@@ -54,6 +54,27 @@ async fn bad_input_gets_its_payload_back_and_disturbs_no_other_timer() {
 }
 
 #[actix::test]
+async fn what_could_never_take_effect_is_refused() {
+    let (rig, other) = (Rig::new(), Rig::new());
+    let ((actor, _), (pool, _)) = (rig.recorder(), rig.pool(Pool::builder()).await);
+    let every = || Schedule::every(ms(1));
+    let for_jobs = [
+        every().retry(Retry::attempts(2)),
+        every().timeout(ms(1)),
+        every().overlap(Overlap::Allow),
+        every().stop_on_failure(),
+    ];
+    for when in for_jobs {
+        assert!(matches!(rig.timers.stream(when.clone()).await, Err(Error::Invalid(_))));
+        let refused = rig.ask(when.to_actor(&actor, 1)).await.unwrap_err();
+        assert!(refused.to_string().contains("need a pool"));
+    }
+    let refused = other.ask(every().run_blocking(&pool, |_| Ok(()))).await.unwrap_err();
+    assert!(refused.to_string().contains("another TimerActor"));
+    assert_eq!((rig.counts().await, other.counts().await), ([0; 4], [0; 4]));
+}
+
+#[actix::test]
 async fn a_full_scheduler_still_replaces_and_publishes_refusals_that_nobody_awaits() {
     let rig = Rig::with(TimerActor::builder().max_timers(1));
     let events = rig.events().await;

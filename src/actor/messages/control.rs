@@ -16,8 +16,10 @@ use crate::{
 #[derive(Debug, Clone, Copy)]
 pub struct Tick;
 
-/// Stops the actor. Timers that are still pending do not fire, and pools on its topics shut down
-/// gracefully.
+/// Stops the actor. Timers that are still pending do not fire.
+///
+/// It does not wait for jobs, so await [`Pool::shutdown`](crate::Pool::shutdown) first. A pool that
+/// is still open begins a graceful shutdown of its own.
 ///
 /// It answers with the final [`Stats`], pending counts included, once the timers, the descriptors
 /// and the thread's runtime are released. Later messages get [`Error::ShutDown`](crate::Error) or
@@ -27,6 +29,7 @@ pub struct Shutdown;
 
 /// Has an actor get the `TimerActor`'s [`Event`]s: refusals that nobody waited for, fires that
 /// could not be delivered, and subscribers that stopped. It lasts until that actor stops.
+/// Jobs are reported by their pool: see [`Pool::subscribe_events`](crate::Pool::subscribe_events).
 #[derive(Debug)]
 #[must_use = "send it to the TimerActor"]
 pub struct SubscribeEvents(Recipient<Event>);

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use crate::{
     Cron, Deadline, Error, Key, Once, Receiver, Refused, Repeating, TimerId, TimerKey, Topic, When,
     actor::{
-        Parcel, Request, TimerActor, TimerContext,
+        Parcel, Request, Signals, TimerActor, TimerContext,
         direct::{Address, Addressed, DirectOutlet, WINDOW, upgrade},
         route::Route,
     },
@@ -50,8 +50,10 @@ pub struct Schedule<T: Send + 'static> {
 
 enum Place<T: Send + 'static> {
     Topic(Arc<str>),
+    /// The topic of a pool, and what tells its `TimerActor` from others.
+    Pool(Box<(Arc<str>, Arc<Signals>)>),
     Actor(Box<Address<T>>),
-    /// The receiver is known to be gone, so the request is refused with this.
+    /// The request is known to be refused, with this.
     Nowhere(Box<Error>),
 }
 
@@ -141,10 +143,12 @@ impl<T: Send + 'static> Schedule<T> {
         Schedule { place: Place::Nowhere(Box::new(error)), ..self }
     }
 
-    /// The same as [`When::priority`].
-    pub fn priority(mut self, priority: i8) -> Self {
-        self.plan.priority = priority;
-        self
+    /// Has any `TimerActor` but the one with these signals refuse it.
+    pub(crate) fn only_for(self, home: Arc<Signals>) -> Self {
+        match self.place {
+            Place::Topic(topic) => Schedule { place: Place::Pool(Box::new((topic, home))), ..self },
+            _ => self,
+        }
     }
 }
 
@@ -167,6 +171,12 @@ impl<T: Send + 'static> Request for Schedule<T> {
             (Ok(()), Place::Topic(topic)) => {
                 actor.engine.admit::<T>(topic, plan, key.as_ref(), &ctx.now)
             }
+            (Ok(()), Place::Pool(pool)) if Arc::ptr_eq(&pool.1, &actor.signals) => {
+                actor.engine.admit::<T>(&pool.0, plan, key.as_ref(), &ctx.now)
+            }
+            (Ok(()), Place::Pool(_)) => {
+                Err(actor.count_refusal(Error::Invalid("the pool belongs to another TimerActor")))
+            }
             (Ok(()), Place::Actor(address)) => {
                 admit_direct(actor, address, plan, key.as_ref(), ctx)
             }
@@ -181,7 +191,11 @@ impl<T: Send + 'static> Request for Schedule<T> {
             }
             (Ok(admission), _) => Ok(actor.engine.insert(admission, key, payload, &ctx.now)),
             (Err(error), place) => {
-                let topic = if let Place::Topic(topic) = &place { Some(topic) } else { None };
+                let topic = match &place {
+                    Place::Topic(topic) => Some(topic),
+                    Place::Pool(pool) => Some(&pool.0),
+                    _ => None,
+                };
                 actor.refused(ctx, &error, topic, None, key.as_ref());
                 discard(key);
                 Err(Refused::new(error, payload))
@@ -197,6 +211,7 @@ fn admit_direct<T: Send + 'static>(
     key: Option<&Key>,
     ctx: &TimerContext,
 ) -> Result<Admission, Error> {
+    plan.check_no_job().map_err(|error| actor.count_refusal(error))?;
     let open = Route::opener(actor, true);
     let outlet = |seat| {
         let weak = address.recipient.clone();
@@ -228,6 +243,7 @@ answers! { ScheduleStream => Result<TimerId, Error>; }
 impl Request for ScheduleStream {
     fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
         ctx.running()?;
+        self.plan.check_no_job()?;
         let (open, key) = (Route::opener(actor, false), Key::new(()));
         let outlet = |seat| Box::new(DirectOutlet(Some(open(seat, Box::new(|| true))))) as _;
         let joining = Joining { identity: self.identity, window: 1, is_pool: false };
