@@ -21,30 +21,35 @@ impl Deadlines {
         Deadlines { geometry, wheels: [None, None], wall: BTreeSet::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn arm(
         &mut self,
-        entries: &mut Chunked<Entry>,
+        entry: &mut Entry,
         index: u32,
         (base, deadline): (Base, u64),
-        now: &Now,
+        now: u64,
     ) {
-        let entry = &mut entries[index];
+        entry.place = match self.wheels.get_mut(base as usize) {
+            Some(Some(wheel)) => wheel.insert(index, deadline, now),
+            _ => self.arm_elsewhere(index, (base, deadline), now),
+        };
         entry.deadline = deadline;
         entry.set_base(base);
         entry.set_state(State::Armed);
-        match self.wheels.get_mut(base as usize) {
-            Some(wheel) => wheel.get_or_insert_with(|| Wheel::new(self.geometry)).insert(
-                index,
-                now.on(base),
-                entries,
-            ),
-            None => _ = self.wall.insert((deadline, index)),
-        }
+    }
+
+    /// On the wall clock, or in a wheel that has yet to be made.
+    #[cold]
+    fn arm_elsewhere(&mut self, index: u32, (base, deadline): (Base, u64), now: u64) -> u32 {
+        let Some(wheel) = self.wheels.get_mut(base as usize) else {
+            self.wall.insert((deadline, index));
+            return 0;
+        };
+        wheel.insert(Wheel::new(self.geometry)).insert(index, deadline, now)
     }
 
     /// Takes out an armed timer. The caller gives it a new state.
-    #[inline]
+    #[inline(always)]
     pub(super) fn disarm(&mut self, entries: &mut Chunked<Entry>, index: u32) {
         let entry = entries[index];
         match self.wheels.get_mut(entry.base() as usize) {

@@ -1,7 +1,7 @@
 //! The engine's lanes, found by index or by topic name, and which of them needs attention when.
 
 use std::{
-    any::Any,
+    any::TypeId,
     collections::{BTreeSet, VecDeque},
     sync::Arc,
 };
@@ -92,7 +92,7 @@ impl Lanes {
     }
 
     /// Changes a lane that exists. What follows from that is worked out in `review`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn edit<R>(&mut self, index: u32, edit: impl FnOnce(&mut Lane) -> R) -> R {
         let slot = self.slots[index as usize].as_mut().expect("lanes are only freed in `review`");
         if !std::mem::replace(&mut slot.changed, true) {
@@ -104,29 +104,34 @@ impl Lanes {
         result
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&mut self, name: &Arc<str>) -> Option<u32> {
         match &self.recent {
             Some((recent, index)) if Arc::ptr_eq(recent, name) => Some(*index),
-            _ => {
-                let index = *self.by_name.get(name)?;
-                self.recent = Some((name.clone(), index));
-                Some(index)
-            }
+            _ => self.find_by_name(name),
         }
     }
 
-    #[inline]
+    fn find_by_name(&mut self, name: &Arc<str>) -> Option<u32> {
+        let index = *self.by_name.get(name)?;
+        self.recent = Some((name.clone(), index));
+        Some(index)
+    }
+
+    #[inline(always)]
     pub(super) fn open<T: 'static>(&mut self, name: &Arc<str>) -> Result<u32, Error> {
-        if let Some(index) = self.find(name)
-            && let Some(lane) = self.get(index)
-        {
-            let payloads = &*lane.table.payloads;
-            return match (payloads as &dyn Any).is::<Column<T>>() {
-                true => Ok(index),
-                false => Err(Error::TopicType(payloads.type_name())),
-            };
+        let Some((index, lane)) = self.find(name).and_then(|index| Some((index, self.get(index)?)))
+        else {
+            return self.add::<T>(name);
+        };
+        match lane.table.column_type == TypeId::of::<Column<T>>() {
+            true => Ok(index),
+            false => Err(Error::TopicType(lane.table.payloads.type_name())),
         }
+    }
+
+    #[cold]
+    fn add<T: 'static>(&mut self, name: &Arc<str>) -> Result<u32, Error> {
         if self.by_name.len() + 1 >= MAX_LANES {
             return Err(Error::Invalid("too many topics: the limit is about 4 million"));
         }

@@ -139,7 +139,7 @@ impl Engine {
         self.lanes.open::<T>(topic).map(drop)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit<T: 'static>(
         &mut self,
         topic: &Arc<str>,
@@ -165,7 +165,7 @@ impl Engine {
             .inspect_err(|_| self.lanes.edit(DIRECT, |lane| lane.vacate_if_unused(owner)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn admit_to(
         &mut self,
         index: u32,
@@ -199,7 +199,7 @@ impl Engine {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert<T: 'static>(
         &mut self,
         admission: Admission,
@@ -228,7 +228,7 @@ impl Engine {
     }
 
     /// The lane and the index of a timer.
-    #[inline]
+    #[inline(always)]
     fn locate(&mut self, target: &Target) -> Result<(u32, u32), Error> {
         match target {
             Target::Id(id) => {
@@ -237,11 +237,13 @@ impl Engine {
                     false => Err(Error::Gone),
                 }
             }
-            Target::Key(scope, key) => {
-                let (lane, owner) = self.enter(scope).ok_or(Error::Gone)?;
-                Ok((lane, self.lanes.edit(lane, |lane| lane.find(owner, key))?))
-            }
+            Target::Key(scope, key) => self.locate_key(scope, key),
         }
+    }
+
+    fn locate_key(&mut self, scope: &Scope, key: &Key) -> Result<(u32, u32), Error> {
+        let (lane, owner) = self.enter(scope).ok_or(Error::Gone)?;
+        Ok((lane, self.lanes.edit(lane, |lane| lane.find(owner, key))?))
     }
 
     #[inline]
@@ -312,13 +314,13 @@ impl Engine {
     }
 
     /// Notes a timer that is about to be changed, and starts loading it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn hint(&mut self, target: &Target, removes: bool) {
         match target {
             Target::Key(scope, key) => self.hint_key(scope, key, removes),
             Target::Id(id) => {
                 if let Some(lane) = self.lanes.get(id.lane.index()) {
-                    lane.prefetch(id.index);
+                    lane.table.entries.prefetch(id.index);
                     if removes {
                         self.hints.push(Hint {
                             lane: id.lane.index(),

@@ -1,5 +1,7 @@
 //! A lane's timers: a slab of small hot entries, and columns for what only some of them have.
 
+use std::any::{Any, TypeId};
+
 use super::{
     Column, Key, Payloads, contain, discard, key_index::KeyIndex, ready::Rank,
     series_state::SeriesState,
@@ -74,6 +76,11 @@ impl Entry {
     }
 
     #[inline]
+    fn set_order(&mut self, order: u64) {
+        (self.order_high, self.order_low) = ((order >> 32) as u16, order as u32);
+    }
+
+    #[inline]
     pub(super) fn rank(&self, deadline: u64, index: u32) -> Rank {
         let order = u64::from(self.order_high) << 32 | u64::from(self.order_low);
         Rank::new(self.priority, deadline, order, index)
@@ -108,6 +115,7 @@ pub(super) struct Link {
 pub(super) struct Table {
     pub(super) entries: Chunked<Entry>,
     pub(super) payloads: Box<dyn Payloads>,
+    pub(super) column_type: TypeId,
     pub(super) keys: Column<Key>,
     pub(super) series: Column<Box<SeriesState>>,
     pub(super) links: Column<Link>,
@@ -121,6 +129,7 @@ impl Table {
     pub(super) fn new(payloads: Box<dyn Payloads>) -> Self {
         Table {
             entries: Chunked::default(),
+            column_type: (&*payloads as &dyn Any).type_id(),
             payloads,
             keys: Column::default(),
             series: Column::default(),
@@ -145,19 +154,17 @@ impl Table {
     }
 
     /// Takes an entry. The caller gives it a state.
-    #[inline]
+    #[inline(always)]
     pub(super) fn allocate(&mut self, priority: i8) -> u32 {
-        let index = match self.free {
-            NONE => self.entries.push(Entry::default()),
-            index => {
-                self.free = self.entries[index].place;
-                self.entries.prefetch(self.free);
-                index
-            }
-        };
-        self.len += 1;
-        self.entries[index].priority = priority;
-        self.renumber(index);
+        if self.free == NONE {
+            self.free = self.entries.push(Entry { place: NONE, ..Entry::default() });
+        }
+        let index = self.free;
+        let entry = &mut self.entries[index];
+        (self.free, self.len, self.order) = (entry.place, self.len + 1, self.order + 1);
+        entry.priority = priority;
+        entry.set_order(self.order);
+        self.entries.prefetch(self.free);
         index
     }
 
@@ -165,8 +172,7 @@ impl Table {
     #[inline]
     pub(super) fn renumber(&mut self, index: u32) {
         self.order += 1;
-        let entry = &mut self.entries[index];
-        (entry.order_high, entry.order_low) = ((self.order >> 32) as u16, self.order as u32);
+        self.entries[index].set_order(self.order);
     }
 
     #[inline]
@@ -195,7 +201,7 @@ impl Table {
     }
 
     /// Frees an entry that is in no wheel, queue or list.
-    #[inline]
+    #[inline(always)]
     pub(super) fn free(&mut self, index: u32, owner: u32) {
         let entry = &mut self.entries[index];
         let flags = std::mem::take(&mut entry.flags);
@@ -205,16 +211,18 @@ impl Table {
             entry.place = std::mem::replace(&mut self.free, index);
         }
         self.len -= 1;
-        if flags & flag::KEYED != 0
-            && let Some(key) = self.keys.take(index)
-        {
+        if flags & (flag::KEYED | flag::SERIES) != 0 {
+            self.free_extras(index, owner);
+        }
+        self.payloads.discard(index);
+    }
+
+    fn free_extras(&mut self, index: u32, owner: u32) {
+        if let Some(key) = self.keys.take(index) {
             self.by_key.remove(key.hash_for(owner), index);
             discard(key);
         }
-        if flags & flag::SERIES != 0 {
-            self.series.take(index);
-        }
-        self.payloads.discard(index);
+        self.series.take(index);
     }
 
     /// Frees part of a table that is no longer used. Returns whether there was any.

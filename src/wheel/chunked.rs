@@ -7,6 +7,8 @@ const CHUNK: usize = 1 << SHIFT;
 
 /// Doubling a `Vec` of ten million entries can copy for a quarter of a second. Only the first
 /// chunk here grows by doubling, so that a small one stays small.
+///
+/// Invariant: every chunk but the last is full, and `len` is the sum of their lengths.
 #[derive(Debug)]
 pub(crate) struct Chunked<T> {
     chunks: Vec<Vec<T>>,
@@ -31,13 +33,23 @@ impl<T> Chunked<T> {
             self.chunks.push(Vec::with_capacity(if chunk == 0 { 2 } else { CHUNK }));
         }
         self.chunks[chunk].push(value);
-        self.len += 1;
+        self.len = self.len.checked_add(1).expect("the limits keep indices within u32");
         self.len - 1
     }
 
     #[inline]
     pub(crate) fn get(&self, index: u32) -> Option<&T> {
-        self.chunks.get((index >> SHIFT) as usize)?.get(index as usize % CHUNK)
+        let (chunk, at) = ((index >> SHIFT) as usize, index as usize % CHUNK);
+        // SAFETY: by the invariant, every index below `len` has its chunk and its value.
+        (index < self.len).then(|| unsafe { self.chunks.get_unchecked(chunk).get_unchecked(at) })
+    }
+
+    #[inline]
+    fn get_mut(&mut self, index: u32) -> Option<&mut T> {
+        let (chunk, at) = ((index >> SHIFT) as usize, index as usize % CHUNK);
+        // SAFETY: as in `get`.
+        (index < self.len)
+            .then(|| unsafe { self.chunks.get_unchecked_mut(chunk).get_unchecked_mut(at) })
     }
 
     #[inline]
@@ -60,14 +72,14 @@ impl<T> Index<u32> for Chunked<T> {
 
     #[inline]
     fn index(&self, index: u32) -> &T {
-        &self.chunks[(index >> SHIFT) as usize][index as usize % CHUNK]
+        self.get(index).expect("the index is in use")
     }
 }
 
 impl<T> IndexMut<u32> for Chunked<T> {
     #[inline]
     fn index_mut(&mut self, index: u32) -> &mut T {
-        &mut self.chunks[(index >> SHIFT) as usize][index as usize % CHUNK]
+        self.get_mut(index).expect("the index is in use")
     }
 }
 

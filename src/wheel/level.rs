@@ -41,6 +41,13 @@ impl Level {
 
     #[inline]
     pub(super) fn set_tail(&mut self, position: usize, tail: u32) {
+        match self.tails.get_mut(position) {
+            Some(old) if *old != EMPTY && tail != EMPTY => *old = tail,
+            _ => self.fill_or_empty(position, tail),
+        }
+    }
+
+    fn fill_or_empty(&mut self, position: usize, tail: u32) {
         if self.tails.is_empty() {
             self.tails = vec![EMPTY; self.ring].into();
             self.occupied = vec![0; self.ring.div_ceil(64)].into();

@@ -86,29 +86,29 @@ impl Wheel {
         level as u32 * self.geometry.bits
     }
 
+    /// Files an entry, and returns its place for the owner to remember.
     #[inline]
-    pub(crate) fn insert(&mut self, index: u32, now: u64, entries: &mut impl Entries) {
+    #[must_use]
+    pub(crate) fn insert(&mut self, index: u32, deadline: u64, now: u64) -> u32 {
         if self.len == 0 {
             self.restart(now);
         }
         self.len += 1;
-        let deadline = entries.deadline(index);
         let tick = self.tick_of(deadline);
         if deadline <= now || tick <= self.levels[0].current {
             self.overdue = self.slots.push(self.overdue, OVERDUE, index);
-            entries.set_place(index, self.overdue);
             self.wake = 0;
-        } else {
-            let (level, tail) = self.file(index, tick, entries);
-            let wake = if self.slots.is_large(tail) {
-                self.move_time(level, tick >> self.shift(level))
-            } else {
-                tick
-            };
-            self.wake = self.wake.min(wake);
+            return self.overdue;
         }
+        let (level, number, place) = self.file(index, tick);
+        let move_time = self.move_time(level, number);
+        if move_time < self.wake {
+            self.wake = if self.slots.is_large(place) { move_time } else { self.wake.min(tick) };
+        }
+        place
     }
 
+    #[cold]
     fn restart(&mut self, now: u64) {
         let tick = self.tick_at(now);
         for level in 0..self.levels.len() {
@@ -117,22 +117,23 @@ impl Wheel {
         self.wake = u64::MAX;
     }
 
-    #[inline]
-    fn file(&mut self, index: u32, tick: u64, entries: &mut impl Entries) -> (usize, u32) {
-        let (mut depth, mut number) = (0, tick);
-        while !self.levels[depth].covers(number) {
-            depth += 1;
+    /// Returns the level, the slot's number, and the entry's place.
+    #[inline(always)]
+    fn file(&mut self, index: u32, tick: u64) -> (usize, u64, u32) {
+        let mut number = tick;
+        for (depth, level) in self.levels.iter_mut().enumerate() {
+            if level.covers(number) {
+                let (position, slots) = (level.position(number), &mut self.slots);
+                let tail = slots.push(level.tail(position), (depth << 16 | position) as u32, index);
+                level.set_tail(position, tail);
+                return (depth, number, tail);
+            }
             number >>= self.geometry.bits;
         }
-        let level = &mut self.levels[depth];
-        let position = level.position(number);
-        let tail = self.slots.push(level.tail(position), (depth << 16 | position) as u32, index);
-        level.set_tail(position, tail);
-        entries.set_place(index, tail);
-        (depth, tail)
+        unreachable!("the top level covers every tick")
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, place: u32, entries: &mut impl Entries) {
         self.len -= 1;
         match self.slots.slot_of(place) {
@@ -241,7 +242,7 @@ impl Wheel {
                     self.len -= 1;
                     expired.push(index);
                 } else {
-                    self.file(index, self.tick_of(deadline), entries);
+                    entries.set_place(index, self.file(index, self.tick_of(deadline)).2);
                 }
             }
         }

@@ -39,7 +39,7 @@ impl Slots {
     }
 
     /// Adds an index to a slot. Returns its place, which is the slot's new tail.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, tail: u32, slot: u32, index: u32) -> u32 {
         let place = match tail != EMPTY && tail % 16 < PER_BLOCK - 1 {
             true => tail + 1,
@@ -73,7 +73,7 @@ impl Slots {
     }
 
     /// Removes the index at `place` and returns the new tail.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, tail: u32, place: u32, entries: &mut impl Entries) -> u32 {
         if place != tail {
             let moved = self.blocks[tail / 16].indices[tail as usize % 16];

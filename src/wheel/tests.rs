@@ -36,8 +36,7 @@ impl Rig {
 
     fn insert(&mut self, deadline: u64) {
         let index = self.entries.0.len() as u32;
-        self.entries.0.push((deadline, 0));
-        self.wheel.insert(index, self.now, &mut self.entries);
+        self.entries.0.push((deadline, self.wheel.insert(index, deadline, self.now)));
         self.live.insert(index);
     }
 

@@ -164,44 +164,69 @@ impl<T: Send + 'static> Request for Schedule<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
         let Schedule { plan, key, place, payload } = self;
-        let admission = match (ctx.running(), &place) {
-            (Ok(()), Place::Topic(topic)) => {
-                actor.engine.admit::<T>(topic, plan, key.as_ref(), &ctx.now)
+        let error = match &place {
+            _ if ctx.stopping => actor.count_refusal(Error::ShutDown),
+            Place::Topic(topic) => {
+                match actor.engine.admit::<T>(topic, plan, key.as_ref(), &ctx.now) {
+                    Ok(admission) => {
+                        return Ok(actor.engine.insert(admission, key, payload, &ctx.now));
+                    }
+                    Err(error) => error,
+                }
             }
-            (Ok(()), Place::Pool(pool)) if Arc::ptr_eq(&pool.1, &actor.signals) => {
-                actor.engine.admit::<T>(&pool.0, plan, key.as_ref(), &ctx.now)
-            }
-            (Ok(()), Place::Pool(_)) => {
-                Err(actor.count_refusal(Error::Invalid("the pool belongs to another TimerActor")))
-            }
-            (Ok(()), Place::Actor(address)) => {
-                admit_direct(actor, address, plan, key.as_ref(), ctx)
-            }
-            (Ok(()), Place::Nowhere(error)) => Err(actor.count_refusal(Error::clone(error))),
-            (Err(error), _) => Err(actor.count_refusal(error)),
+            _ => return Schedule { plan, key, place, payload }.apply_elsewhere(actor, ctx),
         };
-        match (admission, place) {
-            (Ok(admission), Place::Actor(address)) => {
-                let parcel: Box<dyn Parcel> =
-                    Box::new(Addressed { address: *address, payload: Some(payload) });
-                Ok(actor.engine.insert(admission, key, parcel, &ctx.now))
-            }
-            (Ok(admission), _) => Ok(actor.engine.insert(admission, key, payload, &ctx.now)),
-            (Err(error), place) => {
-                let topic = match &place {
-                    Place::Topic(topic) => Some(topic),
-                    Place::Pool(pool) => Some(&pool.0),
-                    _ => None,
-                };
-                actor.refused(ctx, &error, topic, None, key.as_ref());
-                discard(key);
-                Err(Refused::new(error, payload))
-            }
-        }
+        Err(refuse(actor, ctx, error, &place, key, payload))
     }
+}
+
+type Answer<T> = Result<TimerId, Refused<T>>;
+
+impl<T: Send + 'static> Schedule<T> {
+    /// Kept apart, so that the way to a topic stays short.
+    #[inline(never)]
+    fn apply_elsewhere(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Answer<T> {
+        let Schedule { plan, key, place, payload } = self;
+        let (error, place) = match place {
+            Place::Pool(pool) if Arc::ptr_eq(&pool.1, &actor.signals) => {
+                let place = Place::Topic(pool.0);
+                return Schedule { plan, key, place, payload }.apply(actor, ctx);
+            }
+            Place::Actor(address) => match admit_direct(actor, &address, plan, key.as_ref(), ctx) {
+                Ok(admission) => {
+                    let parcel: Box<dyn Parcel> =
+                        Box::new(Addressed { address: *address, payload: Some(payload) });
+                    return Ok(actor.engine.insert(admission, key, parcel, &ctx.now));
+                }
+                Err(error) => (error, Place::Actor(address)),
+            },
+            Place::Nowhere(ref error) => (actor.count_refusal(Error::clone(error)), place),
+            _ => (actor.count_refusal(Error::Invalid("the pool has another TimerActor")), place),
+        };
+        Err(refuse(actor, ctx, error, &place, key, payload))
+    }
+}
+
+#[cold]
+fn refuse<T: Send>(
+    actor: &TimerActor,
+    ctx: &TimerContext,
+    error: Error,
+    place: &Place<T>,
+    key: Option<Key>,
+    payload: T,
+) -> Refused<T> {
+    let topic = match place {
+        Place::Topic(topic) => Some(topic),
+        Place::Pool(pool) => Some(&pool.0),
+        _ => None,
+    };
+    actor.refused(ctx, &error, topic, None, key.as_ref());
+    discard(key);
+    Refused::new(error, payload)
 }
 
 fn admit_direct<T: Send + 'static>(

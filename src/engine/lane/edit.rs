@@ -47,7 +47,7 @@ pub(crate) enum Change {
 }
 
 impl Lane {
-    #[inline]
+    #[inline(always)]
     pub(in crate::engine) fn admit(
         &self,
         plan: Plan,
@@ -63,17 +63,21 @@ impl Lane {
                 return Ok(Admitted { deadline, priority, series: None, replaces });
             }
         }
-        let series = Series::start(plan, &local)?;
-        let deadline = (series.base, series.deadline().ok_or(Error::NeverDue)?);
-        Ok(Admitted {
-            deadline,
-            priority,
-            series: Some(Box::new(SeriesState::new(series))),
-            replaces,
-        })
+        let (deadline, series) = self.admit_series(plan, now)?;
+        Ok(Admitted { deadline, priority, series: Some(series), replaces })
     }
 
-    #[inline]
+    fn admit_series(
+        &self,
+        plan: Plan,
+        now: &Now,
+    ) -> Result<((Base, u64), Box<SeriesState>), Error> {
+        let series = Series::start(plan, &self.local(now))?;
+        let deadline = (series.base, series.deadline().ok_or(Error::NeverDue)?);
+        Ok((deadline, Box::new(SeriesState::new(series))))
+    }
+
+    #[inline(always)]
     pub(in crate::engine) fn insert<T: 'static>(
         &mut self,
         admitted: Admitted,
@@ -87,7 +91,7 @@ impl Lane {
         self.timer_id(index)
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert_entry(&mut self, admitted: Admitted, owner: u32, key: Option<Key>, now: &Now) -> u32 {
         let index = self.table.allocate(admitted.priority);
         self.counts.accepted += 1;
@@ -115,13 +119,24 @@ impl Lane {
         self.table.series.put(index, state);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn arm(&mut self, index: u32, deadline: (Base, u64), local: &Now) {
-        self.deadlines.arm(&mut self.table.entries, index, deadline, local);
+        self.deadlines.arm(&mut self.table.entries[index], index, deadline, local.on(deadline.0));
     }
 
     #[inline]
     pub(in crate::engine) fn cancel(&mut self, index: u32) -> CancelOutcome {
+        let entry = &self.table.entries[index];
+        if entry.state() != State::Armed || entry.has(flag::SERIES) {
+            return self.cancel_under_way(index);
+        }
+        self.deadlines.disarm(&mut self.table.entries, index);
+        self.end(index, End::Cancelled);
+        CancelOutcome::Cancelled
+    }
+
+    #[inline(never)]
+    fn cancel_under_way(&mut self, index: u32) -> CancelOutcome {
         let sent = self.table.entries[index].has(flag::SENT);
         let outcome = if sent { self.recall(index) } else { CancelOutcome::Cancelled };
         self.withdraw(index);

@@ -211,6 +211,9 @@ impl Lane {
             self.table.entries.get(index).filter(|entry| entry.state() == State::Armed)
         {
             self.deadlines.prefetch(entry);
+            if entry.has(flag::KEYED) || self.name.is_none() {
+                self.prefetch(index);
+            }
             self.table.payloads.prefetch(index);
         }
     }
@@ -237,7 +240,7 @@ impl Lane {
     }
 
     /// Frees a timer that is in no wheel or queue. Every timer ends here, or in `cancel_all`.
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, index: u32, end: End) {
         match end {
             End::Completed => self.counts.completed += 1,
