@@ -6,7 +6,7 @@ use actix::{
 };
 
 use super::TimerActor;
-use crate::{Stats, schedule::Now};
+use crate::{Stats, engine::discard, schedule::Now};
 
 /// The context of a [`TimerActor`]. It has nothing for users to call.
 #[derive(Debug)]
@@ -93,6 +93,15 @@ struct Letter<M: Message, H> {
     message: Option<M>,
     reply: Option<OneshotSender<M::Result>>,
     hint: H,
+}
+
+/// A letter may be left in the mailbox when the actor stops.
+impl<M: Message, H> Drop for Letter<M, H> {
+    fn drop(&mut self) {
+        if self.message.is_some() {
+            discard(self.message.take());
+        }
+    }
 }
 
 impl<M: Message, H: Fn(&M, &mut TimerActor)> EnvelopeProxy<TimerActor> for Letter<M, H>

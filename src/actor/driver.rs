@@ -6,6 +6,7 @@
 
 use std::{
     collections::VecDeque,
+    iter::from_fn,
     pin::Pin,
     task::{Context, Poll, Waker},
 };
@@ -20,7 +21,7 @@ use super::{Tick, TimerActor, TimerContext, pacing::Pacing};
 use crate::{
     Stats,
     clock::Alarm,
-    engine::{contain, discard},
+    engine::{Signal, contain},
 };
 
 /// How many messages are looked at together, so that their cache misses overlap.
@@ -32,6 +33,7 @@ pub(super) struct Driver {
     // The mailbox closes first, so that whatever the timers' payloads send on drop is refused.
     mailbox: AddressReceiver<TimerActor>,
     ahead: VecDeque<Envelope<TimerActor>>,
+    signals: Vec<Signal>,
     actor: TimerActor,
     ctx: TimerContext,
     alarm: Alarm,
@@ -55,7 +57,8 @@ impl Driver {
         pacing: Pacing,
     ) -> Self {
         let ctx = TimerContext::new(actor.clock.now());
-        Driver { mailbox, ahead: VecDeque::with_capacity(LOOK_AHEAD), actor, ctx, alarm, pacing }
+        let (ahead, signals) = (VecDeque::with_capacity(LOOK_AHEAD), Vec::new());
+        Driver { mailbox, ahead, signals, actor, ctx, alarm, pacing }
     }
 
     /// Returns whether the mailbox is empty.
@@ -69,10 +72,14 @@ impl Driver {
                     _ => empty = true,
                 }
             }
-            // Both come after the messages were taken: a message sees every fire that was dealt
-            // with before it was sent, and no delay counts from before it was sent.
+            // In this order, a message sees every fire that was dealt with before it was sent, and
+            // no delay counts from before its message or its signal.
+            self.signals.extend(from_fn(|| self.actor.signals.pop()).take(SIGNALS_PER_TURN));
+            let caught_up = self.signals.len() < SIGNALS_PER_TURN;
             self.ctx.now = self.actor.clock.now();
-            let caught_up = self.take_signals();
+            for signal in self.signals.drain(..) {
+                self.actor.engine.signal(signal, &self.ctx.now);
+            }
             self.look_ahead();
             while self.ctx.work < MESSAGES_PER_TURN
                 && let Some(mut envelope) = self.ahead.pop_front()
@@ -97,15 +104,6 @@ impl Driver {
             self.ctx.hinting = false;
             self.actor.engine.warm();
         }
-    }
-
-    /// Returns whether that was all of them.
-    fn take_signals(&mut self) -> bool {
-        for _ in 0..SIGNALS_PER_TURN {
-            let Some(signal) = self.actor.signals.pop() else { return true };
-            self.actor.engine.signal(signal, &self.ctx.now);
-        }
-        false
     }
 
     /// Returns whether there is more to do right away.
@@ -144,7 +142,7 @@ impl Drop for Driver {
     fn drop(&mut self) {
         self.actor.signals.sleep(false, Waker::noop());
         // If a message is waiting, its sender has taken the waker.
-        discard(self.mailbox.poll_next_unpin(&mut Context::from_waker(Waker::noop())));
+        let _ = self.mailbox.poll_next_unpin(&mut Context::from_waker(Waker::noop()));
     }
 }
 

@@ -185,7 +185,12 @@ impl Publisher {
     }
 
     pub(crate) fn publish(&self, event: Event) {
-        let _ = contain(|| self.log(&event));
+        self.log(&event);
+        self.send(&event);
+        discard(event);
+    }
+
+    pub(crate) fn send(&self, event: &Event) {
         if self.has_listeners() {
             let mut listeners = self.listeners.lock();
             listeners.retain(|listener| listener.recipient.connected());
@@ -205,11 +210,14 @@ impl Publisher {
                 });
             }
         }
-        discard(event);
+    }
+
+    pub(crate) fn log(&self, event: &Event) {
+        let _ = contain(|| self.write_line(event));
     }
 
     /// Users' text is logged through `Debug`, which escapes line ends.
-    fn log(&self, event: &Event) {
+    fn write_line(&self, event: &Event) {
         macro_rules! log {
             ($level:ident, $($rest:tt)*) => {
                 tracing::$level!(

@@ -90,7 +90,6 @@ impl TimerActor {
                             unlogged,
                             "no timer has this key, and the topic's keys have another type"
                         );
-                        crate::engine::discard(key);
                     }
                     continue;
                 }

@@ -4,6 +4,7 @@ use std::{
     any::Any,
     fmt,
     hash::{BuildHasher, Hash, Hasher},
+    mem::ManuallyDrop,
     sync::LazyLock,
 };
 
@@ -23,7 +24,7 @@ impl<K: Hash + Eq + Clone + fmt::Debug + Send + Sync + 'static> TimerKey for K {
 ///
 /// It prints and serializes as text: a `String` as it is, and any other key as `Debug` prints it.
 pub struct Key {
-    value: SmallBox<dyn AnyKey, S1>,
+    value: ManuallyDrop<SmallBox<dyn AnyKey, S1>>,
     /// Taken once, by the sender: the timer thread never runs users' `Hash`.
     hash: u32,
 }
@@ -59,12 +60,12 @@ impl Key {
         if let Some(text) = any.downcast_ref::<&'static str>() {
             return Key::new(String::from(*text));
         }
-        Key { hash: HASHER.hash_one(&key) as u32, value: smallbox!(key) }
+        Key { hash: HASHER.hash_one(&key) as u32, value: ManuallyDrop::new(smallbox!(key)) }
     }
 
     /// The key, if it is a `K`. Ask for a `String` to get a text key.
     pub fn get<K: TimerKey>(&self) -> Option<&K> {
-        (&*self.value as &dyn Any).downcast_ref()
+        (&**self.value as &dyn Any).downcast_ref()
     }
 
     /// The hash of this key in the scope of one receiver.
@@ -74,7 +75,7 @@ impl Key {
     }
 
     pub(crate) fn type_name(&self) -> &'static str {
-        AnyKey::type_name(&*self.value)
+        AnyKey::type_name(&**self.value)
     }
 
     /// A copy, unless the key's `Clone` panics.
@@ -84,16 +85,25 @@ impl Key {
     }
 }
 
+/// Keys are dropped in many places, some of them during a payload's panic, so this contains its own.
+impl Drop for Key {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: this is the only place that drops the value, and nothing uses it afterwards.
+        let _ = contain(|| unsafe { ManuallyDrop::drop(&mut self.value) });
+    }
+}
+
 impl Clone for Key {
     fn clone(&self) -> Self {
-        Key { value: AnyKey::duplicate(&*self.value), hash: self.hash }
+        Key { value: ManuallyDrop::new(AnyKey::duplicate(&**self.value)), hash: self.hash }
     }
 }
 
 impl PartialEq for Key {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.hash == other.hash && AnyKey::equals(&*self.value, &*other.value as &dyn Any)
+        self.hash == other.hash && AnyKey::equals(&**self.value, &**other.value as &dyn Any)
     }
 }
 
@@ -110,7 +120,7 @@ impl Hash for Key {
 
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        contain(|| fmt::Debug::fmt(&*self.value, f)).unwrap_or_else(|_| f.write_str("<panicked>"))
+        contain(|| fmt::Debug::fmt(&**self.value, f)).unwrap_or_else(|_| f.write_str("<panicked>"))
     }
 }
 

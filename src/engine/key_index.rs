@@ -127,9 +127,15 @@ impl KeyIndex {
         self.shards[shard].remove(Cell { hash, index });
     }
 
-    /// Frees one shard of an index that is no longer used. Returns whether there was one.
+    /// Frees part of an index that is no longer used. Returns whether there was any.
     pub(super) fn shed(&mut self) -> bool {
-        self.shards.pop().is_some()
+        let mut cells = 0;
+        while cells < 4 * SPLIT_AT
+            && let Some(shard) = self.shards.pop()
+        {
+            cells += shard.cells.len().max(1);
+        }
+        cells > 0
     }
 }
 

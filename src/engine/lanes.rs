@@ -6,7 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{Column, Lateness, Limits, MAX_LANES, Notice, TopicStats, lane::Lane};
+use super::{
+    Column, Lateness, Limits, MAX_LANES, Notice, TopicStats,
+    lane::{Debris, Lane},
+};
 use crate::{
     Error,
     schedule::{Base, Now},
@@ -35,6 +38,7 @@ pub(super) struct Lanes {
     agenda: [BTreeSet<(u64, u32)>; 3],
     changed: Vec<u32>,
     active: VecDeque<u32>,
+    debris: VecDeque<Debris>,
     pub(super) pending: usize,
     pub(super) stalled: usize,
     /// The figures of topics that have been freed.
@@ -53,6 +57,7 @@ impl Lanes {
             agenda: Default::default(),
             changed: Vec::new(),
             active: VecDeque::new(),
+            debris: VecDeque::new(),
             pending: 0,
             stalled: 0,
             retired: TopicStats::default(),
@@ -177,7 +182,8 @@ impl Lanes {
     }
 
     fn retire(&mut self, index: u32) {
-        if let Some(slot) = self.slots[index as usize].take() {
+        if let Some(mut slot) = self.slots[index as usize].take() {
+            self.dispose(slot.lane.cancel_all());
             let mut stats = slot.lane.stats();
             stats.counts.receivers = 0;
             self.retired.merge(&stats);
@@ -185,6 +191,20 @@ impl Lanes {
             self.recent = None;
             self.vacant.push(index);
         }
+    }
+
+    pub(super) fn dispose(&mut self, debris: Debris) {
+        self.debris.extend(Some(debris).filter(|debris| !debris.is_small()));
+    }
+
+    /// Frees a few pieces of debris, more the more there is. Returns whether any is left.
+    pub(super) fn shed(&mut self) -> bool {
+        for _ in 0..self.debris.len().min(8) {
+            if self.debris.front_mut().is_some_and(|debris| !debris.shed()) {
+                self.debris.pop_front();
+            }
+        }
+        !self.debris.is_empty()
     }
 
     pub(super) fn wakes(&self) -> [Option<u64>; 3] {

@@ -33,7 +33,7 @@ pub use info::{Cursor, Page, TimerInfo, TimerState};
 pub use key::{Key, TimerKey};
 pub use lane::CancelOutcome;
 pub(crate) use lane::Change;
-use lane::{Admitted, Debris, Scratch};
+use lane::{Admitted, Scratch};
 use lanes::{DIRECT, Lanes};
 pub(crate) use outlet::{
     Detail, Fire, Notice, NoticeKind, Outcome, Outlet, Revoked, Seat, Sent, Signal,
@@ -115,7 +115,6 @@ pub(crate) struct Admission {
 pub(crate) struct Engine {
     lanes: Lanes,
     scratch: Scratch,
-    debris: Vec<Debris>,
     hints: Vec<Hint>,
     /// The last tick found more lanes due than it could start.
     ticking: bool,
@@ -125,13 +124,7 @@ impl Engine {
     /// `Direct` is the payload type of direct timers.
     pub(crate) fn new<Direct: 'static>(limits: Limits) -> Self {
         let lanes = Lanes::new::<Direct>(limits);
-        Engine {
-            lanes,
-            scratch: Scratch::default(),
-            debris: Vec::new(),
-            hints: Vec::new(),
-            ticking: false,
-        }
+        Engine { lanes, scratch: Scratch::default(), hints: Vec::new(), ticking: false }
     }
 
     /// Creates a topic, with its reserved room, ahead of its first use.
@@ -268,7 +261,7 @@ impl Engine {
         let Some(lane) = self.lanes.find(topic) else { return 0 };
         let (cancelled, debris) =
             self.lanes.edit(lane, |lane| (lane.table.len as u64, lane.cancel_all()));
-        self.debris.push(debris);
+        self.lanes.dispose(debris);
         cancelled
     }
 
@@ -399,11 +392,8 @@ impl Engine {
                 break;
             }
         }
-        if self.debris.last_mut().is_some_and(|debris| !debris.shed()) {
-            self.debris.pop();
-        }
         self.lanes.review();
-        self.ticking || self.lanes.active() > 0 || !self.debris.is_empty()
+        self.lanes.shed() | (self.ticking || self.lanes.active() > 0)
     }
 
     pub(crate) fn take_notices(&mut self) -> Vec<Notice> {

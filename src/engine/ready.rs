@@ -59,11 +59,11 @@ impl Ready {
         }
     }
 
-    pub(super) fn remove(&mut self, rank: &Rank) {
-        if let Ok(at) = self.run.binary_search(rank) {
-            self.run.remove(at);
-        } else {
-            self.rest.remove(rank);
+    /// Returns whether it was there.
+    pub(super) fn remove(&mut self, rank: &Rank) -> bool {
+        match self.run.binary_search(rank) {
+            Ok(at) => self.run.remove(at).is_some(),
+            Err(_) => self.rest.remove(rank),
         }
     }
 

@@ -5,7 +5,10 @@ use std::{
     ops::{Index, IndexMut},
 };
 
-use super::{Outlet, discard, ready::Ready};
+use super::{
+    Outlet, discard,
+    ready::{Rank, Ready},
+};
 use crate::wheel::Chunked;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -34,7 +37,7 @@ pub(super) struct Receiver {
     pub(super) is_pool: bool,
     pub(super) outlet: Option<Box<dyn Outlet>>,
     pub(super) identity: usize,
-    pub(super) ready: Ready,
+    ready: Ready,
     pub(super) outstanding: u32,
     pub(super) window: u32,
     /// For direct timers: how many it has, and the head of their list.
@@ -44,6 +47,11 @@ pub(super) struct Receiver {
 }
 
 impl Receiver {
+    #[inline]
+    pub(super) fn has_ready(&self) -> bool {
+        self.ready.len() > 0
+    }
+
     #[inline]
     pub(super) fn has_room(&mut self) -> bool {
         self.outstanding < self.window
@@ -63,11 +71,40 @@ pub(super) struct Receivers {
     turns: VecDeque<u32>,
     /// Subscribers with a full window. A pool asks for attention itself.
     pub(super) stalled: usize,
+    /// Sums over all seats.
+    pub(super) ready: u64,
+    pub(super) outstanding: u64,
 }
 
 impl Receivers {
     pub(super) fn seats(&self) -> u32 {
         self.seats.len()
+    }
+
+    pub(super) fn open_seats(&self) -> usize {
+        self.by_identity.len()
+    }
+
+    /// Queues a fire for a receiver, and gives it a turn.
+    #[inline]
+    pub(super) fn enqueue(&mut self, seat: u32, rank: Rank) {
+        self.seats[seat].ready.push(rank);
+        self.ready += 1;
+        self.list(seat);
+    }
+
+    #[inline]
+    pub(super) fn next_ready(&mut self, seat: u32) -> Option<Rank> {
+        self.seats[seat].ready.pop().inspect(|_| self.ready -= 1)
+    }
+
+    pub(super) fn dequeue(&mut self, seat: u32, rank: &Rank) {
+        self.ready -= u64::from(self.seats[seat].ready.remove(rank));
+    }
+
+    pub(super) fn take_ready(&mut self, seat: u32) -> Ready {
+        self.ready -= self.seats[seat].ready.len() as u64;
+        std::mem::take(&mut self.seats[seat].ready)
     }
 
     /// Seats a placeholder.

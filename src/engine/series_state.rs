@@ -10,6 +10,7 @@ use crate::schedule::{Gap, Missed, Occurrence, Overlap, Series};
 
 pub(super) struct SeriesState {
     pub(super) series: Series,
+    /// Sorted by receiver.
     pub(super) debts: Vec<Debt>,
     /// Fires that subscribers have not dealt with yet.
     pub(super) fires_out: u32,
@@ -35,22 +36,20 @@ impl SeriesState {
     }
 
     pub(super) fn debt(&mut self, receiver: u32) -> &mut Debt {
-        let at =
-            self.debts.iter().position(|debt| debt.receiver == receiver).unwrap_or_else(|| {
-                self.debts.reserve_exact(1);
-                self.debts.push(Debt {
-                    receiver,
-                    fires: VecDeque::with_capacity(1),
-                    queued: None,
-                    skipped: Gap::default(),
-                });
-                self.debts.len() - 1
-            });
+        let found = self.debts.binary_search_by_key(&receiver, |debt| debt.receiver);
+        let at = found.unwrap_or_else(|at| {
+            // Most timers have one receiver.
+            self.debts.reserve_exact(usize::from(self.debts.is_empty()));
+            let (fires, skipped) = (VecDeque::with_capacity(1), Gap::default());
+            self.debts.insert(at, Debt { receiver, fires, queued: None, skipped });
+            at
+        });
         &mut self.debts[at]
     }
 
     pub(super) fn owes(&self) -> bool {
-        self.debts.iter().any(|debt| !debt.fires.is_empty())
+        // From the back, because receivers are mostly served from the front.
+        self.debts.iter().rev().any(|debt| !debt.fires.is_empty())
     }
 
     pub(super) fn is_idle(&self) -> bool {

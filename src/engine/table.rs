@@ -3,8 +3,7 @@
 use std::any::{Any, TypeId};
 
 use super::{
-    Column, Key, Payloads, contain, discard, key_index::KeyIndex, ready::Rank,
-    series_state::SeriesState,
+    Column, Key, Payloads, contain, key_index::KeyIndex, ready::Rank, series_state::SeriesState,
 };
 use crate::{
     Error,
@@ -220,7 +219,6 @@ impl Table {
     fn free_extras(&mut self, index: u32, owner: u32) {
         if let Some(key) = self.keys.take(index) {
             self.by_key.remove(key.hash_for(owner), index);
-            discard(key);
         }
         self.series.take(index);
     }

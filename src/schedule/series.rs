@@ -51,6 +51,8 @@ pub(crate) struct Series {
     pub(crate) skipped: Gap,
     /// The jitter drawn for `next`.
     pub(crate) drawn: u64,
+    /// How far a fixed delay was postponed while its run was under way.
+    pub(crate) not_before: u64,
 }
 
 impl Series {
@@ -65,14 +67,28 @@ impl Series {
                 };
                 now.resolve(cron.next_after(timestamp(after)).ok_or(Error::NeverDue)?.into())?
             }
+            (Cadence::Rate(period), Some(first)) => {
+                // A start from before the clock's own is moved up by whole periods, to keep its phase.
+                let ((from, at), period) = (now.resolve(first)?, saturating_nanos(*period));
+                let excess = now.on(from).saturating_sub(at).saturating_sub(now.on(now.delays));
+                let at = at.saturating_add(excess.div_ceil(period).saturating_mul(period));
+                (now.delays, now.convert(at, from, now.delays))
+            }
             (Cadence::Rate(period) | Cadence::Delay(period), first) => {
                 (now.delays, now.resolve_on(now.delays, first.unwrap_or((*period).into()))?)
             }
             (Cadence::Once, first) => now.resolve(first.ok_or(Error::NeverDue)?)?,
         };
         let end = options.until.map_or(Ok(u64::MAX - 1), |end| now.resolve_on(base, end))?;
-        let mut series =
-            Series { options, base, next: None, end, skipped: Gap::default(), drawn: 0 };
+        let mut series = Series {
+            options,
+            base,
+            next: None,
+            end,
+            skipped: Gap::default(),
+            drawn: 0,
+            not_before: 0,
+        };
         series.set_next(Some(first));
         series.next.map(|_| series).ok_or(Error::NeverDue)
     }
@@ -103,13 +119,24 @@ impl Series {
     /// Moves the next fire to exactly `at`. A fixed rate goes on from there.
     pub(crate) fn move_to(&mut self, at: u64) {
         self.next = Some(at);
-        self.drawn = 0;
+        (self.drawn, self.not_before) = (0, 0);
+    }
+
+    /// Goes on after a pause, with this deadline. Its jitter stays jitter.
+    pub(crate) fn resume_at(&mut self, deadline: u64) {
+        self.drawn = self.drawn.min(deadline);
+        self.next = Some(deadline - self.drawn);
+    }
+
+    pub(crate) fn is_past_end(&self) -> bool {
+        self.next.is_some_and(|next| next > self.end)
     }
 
     /// Starts a fixed delay, now that the last run has finished.
     pub(crate) fn finished(&mut self, now: u64) {
         if let Cadence::Delay(delay) = self.options.cadence {
-            self.set_next(now.checked_add(saturating_nanos(delay)));
+            let next = now.checked_add(saturating_nanos(delay));
+            self.set_next(next.map(|next| next.max(self.not_before)));
         }
     }
 

@@ -55,6 +55,8 @@ pub(crate) struct Wheel {
     len: u32,
     /// The tick by which `expire` must next be called.
     wake: u64,
+    /// The time that the levels were last moved to.
+    time: u64,
 }
 
 impl Wheel {
@@ -62,7 +64,15 @@ impl Wheel {
         // The top level's ring must cover every tick in u64.
         let levels =
             (0..63u32.div_ceil(geometry.bits)).map(|_| Level::new(2 << geometry.bits)).collect();
-        Wheel { geometry, levels, slots: Slots::new(), overdue: EMPTY, len: 0, wake: u64::MAX }
+        Wheel {
+            geometry,
+            levels,
+            slots: Slots::new(),
+            overdue: EMPTY,
+            len: 0,
+            wake: u64::MAX,
+            time: 0,
+        }
     }
 
     /// When `expire` must next be called. It may find nothing due then.
@@ -114,7 +124,7 @@ impl Wheel {
         for level in 0..self.levels.len() {
             self.levels[level].current = tick >> self.shift(level);
         }
-        self.wake = u64::MAX;
+        (self.wake, self.time) = (u64::MAX, now);
     }
 
     /// Returns the level, the slot's number, and the entry's place.
@@ -153,7 +163,8 @@ impl Wheel {
     }
 
     /// Appends the entries that are due at `now` to `expired`, looking at about `budget` entries.
-    /// Returns whether that was all of them. `now` never goes back.
+    /// Returns whether that was all of them. `now` may be older than that of an `insert`, and
+    /// entries up to that one may then expire too.
     pub(crate) fn expire(
         &mut self,
         now: u64,
@@ -161,7 +172,8 @@ impl Wheel {
         entries: &mut impl Entries,
         expired: &mut Vec<u32>,
     ) -> bool {
-        let tick = self.tick_at(now);
+        self.time = self.time.max(now);
+        let (now, tick) = (self.time, self.tick_at(self.time));
         self.overdue = self.drain(self.overdue, now, budget, entries, expired);
         if self.overdue != EMPTY {
             return false;

@@ -26,12 +26,14 @@ struct Rig {
     entries: Plain,
     live: BTreeSet<u32>,
     now: u64,
+    /// The time that `expire` is called with. A lane keeps it while it collects.
+    until: u64,
 }
 
 impl Rig {
     fn new(resolution: u64, bits: u32, now: u64) -> Self {
         let wheel = Wheel::new(Geometry { resolution, bits });
-        Rig { wheel, entries: Plain::default(), live: BTreeSet::new(), now }
+        Rig { wheel, entries: Plain::default(), live: BTreeSet::new(), now, until: now }
     }
 
     fn insert(&mut self, deadline: u64) {
@@ -51,15 +53,20 @@ impl Rig {
     }
 
     /// Returns whether it finished, and how many expired.
-    fn expire(&mut self, mut budget: usize) -> (bool, usize) {
+    fn expire(&mut self, budget: usize) -> (bool, usize) {
+        self.until = self.now;
+        self.go_on(budget)
+    }
+
+    fn go_on(&mut self, mut budget: usize) -> (bool, usize) {
         let mut expired = Vec::new();
-        let done = self.wheel.expire(self.now, &mut budget, &mut self.entries, &mut expired);
+        let done = self.wheel.expire(self.until, &mut budget, &mut self.entries, &mut expired);
         for index in &expired {
             assert!(self.entries.deadline(*index) <= self.now, "early");
             assert!(self.live.remove(index), "twice, or after removal");
         }
         if done {
-            assert!(self.live.iter().all(|&index| self.rounded(index) > self.now), "left behind");
+            assert!(self.live.iter().all(|&index| self.rounded(index) > self.until), "left behind");
             self.wheel.prepare(&mut budget, &mut self.entries);
         }
         (done, expired.len())
@@ -93,6 +100,8 @@ enum Step {
     Remove(usize),
     Postpone(usize, u64),
     Pass { time: u64, budget: usize },
+    PassUnseen(u64),
+    GoOn(usize),
 }
 
 fn span() -> impl Strategy<Value = u64> {
@@ -102,7 +111,9 @@ fn span() -> impl Strategy<Value = u64> {
 fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         4 => (span(), prop_oneof![Just(1), 1..40u64]).prop_map(|(ahead, copies)| Step::Insert { ahead, copies }),
-        1 => span().prop_map(Step::InsertPast),
+        2 => span().prop_map(Step::InsertPast),
+        2 => span().prop_map(Step::PassUnseen),
+        2 => (1..30usize).prop_map(Step::GoOn),
         2 => any::<usize>().prop_map(Step::Remove),
         2 => (any::<usize>(), span()).prop_map(|(choice, by)| Step::Postpone(choice, by)),
         4 => (span(), prop_oneof![1..30usize, Just(usize::MAX)]).prop_map(|(time, budget)| Step::Pass { time, budget }),
@@ -133,6 +144,8 @@ proptest! {
                 Step::Postpone(choice, by) => if let Some(index) = rig.pick(choice) {
                     rig.entries.0[index as usize].0 = rig.entries.deadline(index).saturating_add(by);
                 },
+                Step::PassUnseen(time) => rig.now = rig.now.saturating_add(time),
+                Step::GoOn(budget) => _ = rig.go_on(budget),
                 Step::Pass { time, budget } => {
                     rig.now = rig.now.saturating_add(time);
                     rig.expire(budget);

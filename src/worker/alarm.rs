@@ -1,4 +1,4 @@
-//! A pool's timers, which must go off even after its `TimerActor` has stopped.
+//! A pool's timers, some of which must go off even after its `TimerActor` has stopped.
 
 use std::{
     sync::mpsc::{self, RecvTimeoutError, SyncSender, TryRecvError},
@@ -18,10 +18,20 @@ pub(super) struct Alarm {
     wanted: Option<SyncSender<()>>,
 }
 
+/// What an alarm does if the `TimerActor` stops first, and so shuts the pool down.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Orphaned {
+    /// For a timeout, a restart or a grace period. There are about as many as workers.
+    WaitsOnAThread,
+    /// For a retry, which the shutdown drops.
+    Ends,
+}
+
 impl Alarm {
     pub(super) fn after(
         timers: &WeakTimers,
         delay: Duration,
+        orphaned: Orphaned,
         ring: impl FnOnce() + Send + 'static,
     ) -> Self {
         let (wanted, cancelled) = mpsc::sync_channel(0);
@@ -29,7 +39,7 @@ impl Alarm {
         let callback = move |result: Result<(), crate::Error>| match result {
             _ if cancelled.try_recv() == Err(TryRecvError::Disconnected) => {}
             Ok(()) => ring(),
-            // The pool is shutting down along with the actor, so only a few of these are left.
+            Err(_) if orphaned == Orphaned::Ends => {}
             Err(_) => {
                 let wait = move || {
                     if cancelled.recv_timeout(delay.saturating_sub(set.elapsed()))

@@ -10,14 +10,14 @@ use std::{
 };
 
 use super::{
-    alarm::Alarm,
+    alarm::{Alarm, Orphaned},
     job::Job,
     shared::{Ending, Phase, Running, Shared},
 };
 use crate::{
     Error, Event, EventKind, Fired, JobError, JobErrorKind, JobResult, Retry,
     actor::{Head, Origin},
-    engine::contain,
+    engine::{contain, discard},
     schedule::time::nanos,
 };
 
@@ -56,8 +56,13 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
             slot.cancelled = cancelled.clone();
         }
         let timer = job.from_timer.then_some(job.id);
-        slot.running =
-            Some(Running { ticket: job.ticket, timer, timed_out: false, given_up: None });
+        slot.running = Some(Running {
+            ticket: job.ticket,
+            timer,
+            timed_out: false,
+            ended: false,
+            given_up: None,
+        });
         slot.busy = self.timers.clock.busy();
         let cancelled = slot.cancelled.clone();
         self.offer_room(state);
@@ -112,17 +117,23 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
             Event::new(EventKind::TimedOut, Some(self.topic.clone()), Some(job.id), job.key())
                 .in_attempt(job.attempt);
         let owner = job.owner().map(|(owner, _)| owner.clone());
-        Alarm::after(&self.timers, timeout, move || {
-            let slot = &mut pool.state.lock().slots[index];
-            if let Some(running) = slot.running.as_mut().filter(|running| running.ticket == ticket)
-            {
-                running.timed_out = true;
-                // Under the lock, so that it comes before the event that ends the attempt.
-                match owner {
-                    Some(owner) => owner.timed_out(),
-                    None => pool.events.publish(event),
-                }
-                pool.interrupt(slot);
+        Alarm::after(&self.timers, timeout, Orphaned::WaitsOnAThread, move || {
+            let mut state = pool.state.lock();
+            let slot = &mut state.slots[index];
+            let Some(running) = slot.running.as_mut().filter(|it| it.ticket == ticket && !it.ended)
+            else {
+                return;
+            };
+            running.timed_out = true;
+            // Under the lock, so that it comes before the event that ends the attempt.
+            match &owner {
+                Some(owner) => owner.timed_out(),
+                None => pool.events.send(&event),
+            }
+            pool.interrupt(slot);
+            drop(state);
+            if owner.is_none() {
+                pool.events.log(&event);
             }
         })
     }
@@ -144,45 +155,70 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
         result: Option<JobResult<V>>,
     ) {
         let Attempt { job, .. } = attempt;
-        let mut state = self.state.lock();
-        let running = state.slots[index].running.take();
-        let (timed_out, given_up) =
-            running.map_or((false, None), |running| (running.timed_out, running.given_up));
-        let late = || JobError::of(JobErrorKind::TimedOut, "the attempt timed out");
-        let ending = match result {
-            Some(Ok(value)) => Ending::Finished(value),
-            Some(Err(error))
-                if timed_out && error.kind() == JobErrorKind::Returned && !error.is_permanent() =>
-            {
-                Ending::Failed(late())
-            }
-            Some(Err(error)) => Ending::Failed(error),
-            None if timed_out => Ending::Failed(late()),
-            None => Ending::Dropped(Error::ShutDown),
+        let (mut ending, retry) = match result {
+            Some(Ok(value)) => (Ending::Finished(value), None),
+            Some(Err(error)) => self.judge(index, &job, Some(error)),
+            None => self.judge(index, &job, None),
         };
-        if let Ending::Failed(error) = &ending
-            && given_up.is_none()
-            && state.phase == Phase::Open
-            && let Some(delay) = error.retry_delay(&self.retry_of(&job), job.attempt)
-            && nanos(delay, "retry delay").is_ok()
-        {
-            // Under the lock, so that it comes before anything else that happens to the job.
-            self.publish(EventKind::Retrying { error: error.clone(), delay }, Some(&job));
-            let pool = self.clone();
-            return state.queue.hold(job, |ticket| {
-                Alarm::after(&self.timers, delay, move || pool.requeue(ticket))
-            });
-        }
-        *match ending {
-            Ending::Finished(_) => &mut state.totals.finished,
-            Ending::Failed(_) => &mut state.totals.failed,
-            Ending::Dropped(_) => &mut state.totals.dropped,
-        } += 1;
+        let mut state = self.state.lock();
+        let given_up = state.slots[index].running.take().and_then(|running| running.given_up);
         let open = state.phase == Phase::Open;
+        match (retry, &mut ending) {
+            (Some(delay), _) if open && given_up.is_none() => {
+                let pool = self.clone();
+                return state.queue.hold(job, |ticket| {
+                    Alarm::after(&self.timers, delay, Orphaned::Ends, move || pool.requeue(ticket))
+                });
+            }
+            (Some(_), Ending::Dropped(why)) if given_up == Some(Error::Gone) => {
+                *why = Error::Gone;
+                state.totals.dropped += 1;
+            }
+            (Some(_), _) => state.totals.count_left(1),
+            (_, Ending::Finished(_)) => state.totals.finished += 1,
+            (_, Ending::Failed(_)) => state.totals.failed += 1,
+            (_, Ending::Dropped(_)) => state.totals.dropped += 1,
+        }
         drop(state);
         self.end(job, ending);
         if !open {
             self.move_on_if_drained(&mut self.state.lock());
+        }
+    }
+
+    /// How a job ends after an attempt that did not succeed, unless it gets the retry that this
+    /// announces. Errors are users' code, so it does not hold the lock. The job still counts as
+    /// running meanwhile, so nothing else can happen to it before the announcement.
+    fn judge(
+        &self,
+        index: usize,
+        job: &Job<T, V>,
+        error: Option<JobError>,
+    ) -> (Ending<V>, Option<Duration>) {
+        let mut state = self.state.lock();
+        let open = state.phase == Phase::Open;
+        let (timed_out, wanted) =
+            state.slots[index].running.as_mut().map_or((false, false), |it| {
+                it.ended = true;
+                (it.timed_out, open && it.given_up.is_none())
+            });
+        drop(state);
+        let stands = |it: &JobError| it.kind() != JobErrorKind::Returned || it.is_permanent();
+        let error = match error {
+            Some(error) if !timed_out || stands(&error) => error,
+            None if !timed_out => return (Ending::Dropped(Error::ShutDown), None),
+            other => {
+                discard(other);
+                JobError::of(JobErrorKind::TimedOut, "the attempt timed out")
+            }
+        };
+        let delay = error.retry_delay(&self.retry_of(job), job.attempt);
+        match delay.filter(|&delay| wanted && nanos(delay, "retry delay").is_ok()) {
+            Some(delay) => {
+                self.publish(EventKind::Retrying { error, delay }, Some(job));
+                (Ending::Dropped(Error::ShutDown), Some(delay))
+            }
+            None => (Ending::Failed(error), None),
         }
     }
 

@@ -78,6 +78,8 @@ pub(super) struct Running {
     pub(super) ticket: u64,
     pub(super) timer: Option<TimerId>,
     pub(super) timed_out: bool,
+    /// It has returned, and what follows is being decided.
+    pub(super) ended: bool,
     /// Why the job is no longer wanted.
     pub(super) given_up: Option<Error>,
 }
@@ -150,11 +152,14 @@ impl<T, V> Shared<T, V> {
         state.queue.len() >= self.settings.queue
     }
 
-    /// One fire may always wait in line, so that posters who refill the queue cannot starve timers.
+    /// One fire may wait in line at a full queue, so that posters who refill it cannot starve
+    /// timers. That ends where fires that failed have overfilled it with their retries.
     pub(super) fn takes_fire(&self, state: &State<T, V>) -> bool {
+        let overfull =
+            state.queue.len() >= self.settings.queue.saturating_add(self.settings.workers);
         state.phase == Phase::Open
             && (!self.is_full(state)
-                || state.queue.ready_fires == 0
+                || state.queue.ready_fires == 0 && !overfull
                 || self.settings.when_full != WhenFull::Wait)
     }
 

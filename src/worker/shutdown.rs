@@ -4,7 +4,7 @@ use std::{cell::Cell, pin::pin, sync::Arc, task::Waker, time::Duration};
 
 use super::{
     PoolStats,
-    alarm::Alarm,
+    alarm::{Alarm, Orphaned},
     job::Job,
     shared::{Phase, Shared, State},
 };
@@ -40,7 +40,7 @@ impl Drop for InJob {
 }
 
 impl PoolStats {
-    fn count_left(&mut self, jobs: usize) {
+    pub(super) fn count_left(&mut self, jobs: usize) {
         self.dropped += jobs as u64;
         self.left_waiting += jobs as u64;
     }
@@ -67,9 +67,12 @@ impl<T: Send + 'static, V: Send + 'static> Shared<T, V> {
     fn set_deadline(self: &Arc<Self>, state: &mut State<T, V>, grace: Duration) {
         let (pool, phase) = (self.clone(), state.phase);
         if phase != Phase::Stopped && crate::schedule::time::nanos(grace, "grace").is_ok() {
-            state
-                .deadlines
-                .push(Alarm::after(&self.timers, grace, move || pool.give_up(Some(phase))));
+            state.deadlines.push(Alarm::after(
+                &self.timers,
+                grace,
+                Orphaned::WaitsOnAThread,
+                move || pool.give_up(Some(phase)),
+            ));
         }
     }
 

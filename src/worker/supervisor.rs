@@ -25,7 +25,7 @@ use futures::FutureExt;
 use tracing::Span;
 
 use super::{
-    alarm::Alarm,
+    alarm::{Alarm, Orphaned},
     attempt::Attempt,
     shared::{Phase, Shared},
     shutdown::InJob,
@@ -324,7 +324,7 @@ async fn back_off<T: Clone + Send + 'static, V: Send + 'static>(
     };
     let _alarm = {
         let mut state = desk.pool.state.lock();
-        let alarm = Alarm::after(&desk.pool.timers, delay, ring);
+        let alarm = Alarm::after(&desk.pool.timers, delay, Orphaned::WaitsOnAThread, ring);
         state.slots[slot].busy = None;
         alarm
     };

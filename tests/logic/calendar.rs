@@ -187,3 +187,42 @@ async fn a_one_shot_can_be_moved_between_clocks() {
     rig.advance(DAY).await;
     assert_eq!(seen.take_as(|seen| (seen.payload, seen.at)), [(1, secs(0)), (2, HOUR)]);
 }
+
+#[actix::test]
+async fn a_rate_anchored_at_the_epoch_keeps_its_phase() {
+    let rig = Rig::new();
+    let seen = rig.listen().await;
+    rig.advance(secs(600)).await;
+    // 2030-01-01T00:00Z is 21915 days after the epoch, so the next multiple of a week is 2 days on.
+    rig.set(Schedule::every(secs(7 * 86400)).first(jiff::Timestamp::UNIX_EPOCH), 0).await;
+    rig.advance(secs(7 * 86400)).await;
+    assert_eq!(seen.times()[1], secs(2 * 86400));
+}
+
+#[actix::test]
+async fn a_delay_that_is_postponed_to_a_time_follows_the_wall_clock() {
+    let rig = Rig::new();
+    let (seen, wall) = (rig.listen().await, rig.clock.wall_time());
+    let id = rig.set(Schedule::after(secs(1)), 0).await;
+    rig.ask(Postpone::new(id, wall + secs(100))).await.unwrap();
+    rig.clock.set_wall_time(wall - HOUR).await;
+    rig.advance(DAY).await;
+    assert_eq!(seen.times(), [HOUR + secs(100)]);
+}
+
+#[actix::test]
+async fn a_waiting_fire_is_not_due_in_the_future_once_the_clock_is_set_back() {
+    let rig = Rig::impatient(TimerActor::builder());
+    let (r, held) = hoarder::<Fired<u64>>();
+    rig.ask(Subscribe::new(&rig.topic, r).window(1)).await.unwrap();
+    let wall = rig.clock.wall_time();
+    for n in 0..2 {
+        rig.set(Schedule::at(wall + secs(1)), n).await;
+    }
+    rig.advance(secs(2)).await;
+    rig.clock.set_wall_time(wall - secs(3600)).await;
+    drop(held.take());
+    rig.settle().await;
+    let fired = held.take().pop().unwrap();
+    assert!(fired.due() <= rig.clock.now(), "{:?} ahead", fired.due() - rig.clock.now());
+}

@@ -196,3 +196,38 @@ async fn a_paused_topic_stands_still_while_others_go_on() {
     );
     assert_eq!(seen_other.times(), [secs(10)]);
 }
+
+#[actix::test]
+async fn pausing_does_not_make_jitter_permanent() {
+    let rig = Rig::new();
+    let seen = rig.listen().await;
+    let id = rig.set(Schedule::every(secs(100)).jitter(secs(50)), 0).await;
+    rig.ask(Pause::new(id)).await.unwrap();
+    rig.advance(secs(10)).await;
+    rig.ask(Resume::new(id)).await.unwrap();
+    rig.advance(secs(345)).await;
+    assert_eq!(seen.take_as(|s| s.due)[..2], [secs(110), secs(210)]);
+}
+
+#[actix::test]
+async fn a_timer_that_is_resumed_past_its_end_does_not_fire() {
+    let rig = Rig::new();
+    let seen = rig.listen().await;
+    let id = rig.set(Schedule::every(secs(10)).until(rig.start + secs(30)), 0).await;
+    rig.ask(Pause::new(id)).await.unwrap();
+    rig.advance(secs(1000)).await;
+    rig.ask(Resume::new(id)).await.unwrap();
+    rig.advance(secs(100)).await;
+    assert_eq!((seen.take().len(), rig.counts().await), (0, [0, 1, 0, 0]));
+}
+
+#[actix::test]
+async fn a_topic_that_is_cancelled_over_and_over_holds_nothing_back() {
+    let (rig, topic, payload) = (Rig::new(), Topic::new("often"), Arc::new(()));
+    for _ in 0..10_000 {
+        rig.timers.do_send(Schedule::after(secs(99)).to(&topic, payload.clone()));
+        rig.timers.do_send(CancelTopic::new(&topic));
+    }
+    rig.ask(Tick).await;
+    assert_eq!(Arc::strong_count(&payload), 1);
+}

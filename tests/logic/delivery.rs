@@ -177,3 +177,14 @@ async fn without_an_address_the_actor_lives_as_long_as_a_timer_has_a_receiver() 
     assert_eq!(seen.take().len(), 1000);
     assert!(weak.upgrade().is_none());
 }
+
+#[actix::test]
+async fn a_stuck_subscriber_does_not_stop_anothers_fixed_delay() {
+    let rig = Rig::impatient(TimerActor::builder());
+    let (r, _held) = hoarder::<Fired<u64>>();
+    rig.ask(Subscribe::new(&rig.topic, r)).await.unwrap();
+    let seen = rig.listen().await;
+    rig.set(Schedule::fixed_delay(secs(1)), 0).await;
+    rig.advance(secs(5)).await;
+    assert_eq!(seen.take().len(), 5);
+}

@@ -5,6 +5,7 @@ mod changes;
 mod delivery;
 mod inspection;
 mod own_timers;
+mod pool_edges;
 mod pool_shutdown;
 mod pool_simulation;
 mod pools;

@@ -223,3 +223,26 @@ async fn they_work_in_a_websocket_context() {
     assert_eq!(written.await.unwrap(), b"\x89\x02hi\x89\x02hi");
     assert_eq!(rig.counts().await[0], 0);
 }
+
+struct Quitter(ActorTimers<Self>, Log<u8>);
+
+impl Actor for Quitter {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        let quit = |this: &mut Self, ctx: &mut Context<Self>| {
+            this.1.push(1);
+            ctx.terminate();
+        };
+        self.0.run_later(ctx, secs(1), quit).unwrap();
+        self.0.run_later(ctx, secs(2), |this, _| this.1.push(2)).unwrap();
+    }
+}
+
+#[actix::test]
+async fn a_timer_that_stops_its_actor_is_the_last_to_run() {
+    let (rig, log) = (Rig::new(), Log::default());
+    let _quitter = Quitter(ActorTimers::new(&rig.timers), log.clone()).start();
+    rig.clock.jump(secs(3)).await;
+    assert_eq!(log.take(), [1]);
+}

@@ -204,3 +204,36 @@ async fn reserved_room_and_fan_out_change_no_result() {
         );
     }
 }
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Brittle;
+
+impl Drop for Brittle {
+    fn drop(&mut self) {
+        blow_up("dropped")
+    }
+}
+
+#[actix::test]
+async fn a_key_of_the_wrong_type_whose_drop_panics_harms_no_timer() {
+    let rig = Rig::new();
+    rig.ask(Schedule::after(secs(9)).to(&rig.topic, 1).key(1u64)).await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(rig.ask(Cancel::key(&rig.topic, Brittle)).await, CancelOutcome::Gone);
+    }
+    assert_eq!(rig.counts().await, [1, 0, 0, 0]);
+}
+
+/// A second panic during the first would abort the process.
+#[test]
+fn payloads_left_in_the_mailbox_are_dropped_one_at_a_time() {
+    let witness = std::sync::Arc::new(());
+    System::new().block_on(async {
+        let (rig, topic) = (Rig::new(), Topic::new("brittle"));
+        rig.ask(Tick).await;
+        let timer = |_| Schedule::after(secs(1)).to(&topic, (witness.clone(), Brittle));
+        rig.timers.do_send(Batch::new((0..2).map(timer)));
+        rig.timers.do_send(timer(2));
+    });
+    assert_eq!(std::sync::Arc::strong_count(&witness), 1);
+}

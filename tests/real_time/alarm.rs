@@ -1,6 +1,9 @@
 //! The alarm wakes the actor on each clock, and only when it must.
 
-use std::time::{Instant, SystemTime};
+use std::{
+    sync::{Arc, Mutex},
+    time::{Instant, SystemTime},
+};
 
 use actix::System;
 use actix_chime::*;
@@ -125,4 +128,49 @@ fn a_thread_of_its_own_ends_with_the_system() {
     });
     system.run().unwrap();
     eventually("the actor has stopped", || !timers.connected());
+}
+
+/// A large collection takes several turns, and the clock moves on between them.
+#[actix::test]
+async fn a_past_deadline_that_is_set_during_a_collection_is_not_lost() {
+    let test = actix::spawn(async {
+        let (timers, topic) = (TimerActor::builder().start().unwrap(), Topic::new("herd"));
+        let (recipient, fires) = relay(|fired: Fired<bool>| *fired.payload());
+        timers.do_send(Subscribe::new(&topic, recipient));
+        let herd = (0..4000).map(|_| Schedule::at(SystemTime::now()).to(&topic, false));
+        timers.send(Batch::new(herd)).await.unwrap().unwrap();
+        let past = Instant::now();
+        std::thread::sleep(ms(1));
+        timers.do_send(Schedule::at(past).to(&topic, true));
+        assert!(soon(fires.any(async |is_ours| is_ours)).await);
+    });
+    test.await.unwrap();
+}
+
+/// Holds up the actor, as a preemption would, and then ends the fire that it holds.
+struct Stall(Option<Fired<()>>, std::sync::mpsc::Sender<Instant>);
+
+impl Drop for Stall {
+    fn drop(&mut self) {
+        std::thread::sleep(ms(50));
+        self.1.send(Instant::now()).unwrap();
+        self.0.take();
+    }
+}
+
+#[actix::test]
+async fn a_fixed_delay_does_not_count_from_a_stale_reading() {
+    let timers = TimerActor::builder().start().unwrap();
+    let (beat, other) = (Topic::new("beat"), Topic::new("other"));
+    let (recipient, mut beats) = relay(|fired: Fired<()>| fired);
+    timers.do_send(Subscribe::new(&beat, recipient));
+    timers.do_send(Schedule::fixed_delay(ms(100)).first(ms(0)).to(&beat, ()));
+    let (first, (ended, end)) = (soon(beats.next()).await, std::sync::mpsc::channel());
+    // With two subscribers the actor keeps a copy, which it drops among the receivers' answers.
+    for _ in 0..2 {
+        timers.do_send(Subscribe::new(&other, relay(|_: Fired<Arc<Mutex<Stall>>>| ()).0));
+    }
+    timers.do_send(Schedule::after(ms(0)).to(&other, Arc::new(Mutex::new(Stall(first, ended)))));
+    let second = soon(beats.next()).await.unwrap();
+    assert!(second.due() >= end.recv().unwrap() + ms(100));
 }

@@ -174,3 +174,31 @@ fn ten_times_the_limit_is_refused_within_a_memory_cap() {
         assert_eq!(stats.total().refused(), 9 * LIMIT as u64 + 1);
     });
 }
+
+/// Counts the process's threads when it is dropped.
+#[derive(Clone)]
+struct Census(std::sync::mpsc::Sender<u64>);
+
+impl Drop for Census {
+    fn drop(&mut self) {
+        self.0.send(status("Threads")).unwrap();
+    }
+}
+
+#[test]
+fn a_shutdown_starts_no_thread_for_each_waiting_retry() {
+    alone_in_a_system(async {
+        let (timers, (census, counted)) =
+            (TimerActor::builder().start().unwrap(), std::sync::mpsc::channel());
+        timers.do_send(Schedule::after(HOUR).to(&Topic::new("dropped last"), Census(census)));
+        let builder = Pool::builder().workers(1).retry(Retry::attempts(2).backoff(HOUR, HOUR));
+        let pool = builder.start_tasks(&timers, "jobs").await.unwrap();
+        for _ in 0..300 {
+            pool.post(Task::blocking(|_| Err(JobError::new("down")))).detach().unwrap();
+        }
+        soon(async { while timers.send(GetStats).await.unwrap().total().pending() < 301 {} }).await;
+        let before = status("Threads");
+        timers.send(Shutdown).await.unwrap();
+        assert!(counted.recv().unwrap() < before + 10);
+    });
+}

@@ -53,31 +53,34 @@ impl<M: Batchable> Batch<M> {
     }
 }
 
+/// One at a time: two payloads that panic in one `Vec`'s drop would abort.
+impl<M> Drop for Batch<M> {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(discard);
+    }
+}
+
 impl<M: Batchable> Message for Batch<M> {
     type Result = Result<Vec<M::Result>, Refused<Vec<M>>>;
 }
 
 impl<M: Batchable> Request for Batch<M> {
-    fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
+    fn apply(mut self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
         if self.0.len() > MOST {
             let error = Error::BatchTooLarge(MOST);
             actor.engine.count_refusal();
             actor.refused(ctx, &error, None, None, None);
-            if !ctx.awaited {
-                self.0.into_iter().for_each(discard);
-                return Err(Refused::new(error, Vec::new()));
-            }
-            return Err(Refused::new(error, self.0));
+            let back = if ctx.awaited { std::mem::take(&mut self.0) } else { Vec::new() };
+            return Err(Refused::new(error, back));
         }
         ctx.work += self.0.len();
         let mut answers = Vec::with_capacity(if ctx.awaited { self.0.len() } else { 0 });
-        let mut messages = self.0.into_iter();
+        let mut messages = std::mem::take(&mut self.0).into_iter();
         while messages.len() > 0 {
             messages.as_slice().iter().take(LOOK_AHEAD).for_each(|message| message.hint(actor));
             actor.engine.warm();
             for message in messages.by_ref().take(LOOK_AHEAD) {
                 let answer = message.apply(actor, ctx);
-                // One at a time: two payloads that panic in one `Vec`'s drop would abort.
                 if ctx.awaited { answers.push(answer) } else { discard(answer) }
             }
         }

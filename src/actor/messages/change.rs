@@ -3,7 +3,7 @@
 use crate::{
     CancelOutcome, Deadline, Error,
     actor::{Request, TimerActor, TimerContext},
-    engine::{Change, Scope, Target, discard},
+    engine::{Change, Scope, Target},
 };
 
 /// Cancels a timer, and says what it found.
@@ -17,7 +17,8 @@ pub struct Cancel(pub(crate) Target);
 /// Moves a timer's next fire later, and never earlier. It is the cheapest change there is.
 ///
 /// A `Duration` means that long from now, not that much later than the old deadline. A fixed rate
-/// goes on from the new time.
+/// goes on from the new time. A repeating timer stays on its own clock, and ends if it is moved past
+/// its [`until`](crate::When::until).
 ///
 /// ```
 /// # use actix_chime::*;
@@ -96,9 +97,7 @@ impl Request for Cancel {
 
     #[inline]
     fn apply(self, actor: &mut TimerActor, _: &mut TimerContext) -> CancelOutcome {
-        let outcome = actor.engine.cancel(&self.0);
-        discard(self.0);
-        outcome
+        actor.engine.cancel(&self.0)
     }
 }
 
@@ -146,7 +145,6 @@ impl TimerActor {
                 }
             }
         }
-        discard(target);
         result
     }
 }

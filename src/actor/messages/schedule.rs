@@ -9,7 +9,7 @@ use crate::{
         direct::{Address, Addressed, DirectOutlet, WINDOW, upgrade},
         route::Route,
     },
-    engine::{Admission, Joining, Quota, Scope, discard},
+    engine::{Admission, Joining, Quota, Scope},
     schedule::{Cadence, Plan},
 };
 
@@ -78,7 +78,8 @@ impl Schedule<()> {
         When::repeating(Cadence::Rate(period))
     }
 
-    /// Repeatedly, each time this long after the last fire was dealt with or the last run finished.
+    /// Repeatedly, each time this long after the last run finished. Without a pool, that is when the
+    /// first receiver has dealt with the fire.
     pub fn fixed_delay(delay: Duration) -> When<Repeating> {
         When::repeating(Cadence::Delay(delay))
     }
@@ -225,7 +226,6 @@ fn refuse<T: Send>(
         _ => None,
     };
     actor.refused(ctx, &error, topic, None, key.as_ref());
-    discard(key);
     Refused::new(error, payload)
 }
 

@@ -210,6 +210,7 @@ impl Job {
         let mut options = self.spec.options()?;
         options.limit = self.progress.left;
         Ok(Series {
+            not_before: 0,
             options,
             base: Base::Wall,
             next: self.row.next_at.map(Micros::nanos),

@@ -57,8 +57,7 @@ impl Lane {
         let mut holders = 0;
         for &seat in if owner[0] == NONE { &self.audience[..] } else { &owner } {
             if owner[0] != NONE || self.receivers[seat].role != Role::Closed {
-                self.receivers[seat].ready.push(rank);
-                self.receivers.list(seat);
+                self.receivers.enqueue(seat, rank);
                 holders += 1;
             }
         }
@@ -86,8 +85,7 @@ impl Lane {
             let debt = state.debt(seat);
             if debt.queued.is_none() && !debt.fires.is_empty() && !held_back {
                 debt.queued = Some(rank);
-                receiver.ready.push(rank);
-                self.receivers.list(seat);
+                self.receivers.enqueue(seat, rank);
             }
         }
         state.series.spend(most as u64);

@@ -39,14 +39,14 @@ impl Lane {
     fn serve(&mut self, seat: u32, local: &Now) -> usize {
         for sent in 0..PER_TURN {
             let receiver = &mut self.receivers[seat];
-            if receiver.ready.len() == 0 {
+            if !receiver.has_ready() {
                 return sent;
             }
             if !receiver.has_room() {
                 self.receivers.stall(seat);
                 return sent;
             }
-            if let Some(rank) = receiver.ready.pop() {
+            if let Some(rank) = self.receivers.next_ready(seat) {
                 self.send(seat, rank, local);
             }
         }
@@ -81,6 +81,7 @@ impl Lane {
         if entry.has(flag::KEYED) {
             fire.key = self.table.key_of(index);
         }
+        self.receivers.outstanding += 1;
         let receiver = &mut self.receivers[seat];
         receiver.outstanding += 1;
         let sent = match &mut receiver.outlet {
@@ -108,7 +109,7 @@ impl Lane {
             self.table.entries[rank.index]
                 .rank(local.convert(next.due, base, Base::Monotonic), rank.index)
         });
-        debt.queued.inspect(|&next| receiver.ready.push(next));
+        debt.queued.inspect(|&next| self.receivers.enqueue(seat, next));
         fire.last = state.series.next.is_none() && !state.series.awaits_finish() && !state.owes();
         fire.awaited = state.series.next.is_none() && !fire.last;
         (fire.due, fire.detail) = describe(&state.series, occurrence, local);
@@ -139,6 +140,7 @@ impl Lane {
     /// Accounts for a fire that is no longer outstanding.
     #[inline]
     fn finish(&mut self, seat: u32, id: TimerId, result: Result<(), Error>, local: &Now) {
+        self.receivers.outstanding -= 1;
         self.receivers[seat].outstanding -= 1;
         self.receivers.unstall(seat);
         if result.is_err() && self.receivers[seat].has_died() {
@@ -185,19 +187,25 @@ impl Lane {
         let Some(state) = self.table.series.get_mut(index) else { return };
         *(if receiver.is_pool { &mut state.runs_out } else { &mut state.fires_out }) -= 1;
         if receiver.is_pool && !state.holds_back_runs() {
-            let base = state.series.base;
-            let debt = state.debt(seat);
-            if let (None, Some(next)) = (debt.queued, debt.fires.front()) {
-                let rank = self.table.entries[index]
-                    .rank(local.convert(next.due, base, Base::Monotonic), index);
-                debt.queued = Some(rank);
-                receiver.ready.push(rank);
-                self.receivers.list(seat);
+            // The run that was held back may be owed to this pool's successor.
+            let (entry, base) = (self.table.entries[index], state.series.base);
+            for debt in state.debts.iter_mut().filter(|debt| debt.queued.is_none()) {
+                if self.receivers[debt.receiver].role == Role::Vacant {
+                    debt.fires.clear();
+                }
+                let due = debt.fires.front().map(|it| local.convert(it.due, base, Base::Monotonic));
+                debt.queued = due.map(|due| entry.rank(due, index));
+                debt.queued.inspect(|&rank| self.receivers.enqueue(debt.receiver, rank));
             }
         }
         let ends = state.is_idle() && state.series.next.is_none() && !state.series.awaits_finish();
         match result {
-            Ok(()) => self.table.entries[index].flags |= flag::HANDLED,
+            Ok(()) => {
+                self.table.entries[index].flags |= flag::HANDLED;
+                if self.sets_the_pace(seat, index) && self.start_delay(index, local) {
+                    return;
+                }
+            }
             Err(error) if ends && !self.table.entries[index].has(flag::HANDLED) => {
                 return self.end(index, End::Undeliverable(error));
             }
@@ -206,25 +214,43 @@ impl Lane {
         self.settle_series(index, local);
     }
 
+    /// Whether a fixed delay starts now that this receiver has dealt with a fire. It waits for the
+    /// pool's run, but of the subscribers only for the quickest, so that a stuck one holds up nobody.
+    fn sets_the_pace(&self, seat: u32, index: u32) -> bool {
+        self.table.entries[index].state() == State::Due
+            && self.table.series.get(index).is_some_and(|state| {
+                let mut owed = state.debts.iter().filter(|debt| !debt.fires.is_empty());
+                state.series.awaits_finish()
+                    && state.runs_out == 0
+                    && owed.all(|it| it.receiver != seat && !self.receivers[it.receiver].is_pool)
+            })
+    }
+
+    /// Returns whether the series goes on.
+    fn start_delay(&mut self, index: u32, local: &Now) -> bool {
+        let Some(state) = self.table.series.get_mut(index) else { return false };
+        let base = state.series.base;
+        state.series.finished(local.on(base));
+        let Some(deadline) = state.series.deadline() else { return false };
+        match std::mem::take(&mut state.paused) {
+            true => self.park(index, (base, deadline), local),
+            false => self.arm(index, (base, deadline), local),
+        }
+        true
+    }
+
     /// Once nothing of an unarmed series is left with receivers, starts its fixed delay or ends it.
     pub(super) fn settle_series(&mut self, index: u32, local: &Now) {
         let entry = self.table.entries[index];
-        let Some(state) = self.table.series.get_mut(index) else { return };
-        if entry.state() != State::Due || !state.is_idle() {
+        let Some(state) = self.table.series.get(index) else { return };
+        let skipped = state.series.skipped.count;
+        if entry.state() != State::Due || !state.is_idle() || self.start_delay(index, local) {
             return;
         }
-        let base = state.series.base;
-        state.series.finished(local.on(base));
-        match state.series.deadline() {
-            Some(deadline) if std::mem::take(&mut state.paused) => {
-                self.park(index, (base, deadline), local)
-            }
-            Some(deadline) => self.arm(index, (base, deadline), local),
-            None if entry.has(flag::HANDLED) || state.series.skipped.count > 0 => {
-                self.counts.missed = self.counts.missed.saturating_add(state.series.skipped.count);
-                self.end(index, End::Completed);
-            }
-            None => self.end(index, End::Undeliverable(Error::ReceiverStopped)),
+        self.counts.missed = self.counts.missed.saturating_add(skipped);
+        match entry.has(flag::HANDLED) || skipped > 0 {
+            true => self.end(index, End::Completed),
+            false => self.end(index, End::Undeliverable(Error::ReceiverStopped)),
         }
     }
 }
@@ -235,7 +261,9 @@ fn describe(
     occurrence: Occurrence,
     local: &Now,
 ) -> (Instant, Option<Box<Detail>>) {
-    let instant = |at| local.instant_of(local.convert(at, series.base, Base::Monotonic));
+    // The wall clock may have been set back since it was due.
+    let instant =
+        |at| local.instant_of(local.convert(at, series.base, Base::Monotonic)).min(local.instant);
     let time = |at| (series.base == Base::Wall).then(|| timestamp(at));
     let first_missed = (occurrence.missed.count > 0).then_some(occurrence.missed.first);
     let detail = Detail {

@@ -1,8 +1,8 @@
-//! Scheduling, cancelling, moving and pausing timers.
+//! Scheduling and cancelling timers.
 
 use super::{Debris, End, Lane};
 use crate::{
-    Deadline, Error,
+    Error,
     engine::{
         Key, LaneId, Revoked, TimerId,
         deadlines::Deadlines,
@@ -36,14 +36,6 @@ pub(crate) struct Admitted {
     priority: i8,
     series: Option<Box<SeriesState>>,
     pub(in crate::engine) replaces: Option<u32>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Change {
-    Reschedule(Deadline),
-    Postpone(Deadline),
-    Pause,
-    Resume,
 }
 
 impl Lane {
@@ -114,7 +106,7 @@ impl Lane {
         index
     }
 
-    fn attach(&mut self, index: u32, state: Box<SeriesState>) {
+    pub(super) fn attach(&mut self, index: u32, state: Box<SeriesState>) {
         self.table.entries[index].flags |= flag::SERIES;
         self.table.series.put(index, state);
     }
@@ -185,7 +177,7 @@ impl Lane {
             (Table::new(self.table.payloads.empty_twin()), Deadlines::new(self.deadlines.geometry));
         let mut queues = Vec::new();
         for &seat in &self.audience {
-            queues.push(std::mem::take(&mut self.receivers[seat].ready));
+            queues.push(self.receivers.take_ready(seat));
             if self.receivers[seat].role == Role::Closed {
                 self.receivers.list(seat);
             }
@@ -194,158 +186,6 @@ impl Lane {
             table: std::mem::replace(&mut self.table, table),
             deadlines: std::mem::replace(&mut self.deadlines, deadlines),
             queues,
-        }
-    }
-
-    #[inline]
-    pub(in crate::engine) fn change(
-        &mut self,
-        index: u32,
-        change: Change,
-        now: &Now,
-    ) -> Result<(), Error> {
-        let local = self.local(now);
-        match change {
-            Change::Postpone(to) => self.postpone(index, to, &local),
-            Change::Reschedule(to) => self.reschedule(index, to, &local),
-            Change::Pause => self.pause(index, &local),
-            Change::Resume => {
-                self.resume(index, &local);
-                Ok(())
-            }
-        }
-    }
-
-    #[inline]
-    fn postpone(&mut self, index: u32, to: Deadline, local: &Now) -> Result<(), Error> {
-        let entry = &mut self.table.entries[index];
-        let base = entry.base();
-        let deadline = local.resolve_on(base, to)?;
-        if entry.state() == State::Armed && !entry.has(flag::SERIES) {
-            // The wheel files it again when its old slot comes up.
-            if deadline > entry.deadline {
-                entry.deadline = deadline;
-                self.table.renumber(index);
-            }
-            return Ok(());
-        }
-        self.check_movable(index)?;
-        match self.next_deadline(index, local) {
-            Some(current) if deadline <= current => {}
-            _ => self.move_to(index, (base, deadline), local),
-        }
-        Ok(())
-    }
-
-    fn reschedule(&mut self, index: u32, to: Deadline, local: &Now) -> Result<(), Error> {
-        let deadline = match self.table.series.get(index).filter(|state| state.series.repeats()) {
-            Some(state) => (state.series.base, local.resolve_on(state.series.base, to)?),
-            None => local.resolve(to)?,
-        };
-        self.check_movable(index)?;
-        if deadline.0 == Base::Wall && !self.table.entries[index].has(flag::SERIES) {
-            let series = Series::start(Plan::once(to), local)?;
-            self.take_back(index);
-            self.attach(index, Box::new(SeriesState::new(series)));
-        }
-        self.move_to(index, deadline, local);
-        Ok(())
-    }
-
-    /// A timer that has sent its last fire cannot be given another, or it would fire twice.
-    fn check_movable(&self, index: u32) -> Result<(), Error> {
-        let entry = &self.table.entries[index];
-        let spent = match self.table.series.get(index).filter(|state| state.series.repeats()) {
-            Some(state) => entry.state() == State::Due && !state.series.awaits_finish(),
-            None => entry.has(flag::SENT),
-        };
-        if spent { Err(Error::Gone) } else { Ok(()) }
-    }
-
-    /// The next deadline on the timer's own clock. For a paused timer: if it were resumed now.
-    pub(super) fn next_deadline(&self, index: u32, local: &Now) -> Option<u64> {
-        let entry = &self.table.entries[index];
-        match entry.state() {
-            State::Paused if entry.base() != Base::Wall => {
-                Some(local.on(entry.base()).saturating_add(entry.deadline))
-            }
-            State::Armed | State::Paused => Some(entry.deadline),
-            State::Due if !entry.has(flag::SERIES) => {
-                Some(local.convert(entry.deadline, Base::Monotonic, entry.base()))
-            }
-            _ => self
-                .table
-                .series
-                .get(index)
-                .filter(|state| !state.series.repeats())
-                .map(|_| entry.deadline),
-        }
-    }
-
-    /// Takes a timer's next fire out of the wheel or the queues. A repeating timer keeps the
-    /// fires it already owes.
-    fn take_back(&mut self, index: u32) {
-        if !self.table.series.get(index).is_some_and(|state| state.series.repeats()) {
-            self.withdraw(index);
-        } else if self.table.entries[index].state() == State::Armed {
-            self.deadlines.disarm(&mut self.table.entries, index);
-        }
-        if self.table.entries[index].state() == State::Armed {
-            self.table.entries[index].set_state(State::Due);
-        }
-    }
-
-    /// Moves the next fire. A paused timer stays paused, with that much time remaining.
-    fn move_to(&mut self, index: u32, (base, deadline): (Base, u64), local: &Now) {
-        let mut paused = self.table.entries[index].state() == State::Paused;
-        self.take_back(index);
-        self.table.renumber(index);
-        if let Some(state) = self.table.series.get_mut(index) {
-            state.series.base = base;
-            state.series.move_to(deadline);
-            paused |= std::mem::take(&mut state.paused);
-        }
-        match paused {
-            true => self.park(index, (base, deadline), local),
-            false => self.arm(index, (base, deadline), local),
-        }
-    }
-
-    pub(super) fn park(&mut self, index: u32, (base, deadline): (Base, u64), local: &Now) {
-        let entry = &mut self.table.entries[index];
-        entry.deadline =
-            if base == Base::Wall { deadline } else { deadline.saturating_sub(local.on(base)) };
-        entry.set_base(base);
-        entry.set_state(State::Paused);
-    }
-
-    fn pause(&mut self, index: u32, local: &Now) -> Result<(), Error> {
-        self.check_movable(index)?;
-        match self.next_deadline(index, local) {
-            Some(deadline) => {
-                self.take_back(index);
-                self.park(index, (self.table.entries[index].base(), deadline), local);
-            }
-            None => {
-                self.table.series.get_mut(index).into_iter().for_each(|state| state.paused = true)
-            }
-        }
-        Ok(())
-    }
-
-    fn resume(&mut self, index: u32, local: &Now) {
-        let entry = self.table.entries[index];
-        let deadline = self.next_deadline(index, local).filter(|_| entry.state() == State::Paused);
-        if let Some(state) = self.table.series.get_mut(index) {
-            state.paused = false;
-            if let Some(deadline) =
-                deadline.filter(|&deadline| Some(deadline) != state.series.deadline())
-            {
-                state.series.move_to(deadline);
-            }
-        }
-        if let Some(deadline) = deadline {
-            self.arm(index, (entry.base(), deadline), local);
         }
     }
 }

@@ -37,12 +37,13 @@ impl Lane {
     }
 
     pub(in crate::engine) fn stats(&self) -> TopicStats {
-        let mut counts = Counts { pending: self.table.len as u64, ..self.counts };
-        for receiver in (0..self.receivers.seats()).map(|seat| &self.receivers[seat]) {
-            counts.ready += receiver.ready.len() as u64;
-            counts.outstanding += u64::from(receiver.outstanding);
-            counts.receivers += u64::from(receiver.outlet.is_some());
-        }
+        let counts = Counts {
+            pending: self.table.len as u64,
+            ready: self.receivers.ready,
+            outstanding: self.receivers.outstanding,
+            receivers: self.receivers.open_seats() as u64,
+            ..self.counts
+        };
         TopicStats { counts, lateness: self.lateness.clone() }
     }
 }

@@ -7,6 +7,7 @@
 //! A lane keeps its own time, which stands still while it is paused. Methods take the engine's
 //! time, unless the argument is called `local`.
 
+mod change;
 mod collect;
 mod deliver;
 mod edit;
@@ -15,8 +16,9 @@ mod seating;
 
 use std::sync::Arc;
 
+pub(crate) use change::Change;
+pub(crate) use edit::Admitted;
 pub use edit::CancelOutcome;
-pub(crate) use edit::{Admitted, Change};
 
 use super::{
     Counts, Key, LaneId, Lateness, Notice, NoticeKind, Payloads, TimerId,
@@ -80,6 +82,11 @@ pub(super) struct Debris {
 }
 
 impl Debris {
+    /// Whether dropping it whole takes no time to speak of.
+    pub(super) fn is_small(&self) -> bool {
+        self.table.entries.len() <= 256
+    }
+
     /// Returns whether any may be left.
     pub(super) fn shed(&mut self) -> bool {
         self.table.shed() | self.deadlines.shed() | self.queues.iter_mut().any(Ready::shed)
@@ -154,7 +161,9 @@ impl Lane {
         const DELIVER: usize = 512;
         const PREPARE: usize = 1024;
         let local = self.local(now);
-        if !self.collect(&local, COLLECT, scratch) {
+        // Each timer is queued once for each subscriber.
+        let most = (COLLECT / self.audience.len().max(1)).max(16);
+        if !self.collect(&local, most, scratch) {
             return COLLECT;
         }
         let sent = self.deliver(&local, DELIVER);
@@ -229,12 +238,12 @@ impl Lane {
             let debts =
                 self.table.series.get_mut(index).map(|state| std::mem::take(&mut state.debts));
             for debt in debts.into_iter().flatten() {
-                debt.queued.inspect(|rank| self.receivers[debt.receiver].ready.remove(rank));
+                debt.queued.inspect(|rank| self.receivers.dequeue(debt.receiver, rank));
             }
         } else if entry.state() == State::Due {
             let (rank, owner) = (entry.rank(entry.deadline, index), [self.table.owner(index)]);
             for &seat in if owner[0] == NONE { &self.audience[..] } else { &owner } {
-                self.receivers[seat].ready.remove(&rank);
+                self.receivers.dequeue(seat, &rank);
             }
         }
     }

@@ -115,8 +115,7 @@ impl Lane {
     }
 
     fn is_serving(&self) -> bool {
-        let mut receivers = (0..self.receivers.seats()).map(|seat| &self.receivers[seat]);
-        receivers.any(|receiver| receiver.outstanding > 0 || receiver.ready.len() > 0)
+        self.receivers.outstanding > 0 || self.receivers.ready > 0
     }
 
     /// Whether a topic has nothing in it.
@@ -156,7 +155,7 @@ impl Lane {
         for cleared in 0..budget {
             if let Some(index) = self.receivers[seat].first_timer {
                 self.end_with_owner(index, seat);
-            } else if let Some(rank) = self.receivers[seat].ready.pop() {
+            } else if let Some(rank) = self.receivers.next_ready(seat) {
                 match self.table.series.get_mut(rank.index) {
                     Some(state) => {
                         state.debts.retain(|debt| debt.receiver != seat);
@@ -195,8 +194,7 @@ impl Lane {
         let receiver = &self.receivers[seat];
         let leaving =
             receiver.role == Role::Closed || self.name.is_none() && receiver.role == Role::Open;
-        if leaving && receiver.timers == 0 && receiver.outstanding == 0 && receiver.ready.len() == 0
-        {
+        if leaving && receiver.timers == 0 && receiver.outstanding == 0 && !receiver.has_ready() {
             self.receivers.remove(seat);
             self.audience.retain(|&other| other != seat);
         }

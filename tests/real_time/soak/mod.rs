@@ -89,8 +89,10 @@ async fn soak(length: Duration) {
     }
     eventually("every payload is dropped", || ledger.open.load(SeqCst) == 0);
     assert!(descriptors_and_threads() <= warm.1);
+    // Taken first, because a topic is freed once its pool has gone.
+    let stats = timers.send(GetStats).await.unwrap();
     let jobs = soon(pool.shutdown(PATIENCE)).await;
-    let stats = soon(timers.send(Shutdown)).await.unwrap();
+    soon(timers.send(Shutdown)).await.unwrap();
     println!("{ledger:?}\n{:?}\n{jobs:?}", stats.total());
     println!("{deaths} subscribers died; {} KiB resident halfway, {last} KiB at the end", warm.0);
 

@@ -1,0 +1,186 @@
+//! Moving and pausing timers.
+
+use super::Lane;
+use crate::{
+    Deadline, Error,
+    engine::{
+        series_state::SeriesState,
+        table::{State, flag},
+    },
+    schedule::{Base, Now, Plan, Series},
+};
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Change {
+    Reschedule(Deadline),
+    Postpone(Deadline),
+    Pause,
+    Resume,
+}
+
+impl Lane {
+    #[inline(always)]
+    pub(in crate::engine) fn change(
+        &mut self,
+        index: u32,
+        change: Change,
+        now: &Now,
+    ) -> Result<(), Error> {
+        match change {
+            Change::Postpone(to) => self.postpone(index, to, now),
+            Change::Reschedule(to) => self.reschedule(index, to, &self.local(now)),
+            Change::Pause => self.pause(index, &self.local(now)),
+            Change::Resume => {
+                self.resume(index, &self.local(now));
+                Ok(())
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn postpone(&mut self, index: u32, to: Deadline, now: &Now) -> Result<(), Error> {
+        let (base, deadline) = self.local(now).resolve(to)?;
+        let entry = &mut self.table.entries[index];
+        if entry.state() != State::Armed || entry.has(flag::SERIES) || entry.base() != base {
+            return self.postpone_by_moving(index, to, &self.local(now));
+        }
+        // The wheel files it again when its old slot comes up.
+        if deadline > entry.deadline {
+            entry.deadline = deadline;
+            self.table.renumber(index);
+        }
+        Ok(())
+    }
+
+    fn postpone_by_moving(&mut self, index: u32, to: Deadline, local: &Now) -> Result<(), Error> {
+        let deadline = local.resolve_on(self.table.entries[index].base(), to)?;
+        self.check_movable(index)?;
+        match (self.next_deadline(index, local), self.table.series.get_mut(index)) {
+            (Some(current), _) if deadline <= current => {}
+            (None, Some(state)) => state.series.not_before = state.series.not_before.max(deadline),
+            _ => return self.reschedule(index, to, local),
+        }
+        Ok(())
+    }
+
+    fn reschedule(&mut self, index: u32, to: Deadline, local: &Now) -> Result<(), Error> {
+        let deadline = match self.table.series.get(index).filter(|state| state.series.repeats()) {
+            Some(state) => (state.series.base, local.resolve_on(state.series.base, to)?),
+            None => local.resolve(to)?,
+        };
+        self.check_movable(index)?;
+        if deadline.0 == Base::Wall && !self.table.entries[index].has(flag::SERIES) {
+            let series = Series::start(Plan::once(to), local)?;
+            self.take_back(index);
+            self.attach(index, Box::new(SeriesState::new(series)));
+        }
+        self.move_to(index, deadline, local);
+        Ok(())
+    }
+
+    /// A timer that has sent its last fire cannot be given another, or it would fire twice.
+    fn check_movable(&self, index: u32) -> Result<(), Error> {
+        let entry = &self.table.entries[index];
+        let spent = match self.table.series.get(index).filter(|state| state.series.repeats()) {
+            Some(state) => entry.state() == State::Due && !state.series.awaits_finish(),
+            None => entry.has(flag::SENT),
+        };
+        if spent { Err(Error::Gone) } else { Ok(()) }
+    }
+
+    /// The next deadline on the timer's own clock. For a paused timer: if it were resumed now.
+    pub(super) fn next_deadline(&self, index: u32, local: &Now) -> Option<u64> {
+        let entry = &self.table.entries[index];
+        match entry.state() {
+            State::Paused if entry.base() != Base::Wall => {
+                Some(local.on(entry.base()).saturating_add(entry.deadline))
+            }
+            State::Armed | State::Paused => Some(entry.deadline),
+            State::Due if !entry.has(flag::SERIES) => {
+                Some(local.convert(entry.deadline, Base::Monotonic, entry.base()))
+            }
+            _ => self
+                .table
+                .series
+                .get(index)
+                .filter(|state| !state.series.repeats())
+                .map(|_| entry.deadline),
+        }
+    }
+
+    /// Takes a timer's next fire out of the wheel or the queues. A repeating timer keeps the
+    /// fires it already owes.
+    fn take_back(&mut self, index: u32) {
+        if !self.table.series.get(index).is_some_and(|state| state.series.repeats()) {
+            self.withdraw(index);
+        } else if self.table.entries[index].state() == State::Armed {
+            self.deadlines.disarm(&mut self.table.entries, index);
+        }
+        if self.table.entries[index].state() == State::Armed {
+            self.table.entries[index].set_state(State::Due);
+        }
+    }
+
+    /// Moves the next fire. A paused timer stays paused, with that much time remaining.
+    fn move_to(&mut self, index: u32, (base, deadline): (Base, u64), local: &Now) {
+        let mut paused = self.table.entries[index].state() == State::Paused;
+        self.take_back(index);
+        self.table.renumber(index);
+        if let Some(state) = self.table.series.get_mut(index) {
+            state.series.base = base;
+            state.series.move_to(deadline);
+            paused |= std::mem::take(&mut state.paused);
+        }
+        match paused {
+            true => self.park(index, (base, deadline), local),
+            false => self.arm_again(index, (base, deadline), local),
+        }
+    }
+
+    /// Arms a timer that was moved or paused, unless that took it past its end.
+    fn arm_again(&mut self, index: u32, deadline: (Base, u64), local: &Now) {
+        match self.table.series.get_mut(index).filter(|state| state.series.is_past_end()) {
+            Some(state) => state.series.stop(),
+            None => return self.arm(index, deadline, local),
+        }
+        let entry = &mut self.table.entries[index];
+        entry.set_state(State::Due);
+        // It has run its course, and nothing was lost.
+        entry.flags |= flag::HANDLED;
+        self.settle_series(index, local);
+    }
+
+    pub(super) fn park(&mut self, index: u32, (base, deadline): (Base, u64), local: &Now) {
+        let entry = &mut self.table.entries[index];
+        entry.deadline =
+            if base == Base::Wall { deadline } else { deadline.saturating_sub(local.on(base)) };
+        entry.set_base(base);
+        entry.set_state(State::Paused);
+    }
+
+    fn pause(&mut self, index: u32, local: &Now) -> Result<(), Error> {
+        self.check_movable(index)?;
+        match self.next_deadline(index, local) {
+            Some(deadline) => {
+                self.take_back(index);
+                self.park(index, (self.table.entries[index].base(), deadline), local);
+            }
+            None => {
+                self.table.series.get_mut(index).into_iter().for_each(|state| state.paused = true)
+            }
+        }
+        Ok(())
+    }
+
+    fn resume(&mut self, index: u32, local: &Now) {
+        let entry = self.table.entries[index];
+        let deadline = self.next_deadline(index, local).filter(|_| entry.state() == State::Paused);
+        if let Some(state) = self.table.series.get_mut(index) {
+            state.paused = false;
+            deadline.inspect(|&deadline| state.series.resume_at(deadline));
+        }
+        if let Some(deadline) = deadline {
+            self.arm_again(index, (entry.base(), deadline), local);
+        }
+    }
+}
