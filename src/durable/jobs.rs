@@ -11,14 +11,16 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
 use super::{
-    Cancelled, JobInfo, JobName, JobsBuilder, Page, Query, Store, StoreError, Stored,
+    JobInfo, JobName, JobPage, JobsBuilder, Query, Store, StoreError, Stored,
     calls::Call,
     model::{Answer, Definition, JobKey, Mode, Op, Row},
     runner::{Mailbox, Message},
     service::Lookup,
     store::{Filter, Scan},
 };
-use crate::{Event, Pool, Repeating, Timers, When, actor::Publisher, schedule::Plan};
+use crate::{
+    CancelOutcome, Event, Pool, Repeating, Timers, When, actor::Publisher, schedule::Plan,
+};
 
 /// Jobs that are kept in a database, and this process's part in running them.
 ///
@@ -26,8 +28,9 @@ use crate::{Event, Pool, Repeating, Timers, When, actor::Publisher, schedule::Pl
 /// most one job for each name and key.
 ///
 /// A call answers only after its commit, and calls that are under way together share one. Calls on
-/// one job apply in the order in which they were first polled. A call that is dropped may still
-/// apply.
+/// one job apply in the order in which they were first polled, as long as no more than 8,192 calls
+/// are under way. A call that is dropped may still apply. Its future borrows nothing but a name
+/// that was passed by reference, so an actor's handler can return it.
 ///
 /// Cloning is cheap. If there are handlers, they go on after the last clone is dropped, until the
 /// `TimerActor` stops.
@@ -156,15 +159,24 @@ impl Jobs {
     /// Removes a job that has yet to finish, with its pending runs and retries.
     ///
     /// An attempt that is running is told through [`is_cancelled`](super::Run::is_cancelled): at
-    /// once in this process, and in another when it next renews its lease.
+    /// once in this process, and in another when it next renews its lease. The answer is then
+    /// [`Running`](CancelOutcome::Running): that attempt may complete, and no other will follow. It
+    /// is [`Gone`](CancelOutcome::Gone) for a job that has finished, has failed or never existed.
     ///
     /// # Errors
     ///
     /// A name or key that is refused, or a fault of the database.
-    pub async fn cancel(&self, name: impl AsRef<str>, key: &str) -> Result<Cancelled, StoreError> {
-        match self.call(JobKey::new(name.as_ref(), key)?, Op::Cancel).await? {
-            Answer::Cancelled(cancelled) => Ok(cancelled),
-            other => unreachable!("{other:?} does not answer a cancel"),
+    pub fn cancel<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+    ) -> impl Future<Output = Result<CancelOutcome, StoreError>> + Send + use<N> {
+        let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
+        async move {
+            match jobs.call(job?, Op::Cancel).await? {
+                Answer::Cancelled(outcome) => Ok(outcome),
+                other => unreachable!("{other:?} does not answer a cancel"),
+            }
         }
     }
 
@@ -173,8 +185,12 @@ impl Jobs {
     /// # Errors
     ///
     /// As for [`cancel`](Jobs::cancel).
-    pub async fn delete(&self, name: impl AsRef<str>, key: &str) -> Result<bool, StoreError> {
-        self.find(name.as_ref(), key, Op::Delete).await
+    pub fn delete<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+    ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<N> {
+        self.find(name.as_ref(), key, Op::Delete)
     }
 
     /// Runs the occurrence that failed for good again, now, with the same id and all its attempts.
@@ -183,8 +199,12 @@ impl Jobs {
     /// # Errors
     ///
     /// As for [`cancel`](Jobs::cancel), or [`StoreError::Unreadable`].
-    pub async fn retry(&self, name: impl AsRef<str>, key: &str) -> Result<bool, StoreError> {
-        self.find(name.as_ref(), key, Op::Retry).await
+    pub fn retry<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+    ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<N> {
+        self.find(name.as_ref(), key, Op::Retry)
     }
 
     /// Drops a kept failure without running it again. A job that runs once is then finished, and a
@@ -193,8 +213,12 @@ impl Jobs {
     /// # Errors
     ///
     /// As for [`retry`](Jobs::retry).
-    pub async fn dismiss(&self, name: impl AsRef<str>, key: &str) -> Result<bool, StoreError> {
-        self.find(name.as_ref(), key, Op::Dismiss).await
+    pub fn dismiss<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+    ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<N> {
+        self.find(name.as_ref(), key, Op::Dismiss)
     }
 
     /// Looks a job up.
@@ -202,25 +226,34 @@ impl Jobs {
     /// # Errors
     ///
     /// As for [`cancel`](Jobs::cancel).
-    pub async fn get(
+    pub fn get<N: AsRef<str>>(
         &self,
-        name: impl AsRef<str>,
+        name: N,
         key: &str,
-    ) -> Result<Option<JobInfo>, StoreError> {
-        let job = JobKey::new(name.as_ref(), key)?;
-        let from = (job.name.to_string(), job.key.to_string());
-        let scan = Scan { to: from.clone(), from, filter: Filter::All, limit: 1 };
-        Ok(self.scan(scan).await?.pop().map(JobInfo::new))
+    ) -> impl Future<Output = Result<Option<JobInfo>, StoreError>> + Send + use<N> {
+        let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
+        async move {
+            let job = job?;
+            let from = (job.name.to_string(), job.key.to_string());
+            let scan = Scan { to: from.clone(), from, filter: Filter::All, limit: 1 };
+            Ok(jobs.scan(scan).await?.pop().map(JobInfo::new))
+        }
     }
 
     /// Lists one page of jobs, whether or not this build has handlers for them.
     ///
     /// # Errors
     ///
-    /// A page size, name or key that is refused, or a fault of the database.
-    pub async fn list(&self, query: Query) -> Result<Page, StoreError> {
-        let rows = self.scan(query.scan()?).await?;
-        Ok(query.page(rows))
+    /// A name or key that is refused, or a fault of the database.
+    pub fn list(
+        &self,
+        query: Query,
+    ) -> impl Future<Output = Result<JobPage, StoreError>> + Send + use<> {
+        let jobs = self.clone();
+        async move {
+            let rows = jobs.scan(query.scan()?).await?;
+            Ok(query.page(rows))
+        }
     }
 
     /// Sends `recipient` the events of the jobs that this process runs. An event's topic is the
@@ -239,7 +272,7 @@ impl Jobs {
     /// and blocking ones are told to stop, which uses up none of their attempts. Do this before
     /// the `TimerActor` is shut down. A job may call it but must not await it, since the shutdown
     /// waits for that job.
-    pub fn shutdown(&self, grace: Duration) -> impl Future<Output = Unfinished> + use<> {
+    pub fn shutdown(&self, grace: Duration) -> impl Future<Output = Unfinished> + Send + use<> {
         self.0.mailbox.send(Message::Shutdown { grace });
         let mut stopped = self.0.stopped.clone();
         async move {
@@ -249,11 +282,10 @@ impl Jobs {
     }
 
     /// A [`shutdown`](Jobs::shutdown) with no grace.
-    pub fn shutdown_now(&self) -> impl Future<Output = Unfinished> + use<> {
+    pub fn shutdown_now(&self) -> impl Future<Output = Unfinished> + Send + use<> {
         self.shutdown(Duration::ZERO)
     }
 
-    /// The future borrows nothing, so that an actor's handler can return it.
     fn put(
         &self,
         name: &str,
@@ -272,8 +304,14 @@ impl Jobs {
         }
     }
 
-    async fn find(&self, name: &str, key: &str, op: Op) -> Result<bool, StoreError> {
-        Ok(self.call(JobKey::new(name, key)?, op).await? == Answer::Found(true))
+    fn find(
+        &self,
+        name: &str,
+        key: &str,
+        op: Op,
+    ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<> {
+        let (jobs, job) = (self.clone(), JobKey::new(name, key));
+        async move { Ok(jobs.call(job?, op).await? == Answer::Found(true)) }
     }
 
     async fn call(&self, job: JobKey, op: Op) -> Result<Answer, StoreError> {

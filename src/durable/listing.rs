@@ -36,7 +36,7 @@ pub struct JobInfo {
     state: JobState,
     priority: i8,
     payload: Arc<str>,
-    next_run: Option<Timestamp>,
+    due_time: Option<Timestamp>,
     attempts: u32,
     error: Option<String>,
     failed_at: Option<Timestamp>,
@@ -60,7 +60,7 @@ impl JobInfo {
             state,
             priority: row.priority,
             payload: row.payload,
-            next_run: next_run.map(Micros::timestamp),
+            due_time: next_run.map(Micros::timestamp),
             attempts,
             error: row.error,
             failed_at: row.failed_at.map(Micros::timestamp),
@@ -102,8 +102,8 @@ impl JobInfo {
     }
 
     /// When the next occurrence or retry is due, without jitter.
-    pub fn next_run(&self) -> Option<Timestamp> {
-        self.next_run
+    pub fn due_time(&self) -> Option<Timestamp> {
+        self.due_time
     }
 
     /// How many attempts have ended at the oldest unfinished occurrence, or else at the one that
@@ -131,13 +131,13 @@ pub struct Query {
     name: Option<String>,
     filter: Filter,
     after: Option<(String, String)>,
-    page_size: usize,
+    limit: usize,
 }
 
 impl Query {
     /// Every job, 100 to a page.
     pub fn all() -> Self {
-        Query { name: None, filter: Filter::All, after: None, page_size: 100 }
+        Query { name: None, filter: Filter::All, after: None, limit: 100 }
     }
 
     /// The jobs in one state.
@@ -167,16 +167,13 @@ impl Query {
         Query { after: Some((name.as_ref().to_owned(), key.to_owned())), ..self }
     }
 
-    /// Sets the most jobs on a page, from 1 to 1,000.
-    pub fn page_size(self, page_size: usize) -> Self {
-        Query { page_size, ..self }
+    /// The most jobs on the page, taken as at least 1 and at most 1,000. The default is 100.
+    pub fn limit(self, limit: usize) -> Self {
+        Query { limit: limit.clamp(1, MAX_PAGE), ..self }
     }
 
     /// Asks for one row more than a page, to learn whether another page follows.
     pub(super) fn scan(&self) -> Result<Scan, StoreError> {
-        if !(1..=MAX_PAGE).contains(&self.page_size) {
-            return Err(StoreError::setting("a page holds 1 to 1,000 jobs"));
-        }
         // No name or key that fits its limit sorts after this.
         let last = || char::MAX.to_string().repeat(MAX_KEY / char::MAX.len_utf8() + 1);
         let (mut from, mut to) = ((String::new(), String::new()), (last(), last()));
@@ -189,32 +186,32 @@ impl Query {
             // Keys hold no NUL, so this is the very next one.
             from = from.max((name.clone(), format!("{key}\u{1}")));
         }
-        Ok(Scan { from, to, filter: self.filter, limit: self.page_size + 1 })
+        Ok(Scan { from, to, filter: self.filter, limit: self.limit + 1 })
     }
 
-    pub(super) fn page(self, rows: Vec<(JobKey, Row)>) -> Page {
-        let more = rows.len() > self.page_size;
-        let jobs: Vec<_> = rows.into_iter().take(self.page_size).map(JobInfo::new).collect();
+    pub(super) fn page(self, rows: Vec<(JobKey, Row)>) -> JobPage {
+        let more = rows.len() > self.limit;
+        let jobs: Vec<_> = rows.into_iter().take(self.limit).map(JobInfo::new).collect();
         let next = jobs.last().filter(|_| more).map(|last| self.after(last.name(), last.key()));
-        Page { jobs, next }
+        JobPage { jobs, next }
     }
 }
 
 /// One page of a listing. A job that exists throughout a listing is on exactly one of its pages.
 #[derive(Debug, Clone)]
-pub struct Page {
+pub struct JobPage {
     jobs: Vec<JobInfo>,
     next: Option<Query>,
 }
 
-impl Page {
+impl JobPage {
     /// The jobs on this page.
     pub fn jobs(&self) -> &[JobInfo] {
         &self.jobs
     }
 
     /// The query for the next page, unless this is the last.
-    pub fn next_page(&self) -> Option<Query> {
+    pub fn next(&self) -> Option<Query> {
         self.next.clone()
     }
 }

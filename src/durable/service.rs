@@ -9,14 +9,14 @@ use futures::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 
 use super::{
-    Cancelled, Store, StoreError, Stored, Unfinished,
+    Store, StoreError, Stored, Unfinished,
     calls::{Call, Committer},
     model::{Answer, Applied, Batch, JobKey, Row},
     runner::{Inbox, Mailbox, Message, Runner, Settings},
     store::{Database, Scan},
     workers::Workers,
 };
-use crate::actor::Publisher;
+use crate::{CancelOutcome, actor::Publisher};
 
 pub(super) struct Lookup {
     pub(super) scan: Scan,
@@ -106,7 +106,7 @@ fn tell_runner(mailbox: &Mailbox, batch: &Batch, applied: &Applied) {
         matches!(
             answer,
             Answer::Stored(Stored::Replaced)
-                | Answer::Cancelled(Cancelled::Running)
+                | Answer::Cancelled(CancelOutcome::Running)
                 | Answer::Found(true)
         )
     };

@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use actix_chime::{
-    Pool, Schedule, TimerActor,
-    durable::{
-        Cancelled, JobState, Jobs, MAX_KEY, MAX_NAME, MAX_PAYLOAD, Store, StoreError, Stored,
-    },
+    CancelOutcome, Pool, Schedule, TimerActor,
+    durable::{JobState, Jobs, MAX_KEY, MAX_NAME, MAX_PAYLOAD, Store, StoreError, Stored},
 };
 use jiff::Timestamp;
 use tokio_postgres::{Client, error::SqlState};
@@ -41,7 +39,7 @@ async fn a_job_is_enqueued_and_cancelled_with_the_applications_transaction() {
         app.batch_execute("BEGIN").await.unwrap();
         let enqueue = format!(r#"enqueue('work', '{key}', '{{"note": "from SQL"}}')"#);
         assert_eq!(call(&app, &enqueue).await, "created");
-        assert_eq!(call(&app, "cancel('work', 'later')").await, "removed");
+        assert_eq!(call(&app, "cancel('work', 'later')").await, "cancelled");
         assert_eq!(state(&jobs, key).await, None);
         app.batch_execute(end).await.unwrap();
         assert_eq!(state(&jobs, "later").await, later);
@@ -69,7 +67,7 @@ async fn the_sql_functions_behave_as_the_api_does() {
     assert_eq!(info(&jobs, "a").await.priority(), -3);
     assert_eq!(call(&app, "cancel('work', 'b')").await, "running");
     assert_eq!(call(&app, "cancel('work', 'b')").await, "gone");
-    assert_eq!(jobs.cancel(WORK, "c").await, Ok(Cancelled::Running));
+    assert_eq!(jobs.cancel(WORK, "c").await, Ok(CancelOutcome::Running));
     assert_eq!(enqueue("c", 1, ", if_absent => true").await, "created");
     world.pass(20).await;
     let runs = world.log.map(|seen| format!("{}{}", seen.key, seen.at));
@@ -106,7 +104,7 @@ async fn the_sql_functions_keep_the_limits() {
     let largest = format!("enqueue({}, '-infinity')", sized(MAX_NAME, MAX_KEY, MAX_PAYLOAD));
     assert_eq!(call(&app, &largest).await, "created");
     let job = world.producer().await.get("n".repeat(MAX_NAME), &"k".repeat(MAX_KEY)).await;
-    assert_eq!(job.unwrap().unwrap().next_run(), Some(Timestamp::UNIX_EPOCH));
+    assert_eq!(job.unwrap().unwrap().due_time(), Some(Timestamp::UNIX_EPOCH));
 }
 
 #[actix::test]
@@ -182,7 +180,7 @@ async fn a_delay_counts_on_the_databases_clock() {
     let ((_clock, timers), before) = (manual_timers(Timestamp::UNIX_EPOCH).await, Timestamp::now());
     let jobs = Jobs::builder(&timers, place.store()).start().await.unwrap();
     jobs.schedule(WORK, "key", Schedule::after(secs(600)), &note("")).await.unwrap();
-    let due = info(&jobs, "key").await.next_run().unwrap();
+    let due = info(&jobs, "key").await.due_time().unwrap();
     assert!((before..=Timestamp::now()).contains(&(due - secs(600))), "{due}");
 }
 

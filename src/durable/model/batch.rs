@@ -5,10 +5,10 @@ use std::{sync::Arc, time::Duration};
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    Cancelled, Claim, Definition, Ending, Hold, Job, JobKey, Micros, Mode, Row, Rules, Stored,
-    change, runs::storable,
+    Claim, Definition, Ending, Hold, Job, JobKey, Micros, Mode, Row, Rules, Stored, change,
+    runs::storable,
 };
-use crate::durable::StoreError;
+use crate::{CancelOutcome, durable::StoreError};
 
 /// How long a job that this build cannot read is left, before any replica looks at it again.
 const UNREADABLE_PAUSE: Duration = Duration::from_secs(10);
@@ -35,7 +35,7 @@ impl Op {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Answer {
     Stored(Stored),
-    Cancelled(Cancelled),
+    Cancelled(CancelOutcome),
     Found(bool),
     Hold(Hold),
     Refused(StoreError),

@@ -8,7 +8,7 @@ use super::{
     row::fresh_token,
     spec::{Moment, Spec},
 };
-use crate::{durable::StoreError, schedule::Plan};
+use crate::{CancelOutcome, durable::StoreError, schedule::Plan};
 
 /// What storing a job did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,18 +22,6 @@ pub enum Stored {
     Unchanged,
     /// The job that was there stays: the key was taken, or its declaration has a higher revision.
     Kept,
-}
-
-/// What cancelling a stored job did.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Cancelled {
-    /// It will not run again.
-    Removed,
-    /// A replica has claimed an attempt, which may still complete. No other will follow.
-    Running,
-    /// There was nothing to cancel: the job has finished, has failed, or never existed.
-    Gone,
 }
 
 /// What to do if the key has a job.
@@ -145,12 +133,12 @@ pub(super) fn put(
     Ok(stored)
 }
 
-pub(super) fn cancel(slot: &mut Option<Row>, now: Micros) -> Cancelled {
+pub(super) fn cancel(slot: &mut Option<Row>, now: Micros) -> CancelOutcome {
     match slot.as_ref().map(|row| row.stage) {
-        None | Some(Stage::Failed | Stage::Finished | Stage::Cancelled) => Cancelled::Gone,
+        None | Some(Stage::Failed | Stage::Finished | Stage::Cancelled) => CancelOutcome::Gone,
         Some(stage) => {
             delete(slot, now);
-            if stage == Stage::Running { Cancelled::Running } else { Cancelled::Removed }
+            if stage == Stage::Running { CancelOutcome::Running } else { CancelOutcome::Cancelled }
         }
     }
 }

@@ -33,7 +33,7 @@ mod spec;
 mod tests;
 
 pub(super) use batch::{Answer, Applied, Batch, Haul, Notice, Op, Snapshot, Want, Write};
-pub use change::{Cancelled, Stored};
+pub use change::Stored;
 pub(super) use change::{Definition, Mode};
 pub(super) use job::{Job, Rules};
 pub(super) use row::{JobKey, Micros, Row, Stage, check_name};

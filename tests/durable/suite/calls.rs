@@ -3,10 +3,8 @@
 use std::{collections::HashMap, time::Duration};
 
 use actix_chime::{
-    Error, Pool, Retry, Schedule,
-    durable::{
-        Cancelled, JobName, JobState, MAX_KEY, MAX_NAME, MAX_PAYLOAD, Query, StoreError, Stored,
-    },
+    CancelOutcome, Error, Pool, Retry, Schedule,
+    durable::{JobName, JobState, MAX_KEY, MAX_NAME, MAX_PAYLOAD, Query, StoreError, Stored},
 };
 use futures::future::{join_all, try_join_all};
 
@@ -22,6 +20,7 @@ on_both_stores![
     cancel_says_what_it_found,
     a_job_stored_after_a_cancel_waits_for_the_cancelled_run,
     calls_on_one_key_apply_in_the_order_they_were_made,
+    a_call_outlives_its_handle_and_its_key,
     due_jobs_run_by_priority_and_then_by_time,
     pages_hold_every_job_once,
     bad_input_is_refused_and_changes_nothing,
@@ -39,7 +38,7 @@ async fn a_job_runs_once_at_its_time_and_not_before(kind: Kind) {
     jobs.schedule(WORK, "instant", Schedule::at(instant), &note("d")).await.unwrap();
     let waiting = info(&jobs, "at").await;
     assert_eq!(
-        (waiting.state(), waiting.next_run()),
+        (waiting.state(), waiting.due_time()),
         (JobState::Scheduled, Some(START + secs(20)))
     );
     assert_eq!(waiting.payload(), Ok(note("b")));
@@ -142,13 +141,13 @@ async fn cancel_says_what_it_found(kind: Kind) {
     }
     world.pass(2).await;
     for (key, answer) in [
-        ("waiting", Cancelled::Removed),
-        ("waiting", Cancelled::Gone),
-        ("running", Cancelled::Running),
-        ("running", Cancelled::Gone),
-        ("retrying", Cancelled::Removed),
-        ("finished", Cancelled::Gone),
-        ("unheard of", Cancelled::Gone),
+        ("waiting", CancelOutcome::Cancelled),
+        ("waiting", CancelOutcome::Gone),
+        ("running", CancelOutcome::Running),
+        ("running", CancelOutcome::Gone),
+        ("retrying", CancelOutcome::Cancelled),
+        ("finished", CancelOutcome::Gone),
+        ("unheard of", CancelOutcome::Gone),
     ] {
         assert_eq!(jobs.cancel(WORK, key).await, Ok(answer), "{key}");
     }
@@ -164,7 +163,7 @@ async fn a_job_stored_after_a_cancel_waits_for_the_cancelled_run(kind: Kind) {
     let (_runner, jobs) = (world.start().await, world.producer().await);
     jobs.schedule(WORK, "key", Schedule::after(secs(5)), &takes(15)).await.unwrap();
     world.pass(6).await;
-    assert_eq!(jobs.cancel(WORK, "key").await, Ok(Cancelled::Running));
+    assert_eq!(jobs.cancel(WORK, "key").await, Ok(CancelOutcome::Running));
     let stored = jobs.schedule_if_absent(WORK, "key", Schedule::after(secs(0)), &note("")).await;
     assert_eq!(stored, Ok(Stored::Created));
     world.pass(20).await;
@@ -182,6 +181,22 @@ async fn calls_on_one_key_apply_in_the_order_they_were_made(kind: Kind) {
     assert_eq!(answers.iter().rposition(|&answer| answer == Stored::Created), Some(0));
     world.pass(1).await;
     assert_eq!(world.log.map(|seen| seen.note), ["2999"]);
+}
+
+/// That is what lets an actor's handler return one.
+async fn a_call_outlives_its_handle_and_its_key(kind: Kind) {
+    let world = World::new(kind).await;
+    let (jobs, key) = (world.producer().await, String::from("key"));
+    let store = jobs.schedule(WORK, &key, Schedule::after(secs(1)), &note(""));
+    let reads = (jobs.get(WORK, &key), jobs.list(Query::all()));
+    let changes = (jobs.retry(WORK, &key), jobs.cancel(WORK, &key), jobs.delete(WORK, &key));
+    drop((jobs, key));
+    let calls = tokio::spawn(async {
+        assert_eq!(store.await, Ok(Stored::Created));
+        assert_eq!(reads.0.await.unwrap().as_slice(), reads.1.await.unwrap().jobs());
+        (changes.0.await, changes.1.await, changes.2.await)
+    });
+    assert_eq!(calls.await.unwrap(), (Ok(false), Ok(CancelOutcome::Cancelled), Ok(false)));
 }
 
 async fn due_jobs_run_by_priority_and_then_by_time(kind: Kind) {
@@ -215,19 +230,17 @@ async fn pages_hold_every_job_once(kind: Kind) {
         while let Some(query) = next {
             let page = jobs.list(query).await.unwrap();
             pages.push(Vec::from_iter(page.jobs().iter().map(|job| job.key().to_owned())));
-            next = page.next_page();
+            next = page.next();
         }
         pages
     };
-    assert_eq!(pages(Query::all().page_size(5)).await.concat(), [keys, keys].concat());
-    assert_eq!(pages(Query::all().name(OTHER).page_size(2)).await, Vec::from_iter(keys.chunks(2)));
+    assert_eq!(pages(Query::all().limit(5)).await.concat(), [keys, keys].concat());
+    assert_eq!(pages(Query::all().name(OTHER).limit(2)).await, Vec::from_iter(keys.chunks(2)));
     assert_eq!(pages(Query::all().name(WORK).after(WORK, "a b")).await, [&keys[4..]]);
     assert_eq!(pages(Query::in_state(JobState::Finished)).await, [&keys[..2]]);
     assert!(pages(Query::failures()).await.concat().is_empty());
-    for size in [0, 1001] {
-        let refusal = jobs.list(Query::all().page_size(size)).await;
-        assert!(matches!(refusal, Err(StoreError::Setting(_))));
-    }
+    assert_eq!(pages(Query::all().limit(0)).await.len(), 12);
+    assert_eq!(pages(Query::all().limit(usize::MAX)).await.len(), 1);
 }
 
 async fn bad_input_is_refused_and_changes_nothing(kind: Kind) {

@@ -37,7 +37,7 @@ async fn retries_back_off_through_a_restart_and_keep_their_id(kind: Kind) {
     world.pass(4).await;
     let job = info(&jobs, "key").await;
     assert_eq!((job.state(), job.attempts()), (JobState::Retrying, 2));
-    assert_eq!((job.error(), job.next_run()), (Some("attempt 2 failed"), Some(START + secs(7))));
+    assert_eq!((job.error(), job.due_time()), (Some("attempt 2 failed"), Some(START + secs(7))));
     jobs.shutdown(secs(1)).await;
 
     let jobs = world.start().await;
@@ -164,7 +164,7 @@ async fn a_repeating_job_keeps_its_latest_failure_and_goes_on_or_stops(kind: Kin
     world.pass(13).await;
     assert_eq!((world.log.times(), world.sql.rows().await), (vec![4, 5, 8, 12], 2));
     let page = jobs.list(Query::failures()).await.unwrap();
-    let kept = page.jobs().iter().map(|job| (job.state(), job.failed_at(), job.next_run()));
+    let kept = page.jobs().iter().map(|job| (job.state(), job.failed_at(), job.due_time()));
     let at = |seconds| Some(START + secs(seconds));
     assert_eq!(
         Vec::from_iter(kept),

@@ -108,7 +108,7 @@ BEGIN
 END
 $$;
 
--- Cancels a job of any kind. Returns 'removed', 'running' or 'gone'.
+-- Cancels a job of any kind. Returns 'cancelled', 'running' or 'gone'.
 CREATE FUNCTION chime.cancel(name text, key text) RETURNS text
 LANGUAGE plpgsql AS $$
 #variable_conflict use_column
@@ -120,7 +120,7 @@ BEGIN
         RETURN 'gone';
     ELSIF was <> 'running' THEN
         DELETE FROM chime.jobs WHERE name = cancel.name AND key = cancel.key;
-        RETURN 'removed';
+        RETURN 'cancelled';
     END IF;
     UPDATE chime.jobs SET state = 'cancelled', generation = chime.new_generation(),
         revision = NULL, next_at = NULL, failed_at = NULL, error = NULL
