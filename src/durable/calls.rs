@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use foldhash::{HashMap, quality::RandomState};
+use foldhash::{HashMap, HashSet, quality::RandomState};
 use futures::{StreamExt, future, stream};
 use parking_lot::Mutex;
 use tokio::sync::{
@@ -155,7 +155,8 @@ impl<F: Fn(&Batch, &Applied)> Committer<F> {
             return calls;
         }
         let ops = calls.iter().map(|call| (call.job.clone(), call.op.clone())).collect();
-        let batch = Arc::new(Batch { rules: self.rules, ops, wants: Vec::new() });
+        let batch =
+            Arc::new(Batch { rules: self.rules, ops, wants: Vec::new(), held: HashSet::default() });
         let mut busy = Vec::new();
         match self.database.transact(batch.clone(), User::Caller).await {
             Ok(applied) => {

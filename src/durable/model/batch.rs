@@ -65,6 +65,8 @@ pub(crate) struct Batch {
     /// Applied in order, before any claim.
     pub(crate) ops: Vec<(JobKey, Op)>,
     pub(crate) wants: Vec<Want>,
+    /// The tokens of the claims that the replica has, which its wants must not take over.
+    pub(crate) held: HashSet<i64>,
 }
 
 /// What a store has read and locked for a batch.
@@ -202,6 +204,7 @@ impl Batch {
     ) -> Vec<Claim> {
         let Some(row) = slot else { return Vec::new() };
         let claimed = Job::decode(row).and_then(|mut job| {
+            job.keep(&self.held, now, &self.rules);
             job.claim(key, room, now, &self.rules, notices).map(|claims| (job, claims))
         });
         match claimed {

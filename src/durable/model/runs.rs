@@ -2,8 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
+use foldhash::HashSet;
+
 use super::{
-    Job, JobKey, Micros, Notice, Rules,
+    Job, JobKey, Micros, Notice, Rules, Stage,
     job::{Failure, Lease, Misses, Run},
     row::fresh_token,
 };
@@ -94,6 +96,15 @@ impl Job {
         Ok(claims.collect())
     }
 
+    /// Renews the leases that the claiming replica has itself. The store's clock can pass them
+    /// before their renewal is due, when it is set or a transaction waits long for a lock.
+    pub(super) fn keep(&mut self, held: &HashSet<i64>, now: Micros, rules: &Rules) {
+        let leases = self.progress.runs.iter_mut().filter_map(|run| run.lease.as_mut());
+        for lease in leases.filter(|lease| held.contains(&lease.token)) {
+            lease.until = now.plus(rules.lease);
+        }
+    }
+
     /// Takes back the runs whose leases have run out.
     fn reap(&mut self, now: Micros, rules: &Rules, notices: &mut Vec<Notice>) {
         let lapsed = |run: &Run| run.lease.is_some_and(|lease| lease.until <= now);
@@ -165,7 +176,8 @@ impl Job {
 
     /// Starts a fixed delay that has no run left to wait for.
     fn resume_fixed_delay(&mut self, now: Micros) -> Result<(), StoreError> {
-        if self.spec.is_fixed_delay() && self.row.next_at.is_none() && self.own_runs() == 0 {
+        let idle = self.row.next_at.is_none() && self.own_runs() == 0;
+        if idle && self.spec.is_fixed_delay() && self.row.stage != Stage::Cancelled {
             let mut series = self.series()?;
             series.finished(now.nanos());
             self.set_series(&series);

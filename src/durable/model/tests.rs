@@ -29,7 +29,8 @@ impl Table {
         let due = self.row().and_then(|row| row.wake_at).is_some_and(|at| at <= self.0.now);
         self.0.due = vec![Vec::from_iter(due.then(key))];
         let ops = ops.into_iter().map(|op| (key(), op)).collect();
-        let batch = Batch { rules: RULES, ops, wants: vec![Want { names: Arc::new([]), room }] };
+        let wants = vec![Want { names: Arc::new([]), room }];
+        let batch = Batch { rules: RULES, ops, wants, held: Default::default() };
         let (writes, applied) = batch.apply(&self.0);
         for write in writes {
             match write {

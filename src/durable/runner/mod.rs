@@ -5,8 +5,8 @@
 //! while a call is under way. Between turns the `TimerActor` holds the one deadline that matters
 //! next, so nothing here grows with the number of stored jobs.
 //!
-//! When the store fails, nothing is forgotten: endings wait for the next turn, and renewals come
-//! before claims, so a replica never takes over its own runs after an outage.
+//! When the store fails, nothing is forgotten: endings wait for the next turn, and a replica never
+//! takes over its own runs, however long the outage.
 
 mod held;
 mod lane;

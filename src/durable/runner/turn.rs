@@ -79,7 +79,8 @@ impl Runner {
         let claiming = self.lanes.iter_mut().enumerate().filter(|_| self.stop_at.is_none());
         let (lanes, wants): (Vec<_>, Vec<_>) =
             claiming.filter_map(|(index, lane)| Some((index, lane.want(began)?))).unzip();
-        let batch = Arc::new(Batch { rules, ops, wants });
+        let held = self.held.keys().copied().filter(|_| !wants.is_empty()).collect();
+        let batch = Arc::new(Batch { rules, ops, wants, held });
         let idle = batch.ops.is_empty() && batch.wants.is_empty();
         let database = self.database.clone();
         let applied = match idle {

@@ -22,6 +22,7 @@ on_both_stores![
     replicas_share_a_backlog_and_run_each_job_once,
     a_lease_is_renewed_during_a_graceful_shutdown,
     a_frozen_replica_is_taken_over_and_its_late_finish_refused,
+    a_replica_does_not_take_over_its_own_run_when_the_clock_is_set,
     runs_missed_after_a_crash_follow_the_run_that_was_cut_short,
     a_job_with_an_unknown_name_waits_for_a_build_that_knows_it,
     a_shutdown_hands_back_what_outlasts_its_grace,
@@ -104,6 +105,22 @@ async fn a_frozen_replica_is_taken_over_and_its_late_finish_refused(kind: Kind) 
     assert_eq!(state(&rival, "key").await, Some(JobState::Running));
     world.pass(10).await;
     assert_eq!(world.log.events(), ["work/key TakenOver", "work/key#2 Finished"]);
+}
+
+/// The store's clock passes the lease before the replica's says that it is time to renew, as it
+/// does after a suspend or a long wait for a lock.
+async fn a_replica_does_not_take_over_its_own_run_when_the_clock_is_set(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.start().await;
+    jobs.schedule(WORK, "long", Schedule::after(secs(0)), &takes(20)).await.unwrap();
+    world.pass(1).await;
+    if kind == Kind::Postgres {
+        world.sql.execute("UPDATE test_clock SET now = now + '1 h'").await;
+    }
+    world.clock.set_wall_time(START + secs(3601)).await;
+    jobs.schedule(WORK, "other", Schedule::after(secs(0)), &note("")).await.unwrap();
+    world.pass(25).await;
+    assert_eq!(world.log.events(), ["work/other#1 Finished", "work/long#1 Finished"]);
 }
 
 async fn runs_missed_after_a_crash_follow_the_run_that_was_cut_short(kind: Kind) {
