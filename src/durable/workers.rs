@@ -29,6 +29,9 @@ type Signal = Arc<AtomicBool>;
 /// Makes a pool's payload of a claim.
 type Wrap<P> = Box<dyn Fn(Claim, &Signal) -> JobResult<P> + Send + Sync>;
 
+/// Says whether a pool has dropped jobs from its queue in order to shut down.
+type Emptied = Arc<dyn Fn() -> bool + Send + Sync>;
+
 /// A closure that handles one name, before it has a pool.
 pub(super) struct Closure {
     wrap: Wrap<Task>,
@@ -72,6 +75,7 @@ impl Closure {
 pub(super) struct Handler {
     pool: Arc<dyn Host>,
     post: Box<dyn Fn(Claim, Owned) -> Result<(), Error> + Send + Sync>,
+    emptied: Emptied,
     blocks: bool,
 }
 
@@ -89,7 +93,8 @@ impl Handler {
     }
 
     fn new<P: Clone + Send + 'static>(pool: &Pool<P>, wrap: Wrap<P>, blocks: bool) -> Self {
-        let (host, pool) = (pool.host(), pool.clone());
+        let (host, watched, pool) = (pool.host(), pool.clone(), pool.clone());
+        let emptied = Arc::new(move || watched.stats().left_waiting() > 0);
         let post = move |claim, owned: Owned| match wrap(claim, &owned.cancelled) {
             Ok(payload) => pool.post_owned(payload, owned),
             Err(error) => {
@@ -97,7 +102,7 @@ impl Handler {
                 Ok(())
             }
         };
-        Handler { pool: host, post: Box::new(post), blocks }
+        Handler { pool: host, post: Box::new(post), emptied, blocks }
     }
 }
 
@@ -138,7 +143,9 @@ impl Workers {
             timeout: claim.attempts.timeout,
         };
         let (signal, pool) = (owned.cancelled.clone(), handler.pool.clone());
-        (handler.post)(claim, owned).map(|()| Brake { signal, pool, blocks: handler.blocks })
+        let brake =
+            Brake { signal, pool, emptied: handler.emptied.clone(), blocks: handler.blocks };
+        (handler.post)(claim, owned).map(|()| brake)
     }
 }
 
@@ -167,6 +174,7 @@ impl Owner for Reporter {
 pub(super) struct Brake {
     signal: Signal,
     pool: Arc<dyn Host>,
+    emptied: Emptied,
     blocks: bool,
 }
 
@@ -179,6 +187,11 @@ impl Brake {
     /// Tells the attempt, and drops it if it is asynchronous.
     pub(super) fn stop(&self) {
         self.pool.stop_owned(&self.signal);
+    }
+
+    /// Whether the attempt was told to stop, or may have been dropped before it began.
+    pub(super) fn gave_up(&self) -> bool {
+        self.signal.load(Ordering::Relaxed) || (self.emptied)()
     }
 
     /// Whether `stop` may end it promptly.

@@ -1,12 +1,13 @@
 //! Retries, timeouts, panics, and the failures that are kept.
 
-use std::{collections::HashSet, thread, time::Duration};
+use std::{collections::HashSet, fmt, thread, time::Duration};
 
 use actix::{Actor, Context, Handler};
 use actix_chime::{
-    Fired, JobError, JobResult, Pool, Retry, Schedule, TimerActor, Topic,
+    Fired, JobError, JobResult, Pool, Retry, Schedule, Task, TimerActor, Topic,
     durable::{JobName, JobState, Jobs, Query, Run},
 };
+use futures::FutureExt;
 
 use crate::{
     place::{Kind, Place, eventually},
@@ -23,6 +24,9 @@ on_both_stores![
     a_repeating_job_keeps_its_latest_failure_and_goes_on_or_stops,
     any_error_text_can_be_stored,
     worker_actors_run_stored_jobs,
+    passing_on_another_pools_dropped_job_is_a_failure,
+    a_job_that_its_own_pool_drops_has_not_failed,
+    an_error_that_panics_when_it_is_shown_stops_no_other_job,
 ];
 
 fn attempts(count: u32) -> Retry {
@@ -229,4 +233,59 @@ async fn worker_actors_run_stored_jobs(kind: Kind) {
     world.pass(2).await;
     let left = jobs.get(MAIL, "left").await.unwrap().unwrap();
     assert_eq!((left.state(), left.attempts()), (JobState::Scheduled, 0));
+}
+
+async fn passing_on_another_pools_dropped_job_is_a_failure(kind: Kind) {
+    const RELAY: JobName<()> = JobName::new("relay");
+    let world = World::new(kind).await;
+    let inner = pool(&world.timers, Pool::builder()).await;
+    let posted = inner.post(Task::new(|_| std::future::pending())).await.unwrap();
+    inner.shutdown_now();
+    let dropped = posted.await.unwrap_err();
+    let relay = move |run: Run<()>| if run.attempt() < 9 { Err(dropped.clone()) } else { Ok(()) };
+    let jobs = world.builder().blocking_handler(RELAY, relay).start().await.unwrap();
+    jobs.schedule(RELAY, "key", Schedule::after(secs(0)), &()).await.unwrap();
+    world.settle().await;
+    let job = jobs.get(RELAY, "key").await.unwrap().unwrap();
+    assert_eq!((job.state(), job.attempts()), (JobState::Failed, 1));
+}
+
+async fn a_job_that_its_own_pool_drops_has_not_failed(kind: Kind) {
+    let world = World::new(kind).await;
+    let shared = pool(&world.timers, Pool::builder().workers(2)).await;
+    let timers = world.timers.clone();
+    let sleeper = Task::new(move |_| timers.sleep(secs(99)).map(|_| Ok(())));
+    let _busy = shared.post(sleeper).await.unwrap();
+    let jobs = world.builder().pool(&shared).start().await.unwrap();
+    for key in ["running", "queued"] {
+        jobs.schedule(WORK, key, Schedule::after(secs(0)), &takes(9)).await.unwrap();
+        world.pass(1).await;
+    }
+    shared.shutdown_now();
+    world.pass(3).await;
+    for key in ["running", "queued"] {
+        assert_eq!(state(&jobs, key).await, Some(JobState::Scheduled), "{key}");
+    }
+}
+
+#[derive(Debug)]
+struct Unspeakable;
+
+impl std::error::Error for Unspeakable {}
+
+impl fmt::Display for Unspeakable {
+    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
+        panic!("no words")
+    }
+}
+
+async fn an_error_that_panics_when_it_is_shown_stops_no_other_job(kind: Kind) {
+    let world = World::new(kind).await;
+    let builder = Jobs::builder(&world.timers, world.place.store());
+    let jobs = builder.handler(WORK, async |_| Err(Unspeakable.into())).start().await.unwrap();
+    for key in ["first", "second"] {
+        jobs.schedule(WORK, key, Schedule::after(secs(0)), &note("")).await.unwrap();
+        world.settle().await;
+        assert_eq!(info(&jobs, key).await.error(), Some("no words"));
+    }
 }
