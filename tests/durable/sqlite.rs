@@ -84,3 +84,13 @@ async fn a_job_follows_the_wall_clock_when_it_is_set() {
     clock.advance(secs(3600)).await;
     assert_eq!(log.times(), [3900]);
 }
+
+#[actix::test]
+async fn a_url_given_as_a_path_is_refused_without_its_password() {
+    let timers = TimerActor::builder().start().unwrap();
+    let builder = Jobs::builder(&timers, Store::sqlite("postgres://ann:hunter2@db/app"));
+    let shown = format!("{builder:?}");
+    let error = builder.start().await.unwrap_err();
+    assert!(!format!("{shown} {error:?}").contains("hunter2"), "{shown} {error}");
+    assert!(matches!(error, StoreError::Setting(_)));
+}

@@ -65,6 +65,10 @@ impl Store {
     ) -> Result<Arc<dyn Database>, StoreError> {
         Ok(match self.0 {
             #[cfg(feature = "sqlite")]
+            Location::File(path) if is_url(&path) => {
+                return Err(StoreError::setting("a SQLite store takes a file's path, not a URL"));
+            }
+            #[cfg(feature = "sqlite")]
             Location::File(path) => {
                 Arc::new(sqlite::Sqlite::open(Some(path), timers, timeout).await?)
             }
@@ -76,9 +80,17 @@ impl Store {
     }
 }
 
+/// SQLite's errors quote the path, and a URL that was taken for one may hold a password.
+#[cfg(feature = "sqlite")]
+fn is_url(path: &std::path::Path) -> bool {
+    path.to_string_lossy().contains("://")
+}
+
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
+            #[cfg(feature = "sqlite")]
+            Location::File(path) if is_url(path) => f.write_str("Store::sqlite(..)"),
             #[cfg(feature = "sqlite")]
             Location::File(path) => write!(f, "Store::sqlite({path:?})"),
             #[cfg(feature = "sqlite")]
