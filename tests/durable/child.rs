@@ -1,5 +1,5 @@
 //! Real processes: this test program started again, as the `reminders` example or as a replica
-//! whose jobs take time.
+//! whose jobs take time, or to count its own threads and descriptors.
 
 use std::{
     env,
@@ -48,7 +48,10 @@ fn main() {
     if program == "reminders" {
         process::exit(i32::from(example::run(&store) != ExitCode::SUCCESS));
     }
-    actix::System::new().block_on(replica(&store));
+    match program.as_str() {
+        "cycles" => actix::System::new().block_on(crate::resources::cycles(&store)),
+        _ => actix::System::new().block_on(replica(&store)),
+    }
     process::exit(0);
 }
 

@@ -24,6 +24,7 @@ mod place;
 mod postgres;
 mod processes;
 mod reminders;
+mod resources;
 mod server;
 mod sqlite;
 mod suite;
