@@ -41,7 +41,7 @@ pub enum StoreError {
     /// The payload's JSON has this many bytes, more than [`MAX_PAYLOAD`](super::MAX_PAYLOAD).
     #[error("the payload is {0} bytes of JSON, and the limit is {max}", max = super::MAX_PAYLOAD)]
     PayloadTooLarge(usize),
-    /// The payload cannot be written as JSON, or cannot be read back from it.
+    /// The payload cannot be written as JSON, cannot be read back, or is nested over 128 deep.
     #[error("the payload does not convert: {0}")]
     Payload(String),
     /// The schedule is one that a timer would refuse too.

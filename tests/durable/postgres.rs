@@ -107,6 +107,24 @@ async fn the_sql_functions_keep_the_limits() {
     assert_eq!(job.unwrap().unwrap().due_time(), Some(Timestamp::UNIX_EPOCH));
 }
 
+/// Such a database stores any bytes, and then fails every statement that would send them here.
+#[actix::test]
+async fn text_that_is_not_utf8_is_refused_by_a_database_without_an_encoding() {
+    let mut place = Place::new(Kind::Postgres).await;
+    let name = format!("{}_ascii", place.location.rsplit('/').next().unwrap());
+    let create = format!("CREATE DATABASE {name} ENCODING 'SQL_ASCII' TEMPLATE template0");
+    place.sql().await.execute(&create).await;
+    place.location += "_ascii";
+    let ((_jobs, log), app) = (replica(&place).await, connect(&place.location).await);
+    for arguments in [r"E'\xe9', 'key'", r"'work', E'\xe9'", r#"'work', 'key', E'"\xe9"'"#] {
+        let error =
+            app.batch_execute(&format!("SELECT chime.enqueue({arguments})")).await.unwrap_err();
+        assert_eq!(error.code(), Some(&SqlState::CHARACTER_NOT_IN_REPERTOIRE), "{arguments}");
+    }
+    call(&app, "enqueue('work', 'é', '{}')").await;
+    eventually("it runs", async || log.keys() == ["é"]).await;
+}
+
 #[actix::test]
 async fn an_open_transaction_holds_up_only_its_own_jobs() {
     let place = Place::new(Kind::Postgres).await;

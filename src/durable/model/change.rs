@@ -10,6 +10,10 @@ use super::{
 };
 use crate::{CancelOutcome, durable::StoreError, schedule::Plan};
 
+/// Raw JSON can be nested deeply enough to overflow PostgreSQL's parser, which would fail every
+/// call that shares its commit.
+const MAX_DEPTH: usize = 128;
+
 /// What storing a job did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -46,6 +50,9 @@ impl Definition {
     pub(crate) fn new(plan: Plan, payload: String, now: Instant) -> Result<Self, StoreError> {
         if payload.len() > MAX_PAYLOAD {
             return Err(StoreError::PayloadTooLarge(payload.len()));
+        }
+        if depth(&payload) > MAX_DEPTH {
+            return Err(StoreError::Payload(format!("it is nested more than {MAX_DEPTH} deep")));
         }
         let priority = plan.priority;
         let (spec, first) = Spec::new(plan, now)?;
@@ -96,10 +103,34 @@ impl Definition {
     }
 }
 
-/// The same hash map is written in another order by each process.
+/// How deeply the arrays and objects of valid JSON are nested.
+fn depth(json: &str) -> usize {
+    let (mut bytes, mut in_string, mut open, mut deepest) = (json.bytes(), false, 0_usize, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => in_string = !in_string,
+            b'[' | b'{' if !in_string => open += 1,
+            b']' | b'}' if !in_string => open = open.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(open);
+    }
+    deepest
+}
+
+/// The same hash map is written in another order by each process. A `Value` rounds long numbers,
+/// so their digits are compared as well.
 fn same_json(a: &str, b: &str) -> bool {
     let value = |json| serde_json::from_str::<serde_json::Value>(json).ok();
-    a == b || value(a).is_some_and(|a| Some(a) == value(b))
+    a == b || (value(a).is_some_and(|a| Some(a) == value(b)) && digits(a) == digits(b))
+}
+
+fn digits(json: &str) -> Vec<&str> {
+    let runs = json.split(|c: char| !c.is_ascii_digit()).filter(|run| !run.is_empty());
+    let mut runs = Vec::from_iter(runs);
+    runs.sort_unstable();
+    runs
 }
 
 pub(super) fn put(

@@ -17,6 +17,8 @@ on_both_stores![
     an_old_replica_does_not_undo_a_higher_revision,
     a_declared_job_that_has_ended_stays_ended,
     the_same_declaration_spelled_otherwise_is_the_same,
+    a_change_in_the_last_digit_of_a_huge_number_is_a_change,
+    a_job_cancelled_during_a_run_that_outlives_a_new_declaration_stays_cancelled,
 ];
 
 async fn declaring_again_changes_nothing(kind: Kind) {
@@ -105,4 +107,28 @@ async fn the_same_declaration_spelled_otherwise_is_the_same(kind: Kind) {
         let when = Schedule::cron(Cron::new(pattern, zone).unwrap());
         assert_eq!(jobs.declare(MAP, "report", 0, when, &payload).await, Ok(stored));
     }
+}
+
+async fn a_change_in_the_last_digit_of_a_huge_number_is_a_change(kind: Kind) {
+    const HUGE: JobName<u128> = JobName::new("huge");
+    let world = World::new(kind).await;
+    let jobs = world.producer().await;
+    for (id, stored) in [(u128::MAX, Stored::Created), (u128::MAX - 1, Stored::Replaced)] {
+        assert_eq!(jobs.declare(HUGE, "key", 0, Schedule::every(secs(9)), &id).await, Ok(stored));
+        assert_eq!(jobs.get(HUGE, "key").await.unwrap().unwrap().payload(), Ok(id));
+    }
+}
+
+async fn a_job_cancelled_during_a_run_that_outlives_a_new_declaration_stays_cancelled(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.start().await;
+    jobs.declare(WORK, "key", 0, Schedule::fixed_delay(secs(1)), &takes(8)).await.unwrap();
+    world.pass(2).await;
+    jobs.declare(WORK, "key", 0, Schedule::fixed_delay(secs(2)), &takes(8)).await.unwrap();
+    match kind {
+        Kind::Sqlite => drop(jobs.cancel(WORK, "key").await),
+        Kind::Postgres => world.sql.execute("SELECT cancel('work', 'key')").await,
+    }
+    world.pass(30).await;
+    assert_eq!((world.log.times(), world.sql.rows().await), (vec![1], 0));
 }

@@ -69,6 +69,8 @@ BEGIN
     IF refusal IS NOT NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'chime.enqueue: ' || refusal;
     END IF;
+    -- A SQL_ASCII database takes any bytes, and a row that is not UTF-8 would fail every claim.
+    PERFORM convert_to(enqueue.name || ' ' || enqueue.key || ' ' || body::text, 'UTF8');
     LOOP
         INSERT INTO chime.jobs (name, key, state, priority, generation, next_at, wake_at, spec, payload)
         VALUES (enqueue.name, enqueue.key, 'scheduled', enqueue.priority, chime.new_generation(),
