@@ -119,8 +119,7 @@ impl<F: Fn(&Batch, &Applied)> Committer<F> {
         let mut admitted = Vec::with_capacity(calls.len());
         for call in calls {
             if now - call.made > self.timeout {
-                let reason = format!("no answer in {:?}", self.timeout);
-                call.answer(Err(StoreError::Unavailable(reason)));
+                call.answer(Err(StoreError::late(self.timeout)));
             } else if let Some(queue) = aside.get_mut(&call.job) {
                 queue.push(call);
             } else {

@@ -60,6 +60,10 @@ impl StoreError {
         StoreError::Setting(text.into())
     }
 
+    pub(super) fn late(timeout: std::time::Duration) -> Self {
+        StoreError::Unavailable(format!("no answer in {timeout:?}"))
+    }
+
     pub(super) fn unreadable(cause: impl ToString) -> Self {
         StoreError::Unreadable(cause.to_string())
     }

@@ -325,7 +325,8 @@ impl Jobs {
     async fn scan(&self, scan: Scan) -> Result<Vec<(JobKey, Row)>, StoreError> {
         let _busy = self.0.mailbox.timers.busy();
         let ((reply, answer), _turn) = (oneshot::channel(), self.turn().await?);
-        self.0.lookups.send(Lookup { scan, reply, _turn }).map_err(|_| StoreError::ShutDown)?;
+        let lookup = Lookup { scan, made: Instant::now(), reply, _turn };
+        self.0.lookups.send(lookup).map_err(|_| StoreError::ShutDown)?;
         answer.await.map_err(|_| StoreError::ShutDown)?
     }
 

@@ -3,7 +3,11 @@
 //! It has its own runtime, so an arbiter that is busy or blocked neither holds a transaction open
 //! nor waits for a disk.
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use futures::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
@@ -18,8 +22,12 @@ use super::{
 };
 use crate::{CancelOutcome, actor::Publisher};
 
+/// Changes, and on SQLite lease renewals, wait for a connection behind no more than these.
+const LOOKUPS_AT_ONCE: usize = 2;
+
 pub(super) struct Lookup {
     pub(super) scan: Scan,
+    pub(super) made: Instant,
     pub(super) reply: oneshot::Sender<Result<Vec<(JobKey, Row)>, StoreError>>,
     pub(super) _turn: OwnedSemaphorePermit,
 }
@@ -92,7 +100,7 @@ impl Service {
             unfinished
         };
         let calls = committer.serve(self.calls, on_stop());
-        let lookups = serve_lookups(&*database, self.lookups, on_stop());
+        let lookups = serve_lookups(&*database, self.lookups, self.call_timeout, on_stop());
         let (unfinished, (), ()) = tokio::join!(running, calls, lookups);
         // The store is closed before anyone is told, so that its file can be moved at once.
         drop((runner, committer));
@@ -123,12 +131,17 @@ fn tell_runner(mailbox: &Mailbox, batch: &Batch, applied: &Applied) {
 async fn serve_lookups(
     database: &dyn Database,
     mut lookups: mpsc::UnboundedReceiver<Lookup>,
+    timeout: Duration,
     stop: impl Future,
 ) {
     let lookups = futures::stream::poll_fn(move |cx| lookups.poll_recv(cx)).take_until(stop);
     let serve = async |lookup: Lookup| {
+        let answer = match lookup.made.elapsed() > timeout {
+            true => Err(StoreError::late(timeout)),
+            false => database.scan(lookup.scan).await,
+        };
         // The caller may have stopped waiting.
-        lookup.reply.send(database.scan(lookup.scan).await).ok();
+        lookup.reply.send(answer).ok();
     };
-    lookups.for_each_concurrent(None, serve).await;
+    lookups.for_each_concurrent(LOOKUPS_AT_ONCE, serve).await;
 }

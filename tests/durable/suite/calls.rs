@@ -1,12 +1,13 @@
 //! Storing, replacing, cancelling and listing.
 
-use std::{collections::HashMap, time::Duration};
+use std::{cell::Cell, collections::HashMap, time::Duration};
 
 use actix_chime::{
     CancelOutcome, Error, Pool, Retry, Schedule,
     durable::{JobName, JobState, MAX_KEY, MAX_NAME, MAX_PAYLOAD, Query, StoreError, Stored},
 };
 use futures::future::{join_all, try_join_all};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::IgnoredAny};
 
 use crate::{place::Kind, world::*};
 
@@ -25,6 +26,8 @@ on_both_stores![
     pages_hold_every_job_once,
     bad_input_is_refused_and_changes_nothing,
     any_text_within_the_limits_is_a_key,
+    a_payload_nested_too_deeply_is_refused_and_fails_no_other_call,
+    a_flood_of_look_ups_does_not_hold_up_a_change,
 ];
 
 async fn a_job_runs_once_at_its_time_and_not_before(kind: Kind) {
@@ -296,4 +299,53 @@ async fn any_text_within_the_limits_is_a_key(kind: Kind) {
     world.pass(7).await;
     assert_eq!(world.log.keys(), keys);
     assert!(world.log.map(|seen| seen.note).iter().all(|note| *note == script.note));
+}
+
+/// So many arrays, one inside the other. Like a raw JSON value, it is read back without a limit.
+struct Nested(usize);
+
+impl Serialize for Nested {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            0 => serializer.serialize_str(&"\\\"[".repeat(200)),
+            depth => serializer.collect_seq([Nested(depth - 1)]),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Nested {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        IgnoredAny::deserialize(deserializer).map(|_| Nested(0))
+    }
+}
+
+async fn a_payload_nested_too_deeply_is_refused_and_fails_no_other_call(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.producer().await;
+    let store = |depth: usize| {
+        let (name, when) = (JobName::new("nested"), Schedule::after(secs(1)));
+        jobs.schedule(name, &depth.to_string(), when, &Nested(depth))
+    };
+    let answers = join_all([store(128), store(129)]).await;
+    assert!(
+        matches!(answers[..], [Ok(Stored::Created), Err(StoreError::Payload(_))]),
+        "{answers:?}"
+    );
+}
+
+/// Lease renewals wait for the same connection as changes do on SQLite.
+async fn a_flood_of_look_ups_does_not_hold_up_a_change(kind: Kind) {
+    let world = World::new(kind).await;
+    let (jobs, answered) = (world.producer().await, Cell::new(0));
+    let store = |n: u32| jobs.schedule(WORK, &n.to_string(), Schedule::after(secs(9)), &note(""));
+    try_join_all((0..200).map(store)).await.unwrap();
+    let call = async |n| {
+        match n {
+            ..1000 => drop(jobs.list(Query::all().limit(200)).await.unwrap()),
+            _ => _ = jobs.cancel(WORK, "key").await.unwrap(),
+        }
+        answered.replace(answered.get() + 1)
+    };
+    let before_the_change = join_all((0..=1000).map(call)).await[1000];
+    assert!(before_the_change < 500, "{before_the_change}");
 }

@@ -126,7 +126,7 @@ async fn a_job_cancelled_during_a_run_that_outlives_a_new_declaration_stays_canc
     world.pass(2).await;
     jobs.declare(WORK, "key", 0, Schedule::fixed_delay(secs(2)), &takes(8)).await.unwrap();
     match kind {
-        Kind::Sqlite => drop(jobs.cancel(WORK, "key").await),
+        Kind::Sqlite => _ = jobs.cancel(WORK, "key").await.unwrap(),
         Kind::Postgres => world.sql.execute("SELECT cancel('work', 'key')").await,
     }
     world.pass(30).await;

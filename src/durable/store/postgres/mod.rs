@@ -31,7 +31,7 @@ const POLL: Duration = Duration::from_secs(5);
 /// The server works on one batch while this process prepares the other.
 const WRITERS: usize = 2;
 
-/// Besides the writers', two for calls that met a lock, and one for look-ups.
+/// Besides the writers', three that look-ups share with calls that met a lock.
 const CALLER_CONNECTIONS: usize = WRITERS + 3;
 
 pub(super) struct Postgres {
@@ -126,8 +126,9 @@ impl Postgres {
             drop(borrowed.0.take());
             result
         };
-        let late = |_| StoreError::Unavailable(format!("no answer in {:?}", self.timeout));
-        tokio::time::timeout(self.timeout, attempts).await.map_err(late)?
+        tokio::time::timeout(self.timeout, attempts)
+            .await
+            .map_err(|_| StoreError::late(self.timeout))?
     }
 }
 
