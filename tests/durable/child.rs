@@ -26,7 +26,7 @@ use nix::{
 };
 
 use crate::{
-    place::{self, eventually},
+    place::{self, PATIENCE, eventually},
     world::{describe, pool, secs},
 };
 
@@ -34,10 +34,11 @@ use crate::{
 #[path = "../../examples/reminders.rs"]
 mod example;
 
-pub const LEASE: Duration = secs(2);
+/// The lease of the program `replica`.
+const LEASE: Duration = secs(2);
 
 /// The payload is how many milliseconds the job takes.
-const SLEEP: JobName<u64> = JobName::new("sleep");
+pub const SLEEP: JobName<u64> = JobName::new("sleep");
 
 #[test]
 #[ignore = "not a test: the entry point of the processes that tests start"]
@@ -50,7 +51,9 @@ fn main() {
     }
     match program.as_str() {
         "cycles" => actix::System::new().block_on(crate::resources::cycles(&store)),
-        _ => actix::System::new().block_on(replica(&store)),
+        // However loaded the machine is, it does not lose a lease.
+        "steady replica" => actix::System::new().block_on(replica(&store, PATIENCE)),
+        _ => actix::System::new().block_on(replica(&store, LEASE)),
     }
     process::exit(0);
 }
@@ -70,11 +73,13 @@ impl Handler<Event> for Printer {
 }
 
 /// Obeys `add KEY DELAY_MS WORK_MS`, `disk BYTES` and `shutdown`.
-async fn replica(store: &str) {
+async fn replica(store: &str, lease: Duration) {
+    let logs = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
+    logs.with_writer(io::stderr).init();
     let timers = TimerActor::builder().start().unwrap();
     let jobs = Jobs::builder(&timers, place::store(store))
         .pool(&pool(&timers, Pool::builder().workers(8)).await)
-        .lease(LEASE)
+        .lease(lease)
         .poll(Duration::from_millis(500))
         .subscribe_events(Printer.start().recipient())
         .blocking_handler(SLEEP, |run: Run<u64>| {

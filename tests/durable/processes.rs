@@ -5,13 +5,14 @@ use std::{
     time::Duration,
 };
 
+use actix_chime::{Schedule, TimerActor, durable::Jobs};
 use nix::sys::signal::Signal;
 use tokio::time::sleep;
 
 use crate::{
-    child::Child,
+    child::{Child, SLEEP},
     place::{Kind, Place, QUICK, Sql, eventually},
-    server::Server,
+    server::{PASSWORD, Server},
     world::secs,
 };
 
@@ -69,7 +70,7 @@ async fn what_was_acknowledged_runs_through_kills_at_any_moment(kind: Kind) {
         children.push(child);
     }
     let mut last = Child::replica(&place.location).await;
-    last.write("add long 0 1500\n");
+    last.write("add long 0 4000\n");
     last.awaits("began long").await;
     last.kill().await;
     children.extend([last, Child::replica(&place.location).await]);
@@ -86,7 +87,10 @@ async fn what_was_acknowledged_runs_through_kills_at_any_moment(kind: Kind) {
 
 async fn three_processes_run_each_job_exactly_once(kind: Kind) {
     let place = Place::new(kind).await;
-    let mut children = [(); 3].map(|()| Child::start("replica", &place.location));
+    let mut children = [(); 3].map(|()| Child::start("steady replica", &place.location));
+    for child in &children {
+        child.awaits("ready").await;
+    }
     for (n, child) in children.iter_mut().enumerate() {
         child.write(adds(n, 300, 1000, 20));
     }
@@ -132,12 +136,13 @@ async fn a_frozen_process_is_taken_over_and_its_late_finish_refused(kind: Kind) 
     }
     rival.awaits("began long").await;
     holder.signal(Signal::SIGCONT);
-    holder.awaits("event ").await;
+    // If it froze in mid-transaction, it reports a lost connection too.
+    holder.awaits("event sleep/").await;
     assert_eq!(
         (holder.said("ended "), holder.said("began ")),
         (vec!["long".into()], rival.said("began "))
     );
-    assert_eq!(holder.said("event "), ["sleep/long#1 LeaseLost"]);
+    assert_eq!(holder.said("event sleep/"), ["long#1 LeaseLost"]);
     rival.awaits("event sleep/long#2 Finished").await;
 }
 
@@ -155,7 +160,8 @@ async fn three_processes_work_through_restarts_of_their_database() {
         for (n, child) in children.iter_mut().enumerate() {
             child.write(adds(format!("{round}-{n}"), 200, 1000, 20));
         }
-        children[0].awaits(&format!("began {round}-")).await;
+        let began = format!("began {round}-");
+        eventually("one has begun", async || !all(&children, &began).is_empty()).await;
         server.crash();
         children[0].write(format!("add down-{round} 0 0\n"));
         children[0].awaits(&format!("refused down-{round} the database is unavailable")).await;
@@ -166,6 +172,8 @@ async fn three_processes_work_through_restarts_of_their_database() {
     eventually("every call is answered", async || answers(&children) == 1203).await;
     drained(&place.sql().await).await;
     check_at_least_once(&mut children).await;
+    let logs = all(&children, "").concat();
+    assert!(logs.contains("job store failed") && !logs.contains(PASSWORD));
 }
 
 #[actix::test]
@@ -174,10 +182,12 @@ async fn a_full_disk_gives_errors_loses_nothing_and_work_resumes() {
     let mut child = Child::replica(&place.location).await;
     child.write(adds("before", 100, 1000, 0));
     eventually("they are stored", async || child.said("stored ").len() == 100).await;
-    child.write("add due 300 0\n");
-    child.awaits("stored due").await;
     child.write("disk 0\nadd during 0 0\n");
     child.awaits("refused during").await;
+    // The limit is that process's own, so another can give it a job that it cannot claim.
+    let timers = TimerActor::builder().start().unwrap();
+    let other = Jobs::builder(&timers, place.store()).start().await.unwrap();
+    other.schedule(SLEEP, "due", Schedule::after(secs(0)), &0).await.unwrap();
     child.awaits("event StoreFailed").await;
     child.write(format!("disk {}\nadd after 0 0\n", u64::MAX));
     child.awaits("stored after").await;

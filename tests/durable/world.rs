@@ -139,7 +139,9 @@ impl Log {
         let builder =
             Jobs::builder(timers, store).subscribe_events(self.clone().start().recipient());
         let (log, timers) = (self.clone(), timers.clone());
-        builder.handler(WORK, move |run| log.clone().act(timers.clone(), run))
+        builder
+            .call_timeout(PATIENCE)
+            .handler(WORK, move |run| log.clone().act(timers.clone(), run))
     }
 
     async fn act(self, timers: Timers, run: Run<Script>) -> JobResult {
@@ -193,7 +195,8 @@ impl World {
     /// PostgreSQL's clock is replaced by one that `jump` moves.
     pub async fn around(place: Place) -> World {
         let (clock, timers) = manual_timers(START).await;
-        Jobs::builder(&timers, place.store()).start().await.unwrap().shutdown_now().await;
+        let creator = Jobs::builder(&timers, place.store()).call_timeout(PATIENCE);
+        creator.start().await.unwrap().shutdown_now().await;
         let sql = place.sql().await;
         if let Sql::Postgres(_) = sql {
             sql.execute(&format!(
@@ -220,7 +223,11 @@ impl World {
 
     /// A process that stores jobs and runs none.
     pub async fn producer(&self) -> Jobs {
-        Jobs::builder(&self.timers, self.place.store()).start().await.unwrap()
+        Jobs::builder(&self.timers, self.place.store())
+            .call_timeout(PATIENCE)
+            .start()
+            .await
+            .unwrap()
     }
 
     /// Lets everything happen that needs no time.

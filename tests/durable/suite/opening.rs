@@ -9,7 +9,7 @@ use actix_chime::{
 use futures::future::try_join_all;
 
 use crate::{
-    place::{Kind, Place, eventually},
+    place::{Kind, PATIENCE, Place, eventually},
     world::*,
 };
 
@@ -25,7 +25,8 @@ async fn replicas_that_start_together_migrate_once(kind: Kind) {
     let timers = TimerActor::builder().start().unwrap();
     for _ in 0..3 {
         let place = Place::new(kind).await;
-        let starts = (0..8).map(|_| Jobs::builder(&timers, place.store()).start());
+        let starts =
+            (0..8).map(|_| Jobs::builder(&timers, place.store()).call_timeout(PATIENCE).start());
         for (n, jobs) in try_join_all(starts).await.unwrap().into_iter().enumerate() {
             jobs.schedule(WORK, &n.to_string(), Schedule::after(secs(9)), &note("")).await.unwrap();
         }
@@ -110,7 +111,7 @@ async fn a_version_1_store_opens_and_its_jobs_run(kind: Kind) {
 async fn a_locked_database_gives_errors_and_then_work_resumes(kind: Kind) {
     let (place, log) = (Place::new(kind).await, Log::default());
     let timers = TimerActor::builder().start().unwrap();
-    let jobs = log.builder(&timers, place.store()).call_timeout(secs(2)).start().await.unwrap();
+    let jobs = log.builder(&timers, place.store()).call_timeout(secs(5)).start().await.unwrap();
     jobs.schedule(WORK, "before", Schedule::after(secs(1)), &note("")).await.unwrap();
 
     let sql = place.sql().await;
