@@ -7,6 +7,7 @@
 //!
 //! It reads the lines `add KEY SECONDS`, `cron KEY PATTERN` and `cancel KEY`. It prints
 //! `stored KEY` or `cancelled KEY` once that is committed, and `ran KEY DUE` when a reminder runs.
+//! A delay may have units, as in `1h30m`. A pattern is in UTC unless it begins with `CRON_TZ=ZONE`.
 //! When its input ends it goes on, until Ctrl-C or SIGTERM.
 
 use std::{
@@ -18,10 +19,11 @@ use std::{
 };
 
 use actix_chime::{
-    Cron, Schedule, TimerActor,
+    CancelOutcome, Cron, Schedule, TimerActor,
     durable::{JobName, Jobs, Run, Store},
 };
 use futures::StreamExt;
+use jiff::{Span, SpanRelativeTo};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::mpsc,
@@ -37,18 +39,24 @@ const GRACE: Duration = Duration::from_secs(5);
 /// Lines that are under way together share a commit.
 const LINES_AT_ONCE: usize = 256;
 
+const COMMANDS: &str = "`add KEY SECONDS`, `cron KEY PATTERN` or `cancel KEY`, with a one-word KEY";
+
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).map(|it| it.into_string()).collect();
-    let [Ok(store)] = &arguments[..] else {
-        eprintln!("usage: reminders FILE | postgres://URL");
-        return ExitCode::from(2);
-    };
-    run(store)
+    match &arguments[..] {
+        [Ok(store)] if !store.starts_with('-') => run(store),
+        _ => {
+            eprintln!("usage: reminders FILE | postgres://URL\nthen type {COMMANDS}");
+            ExitCode::from(2)
+        }
+    }
 }
 
 /// Serves reminders from a file or a URL until a signal comes.
 pub fn run(store: &str) -> ExitCode {
-    let store = if store.contains("://") { Store::postgres(store) } else { Store::sqlite(store) };
+    // A mistyped URL, or libpq's `host=...` form, must not become a file named after its password.
+    let is_url = ["://", "postgres:", "postgresql:", "host="].iter().any(|it| store.contains(it));
+    let store = if is_url { Store::postgres(store) } else { Store::sqlite(store) };
     match actix::System::new().block_on(serve(store)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -91,47 +99,61 @@ async fn serve(store: Store) -> Result<(), Box<dyn Error>> {
 fn read_lines() -> mpsc::Receiver<Vec<u8>> {
     let (sender, lines) = mpsc::channel(LINES_AT_ONCE);
     thread::spawn(move || {
-        let input = io::stdin().lock().split(b'\n').map_while(Result::ok);
-        input
-            .filter(|line| !line.trim_ascii().is_empty())
-            .try_for_each(|it| sender.blocking_send(it))
+        let mut input = io::stdin().lock().split(b'\n').map_while(Result::ok);
+        input.try_for_each(|line| sender.blocking_send(line))
     });
     lines
 }
 
-async fn obey(jobs: &Jobs, line: Vec<u8>) -> Result<String, String> {
+/// Blank lines and comments have no answer.
+async fn obey(jobs: &Jobs, line: Vec<u8>) -> Result<Option<String>, String> {
     let line = String::from_utf8(line).map_err(|_| "a line is not UTF-8")?;
     // Some editors begin a file with a byte order mark.
     let words: Vec<_> = line.trim_start_matches('\u{feff}').split_whitespace().collect();
-    apply(jobs, &words).await.map_err(|error| format!("{}: {error}", words.join(" ")))
+    if words.first().is_none_or(|word| word.starts_with('#')) {
+        return Ok(None);
+    }
+    apply(jobs, &words).await.map(Some).map_err(|error| format!("{}: {error}", words.join(" ")))
 }
 
 async fn apply(jobs: &Jobs, words: &[&str]) -> Result<String, Box<dyn Error>> {
-    let verb = words.first().map(|verb| verb.to_lowercase()).unwrap_or_default();
+    let verb = words[0].to_lowercase();
     match (verb.as_str(), words) {
-        ("add", &[_, key, seconds]) => {
-            let delay = seconds.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
-            let delay = delay.ok_or("SECONDS is not a number of seconds, or is out of range")?;
+        ("add", &[_, key, ref delay @ ..]) if !delay.is_empty() => {
+            let delay = parse_delay(&delay.join(" "))
+                .ok_or("expected a one-word KEY, then a delay such as 90, 1.5, 10m or 2 days")?;
             jobs.schedule(REMIND, key, Schedule::after(delay), &()).await?;
             Ok(format!("stored {key}"))
         }
         ("cron", &[_, key, ref pattern @ ..]) if !pattern.is_empty() => {
-            let cron: Cron = pattern.join(" ").parse()?;
+            let cron: Cron = pattern.join(" ").trim_matches(['"', '\'']).parse()?;
             jobs.declare(REMIND, key, 0, Schedule::cron(cron), &()).await?;
             Ok(format!("stored {key}"))
         }
         ("cancel", &[_, key]) => {
-            jobs.cancel(REMIND, key).await?;
+            if jobs.cancel(REMIND, key).await? == CancelOutcome::Gone {
+                writeln!(io::stderr(), "note: no reminder {key} was waiting").ok();
+            }
             Ok(format!("cancelled {key}"))
         }
-        _ => Err("expected `add KEY SECONDS`, `cron KEY PATTERN` or `cancel KEY`".into()),
+        _ => Err(format!("expected {COMMANDS}").into()),
     }
 }
 
-fn report(answer: Result<String, String>) {
+fn parse_delay(text: &str) -> Option<Duration> {
+    if let Ok(seconds) = text.parse() {
+        return Duration::try_from_secs_f64(seconds).ok();
+    }
+    // jiff reads a comma as a decimal point, and so would take `1,000s` for one second.
+    let span: Span = text.parse().ok().filter(|_| !text.contains(','))?;
+    span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+}
+
+fn report(answer: Result<Option<String>, String>) {
     // With nobody left to read the answers, the reminders still matter.
     match answer {
-        Ok(answer) => writeln!(io::stdout(), "{answer}").ok(),
+        Ok(None) => None,
+        Ok(Some(answer)) => writeln!(io::stdout(), "{answer}").ok(),
         Err(error) => writeln!(io::stderr(), "error: {error}").ok(),
     };
 }

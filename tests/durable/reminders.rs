@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, time::Instant};
 
+use actix_chime::{TimerActor, durable::Jobs};
 use jiff::Timestamp;
 use nix::sys::signal::Signal;
 
@@ -25,7 +26,9 @@ fn start(place: &Place) -> Child {
 async fn it_obeys_lines_as_people_type_them_and_outlives_its_input(kind: Kind) {
     let (place, began) = (Place::new(kind).await, Timestamp::now());
     let mut child = start(&place);
-    child.write("\u{feff}add dropped 1\r\n\r\n  CANCEL\tdropped \r\nCron Tick  * * * * * *\r\n");
+    child.write("\u{feff}add dropped 99\r\n\r\n  CANCEL\tdropped \r\nCron Tick  * * * * * *\r\n");
+    child.write("# a comment\nadd walk 1h30m\nadd trial 7 days\ncron noon '0 12 * * *'\n");
+    child.write("cancel nothing\nadd x 1,000s\nadd x 5 minutes ago\nadd call mum 5\n");
     child.write(
         b"add\nadd x soon\nadd x -1\nadd x 1e30\ncron x 61 * * * *\nremind me\n\xff\nAdd tea 1.5",
     );
@@ -35,9 +38,16 @@ async fn it_obeys_lines_as_people_type_them_and_outlives_its_input(kind: Kind) {
     child.signal(if kind == Kind::Sqlite { Signal::SIGINT } else { Signal::SIGTERM });
     assert!(child.wait().await);
 
-    assert_eq!(child.said("stored "), ["dropped", "Tick", "tea"]);
-    assert_eq!(child.said("cancelled "), ["dropped"]);
-    assert_eq!((child.said("error: ").len(), child.said("ran dropped").len()), (7, 0));
+    assert_eq!(child.said("stored "), ["dropped", "Tick", "walk", "trial", "noon", "tea"]);
+    assert_eq!(child.said("cancelled "), ["dropped", "nothing"]);
+    assert_eq!((child.said("error: ").len(), child.said("note: ").len()), (10, 1));
+    let timers = TimerActor::builder().start().unwrap();
+    let jobs = Jobs::builder(&timers, place.store()).start().await.unwrap();
+    assert_eq!(jobs.get("remind", "dropped").await, Ok(None));
+    for (key, delay) in [("walk", 5400), ("trial", 7 * 86_400)] {
+        let due = jobs.get("remind", key).await.unwrap().unwrap().due_time().unwrap();
+        assert!((began..Timestamp::now()).contains(&(due - secs(delay))), "{key}");
+    }
     let [due] = &child.said("ran tea ")[..] else { panic!("tea ran twice") };
     assert!(
         due.ends_with('Z') && (began + secs(1)..Timestamp::now()).contains(&due.parse().unwrap())
@@ -95,8 +105,14 @@ async fn three_copies_run_each_occurrence_once(kind: Kind) {
 #[actix::test]
 async fn it_says_why_it_cannot_start_and_keeps_the_password_to_itself() {
     let place = Place::new(Kind::Postgres).await;
-    let mut child = Child::start("reminders", &format!("{}-gone", place.location));
-    assert!(!child.wait().await);
-    assert!(child.said("error: ").concat().contains("does not exist"));
-    assert!(!child.said("").concat().contains(PASSWORD));
+    for (store, reason) in [
+        (format!("{}-gone", place.location), "does not exist"),
+        (place.location.replace("://", ":/"), "does not begin with postgres://"),
+        (format!("host=127.0.0.1 password={PASSWORD}"), "does not begin with postgres://"),
+    ] {
+        let mut child = Child::start("reminders", &store);
+        assert!(!child.wait().await);
+        assert!(child.said("error: ").concat().contains(reason));
+        assert!(!child.said("").concat().contains(PASSWORD));
+    }
 }
