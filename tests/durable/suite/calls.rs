@@ -28,6 +28,7 @@ on_both_stores![
     any_text_within_the_limits_is_a_key,
     a_payload_nested_too_deeply_is_refused_and_fails_no_other_call,
     a_flood_of_look_ups_does_not_hold_up_a_change,
+    callers_past_the_limit_wait_their_turn,
 ];
 
 async fn a_job_runs_once_at_its_time_and_not_before(kind: Kind) {
@@ -348,4 +349,12 @@ async fn a_flood_of_look_ups_does_not_hold_up_a_change(kind: Kind) {
     };
     let before_the_change = join_all((0..=1000).map(call)).await[1000];
     assert!(before_the_change < 500, "{before_the_change}");
+}
+
+async fn callers_past_the_limit_wait_their_turn(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.producer().await;
+    let store = |n: u32| jobs.schedule(WORK, &n.to_string(), Schedule::after(secs(9)), &note(""));
+    try_join_all((0..20_000).map(store)).await.unwrap();
+    assert_eq!(world.sql.rows().await, 20_000);
 }

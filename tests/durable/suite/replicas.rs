@@ -28,6 +28,8 @@ on_both_stores![
     a_shutdown_hands_back_what_outlasts_its_grace,
     a_blocking_job_that_outlasts_a_shutdown_keeps_its_lease,
     the_jobs_stop_with_their_timer_actor,
+    a_job_in_an_unknown_zone_is_reported_and_looked_at_again,
+    a_result_that_a_shutdown_cannot_record_is_counted_and_its_job_kept,
 ];
 
 async fn three_replicas_with_clocks_apart_run_each_occurrence_once(kind: Kind) {
@@ -208,4 +210,33 @@ async fn the_jobs_stop_with_their_timer_actor(kind: Kind) {
     world.timers.send(Shutdown).await.unwrap();
     eventually("it stops", async || jobs.get(WORK, "key").await == Err(StoreError::ShutDown)).await;
     assert_eq!(world.sql.rows().await, 1);
+}
+
+async fn a_job_in_an_unknown_zone_is_reported_and_looked_at_again(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.start().await;
+    let when = Schedule::cron(Cron::new("2 * * * * *", "Europe/Berlin").unwrap());
+    jobs.schedule(WORK, "key", when, &note("")).await.unwrap();
+    world.sql.execute("UPDATE jobs SET spec = replace(spec, 'Berlin', 'Atlantis')").await;
+    world.pass(5).await;
+    assert!(info(&jobs, "key").await.error().unwrap().contains("Atlantis"));
+    world.sql.execute("UPDATE jobs SET spec = replace(spec, 'Atlantis', 'Berlin')").await;
+    world.pass(10).await;
+    assert_eq!(world.log.map(|seen| (seen.due, seen.at)), [(2, 12)]);
+    assert!(world.log.events()[0].starts_with("work/key StoreFailed"));
+}
+
+async fn a_result_that_a_shutdown_cannot_record_is_counted_and_its_job_kept(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.builder().lease(secs(6)).start().await.unwrap();
+    jobs.schedule(WORK, "key", Schedule::after(secs(0)), &takes(1)).await.unwrap();
+    world.settle().await;
+    world.sql.execute("ALTER TABLE jobs RENAME TO away").await;
+    world.pass(1).await;
+    assert_eq!(jobs.shutdown_now().await.unrecorded(), 1);
+    world.sql.execute("ALTER TABLE away RENAME TO jobs").await;
+
+    let next = world.builder().max_takeovers(0).start().await.unwrap();
+    world.pass(6).await;
+    assert_eq!((state(&next, "key").await, world.log.times()), (Some(JobState::Failed), vec![0]));
 }
