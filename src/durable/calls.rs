@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use foldhash::{HashMap, quality::RandomState};
+use foldhash::{HashMap, HashSet, quality::RandomState};
 use futures::{StreamExt, future, stream};
 use parking_lot::Mutex;
 use tokio::sync::{
@@ -119,8 +119,7 @@ impl<F: Fn(&Batch, &Applied)> Committer<F> {
         let mut admitted = Vec::with_capacity(calls.len());
         for call in calls {
             if now - call.made > self.timeout {
-                let reason = format!("no answer in {:?}", self.timeout);
-                call.answer(Err(StoreError::Unavailable(reason)));
+                call.answer(Err(StoreError::late(self.timeout)));
             } else if let Some(queue) = aside.get_mut(&call.job) {
                 queue.push(call);
             } else {
@@ -155,7 +154,8 @@ impl<F: Fn(&Batch, &Applied)> Committer<F> {
             return calls;
         }
         let ops = calls.iter().map(|call| (call.job.clone(), call.op.clone())).collect();
-        let batch = Arc::new(Batch { rules: self.rules, ops, wants: Vec::new() });
+        let batch =
+            Arc::new(Batch { rules: self.rules, ops, wants: Vec::new(), held: HashSet::default() });
         let mut busy = Vec::new();
         match self.database.transact(batch.clone(), User::Caller).await {
             Ok(applied) => {

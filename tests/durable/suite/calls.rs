@@ -1,14 +1,13 @@
 //! Storing, replacing, cancelling and listing.
 
-use std::{collections::HashMap, time::Duration};
+use std::{cell::Cell, collections::HashMap, time::Duration};
 
 use actix_chime::{
-    Error, Pool, Retry, Schedule,
-    durable::{
-        Cancelled, JobName, JobState, MAX_KEY, MAX_NAME, MAX_PAYLOAD, Query, StoreError, Stored,
-    },
+    CancelOutcome, Error, Pool, Retry, Schedule,
+    durable::{JobName, JobState, MAX_KEY, MAX_NAME, MAX_PAYLOAD, Query, StoreError, Stored},
 };
 use futures::future::{join_all, try_join_all};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::IgnoredAny};
 
 use crate::{place::Kind, world::*};
 
@@ -22,10 +21,14 @@ on_both_stores![
     cancel_says_what_it_found,
     a_job_stored_after_a_cancel_waits_for_the_cancelled_run,
     calls_on_one_key_apply_in_the_order_they_were_made,
+    a_call_outlives_its_handle_and_its_key,
     due_jobs_run_by_priority_and_then_by_time,
     pages_hold_every_job_once,
     bad_input_is_refused_and_changes_nothing,
     any_text_within_the_limits_is_a_key,
+    a_payload_nested_too_deeply_is_refused_and_fails_no_other_call,
+    a_flood_of_look_ups_does_not_hold_up_a_change,
+    callers_past_the_limit_wait_their_turn,
 ];
 
 async fn a_job_runs_once_at_its_time_and_not_before(kind: Kind) {
@@ -39,7 +42,7 @@ async fn a_job_runs_once_at_its_time_and_not_before(kind: Kind) {
     jobs.schedule(WORK, "instant", Schedule::at(instant), &note("d")).await.unwrap();
     let waiting = info(&jobs, "at").await;
     assert_eq!(
-        (waiting.state(), waiting.next_run()),
+        (waiting.state(), waiting.due_time()),
         (JobState::Scheduled, Some(START + secs(20)))
     );
     assert_eq!(waiting.payload(), Ok(note("b")));
@@ -142,13 +145,13 @@ async fn cancel_says_what_it_found(kind: Kind) {
     }
     world.pass(2).await;
     for (key, answer) in [
-        ("waiting", Cancelled::Removed),
-        ("waiting", Cancelled::Gone),
-        ("running", Cancelled::Running),
-        ("running", Cancelled::Gone),
-        ("retrying", Cancelled::Removed),
-        ("finished", Cancelled::Gone),
-        ("unheard of", Cancelled::Gone),
+        ("waiting", CancelOutcome::Cancelled),
+        ("waiting", CancelOutcome::Gone),
+        ("running", CancelOutcome::Running),
+        ("running", CancelOutcome::Gone),
+        ("retrying", CancelOutcome::Cancelled),
+        ("finished", CancelOutcome::Gone),
+        ("unheard of", CancelOutcome::Gone),
     ] {
         assert_eq!(jobs.cancel(WORK, key).await, Ok(answer), "{key}");
     }
@@ -164,7 +167,7 @@ async fn a_job_stored_after_a_cancel_waits_for_the_cancelled_run(kind: Kind) {
     let (_runner, jobs) = (world.start().await, world.producer().await);
     jobs.schedule(WORK, "key", Schedule::after(secs(5)), &takes(15)).await.unwrap();
     world.pass(6).await;
-    assert_eq!(jobs.cancel(WORK, "key").await, Ok(Cancelled::Running));
+    assert_eq!(jobs.cancel(WORK, "key").await, Ok(CancelOutcome::Running));
     let stored = jobs.schedule_if_absent(WORK, "key", Schedule::after(secs(0)), &note("")).await;
     assert_eq!(stored, Ok(Stored::Created));
     world.pass(20).await;
@@ -182,6 +185,22 @@ async fn calls_on_one_key_apply_in_the_order_they_were_made(kind: Kind) {
     assert_eq!(answers.iter().rposition(|&answer| answer == Stored::Created), Some(0));
     world.pass(1).await;
     assert_eq!(world.log.map(|seen| seen.note), ["2999"]);
+}
+
+/// That is what lets an actor's handler return one.
+async fn a_call_outlives_its_handle_and_its_key(kind: Kind) {
+    let world = World::new(kind).await;
+    let (jobs, key) = (world.producer().await, String::from("key"));
+    let store = jobs.schedule(WORK, &key, Schedule::after(secs(1)), &note(""));
+    let reads = (jobs.get(WORK, &key), jobs.list(Query::all()));
+    let changes = (jobs.retry(WORK, &key), jobs.cancel(WORK, &key), jobs.delete(WORK, &key));
+    drop((jobs, key));
+    let calls = tokio::spawn(async {
+        assert_eq!(store.await, Ok(Stored::Created));
+        assert_eq!(reads.0.await.unwrap().as_slice(), reads.1.await.unwrap().jobs());
+        (changes.0.await, changes.1.await, changes.2.await)
+    });
+    assert_eq!(calls.await.unwrap(), (Ok(false), Ok(CancelOutcome::Cancelled), Ok(false)));
 }
 
 async fn due_jobs_run_by_priority_and_then_by_time(kind: Kind) {
@@ -215,19 +234,17 @@ async fn pages_hold_every_job_once(kind: Kind) {
         while let Some(query) = next {
             let page = jobs.list(query).await.unwrap();
             pages.push(Vec::from_iter(page.jobs().iter().map(|job| job.key().to_owned())));
-            next = page.next_page();
+            next = page.next();
         }
         pages
     };
-    assert_eq!(pages(Query::all().page_size(5)).await.concat(), [keys, keys].concat());
-    assert_eq!(pages(Query::all().name(OTHER).page_size(2)).await, Vec::from_iter(keys.chunks(2)));
+    assert_eq!(pages(Query::all().limit(5)).await.concat(), [keys, keys].concat());
+    assert_eq!(pages(Query::all().name(OTHER).limit(2)).await, Vec::from_iter(keys.chunks(2)));
     assert_eq!(pages(Query::all().name(WORK).after(WORK, "a b")).await, [&keys[4..]]);
     assert_eq!(pages(Query::in_state(JobState::Finished)).await, [&keys[..2]]);
     assert!(pages(Query::failures()).await.concat().is_empty());
-    for size in [0, 1001] {
-        let refusal = jobs.list(Query::all().page_size(size)).await;
-        assert!(matches!(refusal, Err(StoreError::Setting(_))));
-    }
+    assert_eq!(pages(Query::all().limit(0)).await.len(), 12);
+    assert_eq!(pages(Query::all().limit(usize::MAX)).await.len(), 1);
 }
 
 async fn bad_input_is_refused_and_changes_nothing(kind: Kind) {
@@ -283,4 +300,61 @@ async fn any_text_within_the_limits_is_a_key(kind: Kind) {
     world.pass(7).await;
     assert_eq!(world.log.keys(), keys);
     assert!(world.log.map(|seen| seen.note).iter().all(|note| *note == script.note));
+}
+
+/// So many arrays, one inside the other. Like a raw JSON value, it is read back without a limit.
+struct Nested(usize);
+
+impl Serialize for Nested {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            0 => serializer.serialize_str(&"\\\"[".repeat(200)),
+            depth => serializer.collect_seq([Nested(depth - 1)]),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Nested {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        IgnoredAny::deserialize(deserializer).map(|_| Nested(0))
+    }
+}
+
+async fn a_payload_nested_too_deeply_is_refused_and_fails_no_other_call(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.producer().await;
+    let store = |depth: usize| {
+        let (name, when) = (JobName::new("nested"), Schedule::after(secs(1)));
+        jobs.schedule(name, &depth.to_string(), when, &Nested(depth))
+    };
+    let answers = join_all([store(128), store(129)]).await;
+    assert!(
+        matches!(answers[..], [Ok(Stored::Created), Err(StoreError::Payload(_))]),
+        "{answers:?}"
+    );
+}
+
+/// Lease renewals wait for the same connection as changes do on SQLite.
+async fn a_flood_of_look_ups_does_not_hold_up_a_change(kind: Kind) {
+    let world = World::new(kind).await;
+    let (jobs, answered) = (world.producer().await, Cell::new(0));
+    let store = |n: u32| jobs.schedule(WORK, &n.to_string(), Schedule::after(secs(9)), &note(""));
+    try_join_all((0..200).map(store)).await.unwrap();
+    let call = async |n| {
+        match n {
+            ..1000 => drop(jobs.list(Query::all().limit(200)).await.unwrap()),
+            _ => _ = jobs.cancel(WORK, "key").await.unwrap(),
+        }
+        answered.replace(answered.get() + 1)
+    };
+    let before_the_change = join_all((0..=1000).map(call)).await[1000];
+    assert!(before_the_change < 500, "{before_the_change}");
+}
+
+async fn callers_past_the_limit_wait_their_turn(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.producer().await;
+    let store = |n: u32| jobs.schedule(WORK, &n.to_string(), Schedule::after(secs(9)), &note(""));
+    try_join_all((0..20_000).map(store)).await.unwrap();
+    assert_eq!(world.sql.rows().await, 20_000);
 }

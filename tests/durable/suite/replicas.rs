@@ -22,11 +22,14 @@ on_both_stores![
     replicas_share_a_backlog_and_run_each_job_once,
     a_lease_is_renewed_during_a_graceful_shutdown,
     a_frozen_replica_is_taken_over_and_its_late_finish_refused,
+    a_replica_does_not_take_over_its_own_run_when_the_clock_is_set,
     runs_missed_after_a_crash_follow_the_run_that_was_cut_short,
     a_job_with_an_unknown_name_waits_for_a_build_that_knows_it,
     a_shutdown_hands_back_what_outlasts_its_grace,
     a_blocking_job_that_outlasts_a_shutdown_keeps_its_lease,
     the_jobs_stop_with_their_timer_actor,
+    a_job_in_an_unknown_zone_is_reported_and_looked_at_again,
+    a_result_that_a_shutdown_cannot_record_is_counted_and_its_job_kept,
 ];
 
 async fn three_replicas_with_clocks_apart_run_each_occurrence_once(kind: Kind) {
@@ -104,6 +107,22 @@ async fn a_frozen_replica_is_taken_over_and_its_late_finish_refused(kind: Kind) 
     assert_eq!(state(&rival, "key").await, Some(JobState::Running));
     world.pass(10).await;
     assert_eq!(world.log.events(), ["work/key TakenOver", "work/key#2 Finished"]);
+}
+
+/// The store's clock passes the lease before the replica's says that it is time to renew, as it
+/// does after a suspend or a long wait for a lock.
+async fn a_replica_does_not_take_over_its_own_run_when_the_clock_is_set(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.start().await;
+    jobs.schedule(WORK, "long", Schedule::after(secs(0)), &takes(20)).await.unwrap();
+    world.pass(1).await;
+    if kind == Kind::Postgres {
+        world.sql.execute("UPDATE test_clock SET now = now + '1 h'").await;
+    }
+    world.clock.set_wall_time(START + secs(3601)).await;
+    jobs.schedule(WORK, "other", Schedule::after(secs(0)), &note("")).await.unwrap();
+    world.pass(25).await;
+    assert_eq!(world.log.events(), ["work/other#1 Finished", "work/long#1 Finished"]);
 }
 
 async fn runs_missed_after_a_crash_follow_the_run_that_was_cut_short(kind: Kind) {
@@ -191,4 +210,33 @@ async fn the_jobs_stop_with_their_timer_actor(kind: Kind) {
     world.timers.send(Shutdown).await.unwrap();
     eventually("it stops", async || jobs.get(WORK, "key").await == Err(StoreError::ShutDown)).await;
     assert_eq!(world.sql.rows().await, 1);
+}
+
+async fn a_job_in_an_unknown_zone_is_reported_and_looked_at_again(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.start().await;
+    let when = Schedule::cron(Cron::new("2 * * * * *", "Europe/Berlin").unwrap());
+    jobs.schedule(WORK, "key", when, &note("")).await.unwrap();
+    world.sql.execute("UPDATE jobs SET spec = replace(spec, 'Berlin', 'Atlantis')").await;
+    world.pass(5).await;
+    assert!(info(&jobs, "key").await.error().unwrap().contains("Atlantis"));
+    world.sql.execute("UPDATE jobs SET spec = replace(spec, 'Atlantis', 'Berlin')").await;
+    world.pass(10).await;
+    assert_eq!(world.log.map(|seen| (seen.due, seen.at)), [(2, 12)]);
+    assert!(world.log.events()[0].starts_with("work/key StoreFailed"));
+}
+
+async fn a_result_that_a_shutdown_cannot_record_is_counted_and_its_job_kept(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.builder().lease(secs(6)).start().await.unwrap();
+    jobs.schedule(WORK, "key", Schedule::after(secs(0)), &takes(1)).await.unwrap();
+    world.settle().await;
+    world.sql.execute("ALTER TABLE jobs RENAME TO away").await;
+    world.pass(1).await;
+    assert_eq!(jobs.shutdown_now().await.unrecorded(), 1);
+    world.sql.execute("ALTER TABLE away RENAME TO jobs").await;
+
+    let next = world.builder().max_takeovers(0).start().await.unwrap();
+    world.pass(6).await;
+    assert_eq!((state(&next, "key").await, world.log.times()), (Some(JobState::Failed), vec![0]));
 }

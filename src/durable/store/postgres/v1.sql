@@ -69,6 +69,8 @@ BEGIN
     IF refusal IS NOT NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'chime.enqueue: ' || refusal;
     END IF;
+    -- A SQL_ASCII database takes any bytes, and a row that is not UTF-8 would fail every claim.
+    PERFORM convert_to(enqueue.name || ' ' || enqueue.key || ' ' || body::text, 'UTF8');
     LOOP
         INSERT INTO chime.jobs (name, key, state, priority, generation, next_at, wake_at, spec, payload)
         VALUES (enqueue.name, enqueue.key, 'scheduled', enqueue.priority, chime.new_generation(),
@@ -108,7 +110,7 @@ BEGIN
 END
 $$;
 
--- Cancels a job of any kind. Returns 'removed', 'running' or 'gone'.
+-- Cancels a job of any kind. Returns 'cancelled', 'running' or 'gone'.
 CREATE FUNCTION chime.cancel(name text, key text) RETURNS text
 LANGUAGE plpgsql AS $$
 #variable_conflict use_column
@@ -120,7 +122,7 @@ BEGIN
         RETURN 'gone';
     ELSIF was <> 'running' THEN
         DELETE FROM chime.jobs WHERE name = cancel.name AND key = cancel.key;
-        RETURN 'removed';
+        RETURN 'cancelled';
     END IF;
     UPDATE chime.jobs SET state = 'cancelled', generation = chime.new_generation(),
         revision = NULL, next_at = NULL, failed_at = NULL, error = NULL
