@@ -40,8 +40,8 @@ mod wheel;
 mod worker;
 
 pub use actor::{
-    Batch, Batchable, Cancel, CancelTopic, Event, EventKind, Fired, GetStats, JobError,
-    JobErrorKind, JobResult, KeyScope, List, Lookup, Pause, PauseTopic, Postpone, Receiver,
+    Batch, Batchable, Cancel, CancelTopic, Event, EventKind, Fired, GetStats, JobError, JobFailure,
+    JobFailureKind, JobResult, KeyScope, List, Lookup, Pause, PauseTopic, Postpone, Receiver,
     Reschedule, Resume, ResumeTopic, Schedule, Shutdown, Subscribe, SubscribeEvents, Tick,
     TimerActor, TimerBuilder, TimerContext, Timers, Topic, Unsubscribe,
 };

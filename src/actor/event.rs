@@ -11,7 +11,7 @@ use std::{
 use actix::{Message, Recipient};
 use parking_lot::Mutex;
 
-use super::JobError;
+use super::JobFailure;
 use crate::{
     Error, Key, TimerId,
     engine::{contain, discard},
@@ -44,7 +44,7 @@ pub enum EventKind {
     /// A job succeeded.
     Finished,
     /// A job failed for good, with this error or panic message.
-    Failed(JobError),
+    Failed(JobFailure),
     /// A job was given up: its timer was cancelled ([`Error::Gone`]), the queue was full, or the
     /// pool shut down.
     Dropped(Error),
@@ -52,7 +52,7 @@ pub enum EventKind {
     #[non_exhaustive]
     Retrying {
         /// Why it failed.
-        error: JobError,
+        error: JobFailure,
         /// The wait until the next attempt.
         delay: Duration,
     },
@@ -71,7 +71,7 @@ pub enum EventKind {
     #[non_exhaustive]
     WorkerRestarted {
         /// What ended the old one.
-        cause: JobError,
+        cause: JobFailure,
         /// The wait until the new one starts.
         delay: Duration,
     },
@@ -86,7 +86,7 @@ pub enum EventKind {
     NoHandler,
     /// The store has begun to fail, or the job that is named cannot be read. The cause is a
     /// `StoreError`. Work resumes by itself.
-    StoreFailed(JobError),
+    StoreFailed(JobFailure),
 }
 
 impl Message for Event {
@@ -235,10 +235,10 @@ impl Publisher {
         match &event.kind {
             EventKind::Finished => {}
             EventKind::Failed(error) => {
-                log!(error, error = ?error.to_string(), kind = ?error.kind(), "job failed")
+                log!(error, error = ?format!("{error:#}"), kind = ?error.kind(), "job failed")
             }
             EventKind::Retrying { error, delay } => {
-                log!(warn, error = ?error.to_string(), ?delay, "job will be retried")
+                log!(warn, error = ?format!("{error:#}"), ?delay, "job will be retried")
             }
             EventKind::TimedOut => log!(warn, "job timed out"),
             EventKind::Skipped => log!(debug, "run skipped: the last has not finished"),
@@ -251,7 +251,7 @@ impl Publisher {
             EventKind::Undeliverable(error) => flood(error, "fire not delivered"),
             EventKind::SubscriberStopped => log!(info, "subscriber has stopped and was removed"),
             EventKind::WorkerRestarted { cause, delay } => {
-                log!(warn, cause = ?cause.to_string(), ?delay, "worker restarts")
+                log!(warn, cause = ?format!("{cause:#}"), ?delay, "worker restarts")
             }
             EventKind::TakenOver => log!(warn, "stored job taken over: its lease ran out"),
             EventKind::LeaseLost => {
@@ -259,7 +259,7 @@ impl Publisher {
             }
             EventKind::NoHandler => log!(warn, "stored jobs have no handler in this process"),
             EventKind::StoreFailed(error) => {
-                log!(error, error = ?error.to_string(), "job store failed")
+                log!(error, error = ?format!("{error:#}"), "job store failed")
             }
             EventKind::RestartsSlowed => log!(error, "workers restart too often: slowing down"),
         }

@@ -1,30 +1,43 @@
-//! How a job fails.
+//! How a job fails: what it returns, and what is reported.
 
-use std::{error::Error as StdError, fmt, sync::Arc, time::Duration};
+use std::{error::Error as StdError, fmt, iter::successors, sync::Arc, time::Duration};
 
 type Cause = dyn StdError + Send + Sync;
 
 /// What a job returns.
 pub type JobResult<V = ()> = Result<V, JobError>;
 
-/// Why an attempt at a job failed.
+/// What a job returns to fail its attempt.
 ///
-/// `?` makes one from any error, and that failure is retried if attempts remain. To make that
-/// possible it is not itself a `std::error::Error`, but it converts into a boxed one.
+/// `?` makes one from any error that is `Send + Sync`, from an `anyhow::Error` and from a string,
+/// and that failure is retried if attempts remain. To make that possible it is not itself a
+/// `std::error::Error`. It is reported as a [`JobFailure`], which is one.
 ///
 /// ```
-/// # use actix_chime::JobError;
+/// # use actix_chime::{JobError, JobResult};
 /// # use std::time::Duration;
-/// let declined = JobError::permanent("card declined");
-/// let throttled = JobError::new("too many requests").retry_after(Duration::from_secs(30));
-/// assert!(declined.is_permanent() && !throttled.is_permanent());
+/// fn check(status: &str) -> JobResult {
+///     match status.parse::<u16>()? {
+///         402 => Err(JobError::permanent("card declined")),
+///         429 => Err(JobError::new("too many requests").retry_after(Duration::from_secs(30))),
+///         _ => Ok(()),
+///     }
+/// }
+/// assert!(check("402").unwrap_err().into_failure().is_permanent());
+/// assert!(!check("teapot").unwrap_err().into_failure().is_permanent());
 /// ```
 #[derive(Clone)]
-pub struct JobError(Box<Inner>);
+pub struct JobError(pub(crate) JobFailure);
+
+/// Why an attempt at a job failed, as events and [`Posted`](crate::Posted) tell it.
+///
+/// It prints as its [`cause`](JobFailure::cause) does, and with `{:#}` adds that error's sources.
+#[derive(Clone)]
+pub struct JobFailure(Box<Inner>);
 
 #[derive(Clone)]
 struct Inner {
-    kind: JobErrorKind,
+    kind: JobFailureKind,
     cause: Arc<Cause>,
     permanent: bool,
     delay: Option<Duration>,
@@ -33,10 +46,10 @@ struct Inner {
 /// The ways in which an attempt fails.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum JobErrorKind {
+pub enum JobFailureKind {
     /// The job returned an error.
     Returned,
-    /// The job panicked. The error's text is the panic's message.
+    /// The job panicked. The failure's text is the panic's message.
     Panicked,
     /// The attempt took longer than its timeout.
     TimedOut,
@@ -49,34 +62,37 @@ pub enum JobErrorKind {
 impl JobError {
     /// A failure that is retried if attempts remain. It takes an error or a string.
     pub fn new(cause: impl Into<Box<Cause>>) -> Self {
-        JobError::of(JobErrorKind::Returned, cause)
+        JobError::of(JobFailureKind::Returned, cause)
     }
 
     /// A failure that is not retried.
     pub fn permanent(cause: impl Into<Box<Cause>>) -> Self {
         let mut error = JobError::new(cause);
-        error.0.permanent = true;
+        error.0.0.permanent = true;
         error
     }
 
-    pub(crate) fn of(kind: JobErrorKind, cause: impl Into<Box<Cause>>) -> Self {
-        JobError(Box::new(Inner {
-            kind,
-            cause: cause.into().into(),
-            permanent: false,
-            delay: None,
-        }))
+    pub(crate) fn of(kind: JobFailureKind, cause: impl Into<Box<Cause>>) -> Self {
+        let inner = Inner { kind, cause: cause.into().into(), permanent: false, delay: None };
+        JobError(JobFailure(Box::new(inner)))
     }
 
     /// Waits this long before the next attempt, in place of the backoff. It adds no attempts.
     #[must_use]
     pub fn retry_after(mut self, delay: Duration) -> Self {
-        self.0.delay = Some(delay);
+        self.0.0.delay = Some(delay);
         self
     }
 
+    /// The failure as it would be reported, for a test that calls a job by itself.
+    pub fn into_failure(self) -> JobFailure {
+        self.0
+    }
+}
+
+impl JobFailure {
     /// How the attempt failed.
-    pub fn kind(&self) -> JobErrorKind {
+    pub fn kind(&self) -> JobFailureKind {
         self.0.kind
     }
 
@@ -97,32 +113,44 @@ impl JobError {
     }
 }
 
-impl<E: StdError + Send + Sync + 'static> From<E> for JobError {
+impl<E: Into<Box<Cause>>> From<E> for JobError {
     fn from(cause: E) -> Self {
         JobError::new(cause)
     }
 }
 
-impl From<JobError> for Box<Cause> {
-    fn from(error: JobError) -> Self {
-        Box::new(error.0.cause)
+impl StdError for JobFailure {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.cause.source()
     }
 }
 
-impl From<JobError> for Box<dyn StdError> {
-    fn from(error: JobError) -> Self {
-        Box::new(error.0.cause)
+impl fmt::Display for JobFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !f.alternate() {
+            return fmt::Display::fmt(&self.0.cause, f);
+        }
+        write!(f, "{}", self.0.cause)?;
+        // An error can name itself as its source.
+        let mut sources = successors(self.source(), |&error| error.source()).take(32);
+        sources.try_for_each(|source| write!(f, ": {source}"))
     }
 }
 
 impl fmt::Display for JobError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.0.cause, f)
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+impl fmt::Debug for JobFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("JobFailure").field(&self.0.kind).field(&self.0.cause).finish()
     }
 }
 
 impl fmt::Debug for JobError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("JobError").field(&self.0.kind).field(&self.0.cause).finish()
+        f.debug_tuple("JobError").field(&self.0.0.cause).finish()
     }
 }

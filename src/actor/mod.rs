@@ -27,7 +27,7 @@ pub use fired::Fired;
 pub(crate) use fired::{Head, Origin};
 pub use handle::Timers;
 pub(crate) use handle::{Call, WeakTimers};
-pub use job_error::{JobError, JobErrorKind, JobResult};
+pub use job_error::{JobError, JobFailure, JobFailureKind, JobResult};
 pub use messages::*;
 pub(crate) use route::{Signals, take_payload};
 pub use topic::{KeyScope, Topic};

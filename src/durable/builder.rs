@@ -60,7 +60,7 @@ impl JobsBuilder {
     }
 
     /// Runs the jobs of this name with an asynchronous closure. Its future need not be `Send`, and
-    /// must not block.
+    /// must not block. It is called for each attempt, so clone its state into an `async move` block.
     pub fn handler<T, F>(
         mut self,
         name: JobName<T>,

@@ -15,6 +15,8 @@ const MAX_PAGE: usize = 1000;
 
 /// Where a stored job stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum JobState {
     /// It waits for its time, or for a worker.
@@ -30,11 +32,16 @@ pub enum JobState {
 }
 
 /// A stored job, as it was when it was read.
+///
+/// With the feature `serde` it serializes without its payload, as a timer's listing does.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct JobInfo {
-    job: JobKey,
+    name: String,
+    key: String,
     state: JobState,
     priority: i8,
+    #[cfg_attr(feature = "serde", serde(skip))]
     payload: Arc<str>,
     due_time: Option<Timestamp>,
     attempts: u32,
@@ -56,7 +63,8 @@ impl JobInfo {
             Err(_) => (row.next_at, 0),
         };
         JobInfo {
-            job,
+            name: job.name.to_string(),
+            key: job.key.to_string(),
             state,
             priority: row.priority,
             payload: row.payload,
@@ -69,12 +77,12 @@ impl JobInfo {
 
     /// The job's name.
     pub fn name(&self) -> &str {
-        &self.job.name
+        &self.name
     }
 
     /// The job's key.
     pub fn key(&self) -> &str {
-        &self.job.key
+        &self.key
     }
 
     /// Where the job stands.
@@ -107,7 +115,7 @@ impl JobInfo {
     }
 
     /// How many attempts have ended at the oldest unfinished occurrence, or else at the one that
-    /// failed for good.
+    /// failed for good. It is 0 for a job that has finished.
     pub fn attempts(&self) -> u32 {
         self.attempts
     }

@@ -44,6 +44,12 @@ impl<T> Clone for JobName<T> {
 
 impl<T> Copy for JobName<T> {}
 
+impl<T> fmt::Display for JobName<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name)
+    }
+}
+
 impl<T> fmt::Debug for JobName<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("JobName").field(&self.name).finish()

@@ -120,3 +120,10 @@ impl<T> Run<T> {
         self.cancelled.load(Ordering::Relaxed)
     }
 }
+
+#[cfg(feature = "serde")]
+impl serde::Serialize for RunId {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

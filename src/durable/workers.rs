@@ -19,7 +19,7 @@ use super::{
     runner::{Mailbox, Message},
 };
 use crate::{
-    Error, JobError, JobErrorKind, JobResult, Key, Pool, Retry, Task,
+    Error, JobError, JobFailureKind, JobResult, Key, Pool, Retry, Task,
     engine::contain,
     worker::{Host, Owned, Owner},
 };
@@ -28,9 +28,6 @@ type Signal = Arc<AtomicBool>;
 
 /// Makes a pool's payload of a claim.
 type Wrap<P> = Box<dyn Fn(Claim, &Signal) -> JobResult<P> + Send + Sync>;
-
-/// Says whether a pool has dropped jobs from its queue in order to shut down.
-type Emptied = Arc<dyn Fn() -> bool + Send + Sync>;
 
 /// A closure that handles one name, before it has a pool.
 pub(super) struct Closure {
@@ -75,7 +72,6 @@ impl Closure {
 pub(super) struct Handler {
     pool: Arc<dyn Host>,
     post: Box<dyn Fn(Claim, Owned) -> Result<(), Error> + Send + Sync>,
-    emptied: Emptied,
     blocks: bool,
 }
 
@@ -86,15 +82,14 @@ impl Handler {
     {
         // This runs on the store's thread, which a panic in `Deserialize` must not end.
         let wrap = |claim: Claim, signal: &Signal| {
-            let panicked = |message| Err(JobError::of(JobErrorKind::Panicked, message));
+            let panicked = |message| Err(JobError::of(JobFailureKind::Panicked, message));
             contain(|| Run::decode(&claim, signal)).unwrap_or_else(panicked)
         };
         Handler::new(pool, Box::new(wrap), false)
     }
 
     fn new<P: Clone + Send + 'static>(pool: &Pool<P>, wrap: Wrap<P>, blocks: bool) -> Self {
-        let (host, watched, pool) = (pool.host(), pool.clone(), pool.clone());
-        let emptied = Arc::new(move || watched.stats().left_waiting() > 0);
+        let (host, pool) = (pool.host(), pool.clone());
         let post = move |claim, owned: Owned| match wrap(claim, &owned.cancelled) {
             Ok(payload) => pool.post_owned(payload, owned),
             Err(error) => {
@@ -102,7 +97,7 @@ impl Handler {
                 Ok(())
             }
         };
-        Handler { pool: host, post: Box::new(post), emptied, blocks }
+        Handler { pool: host, post: Box::new(post), blocks }
     }
 }
 
@@ -143,8 +138,7 @@ impl Workers {
             timeout: claim.attempts.timeout,
         };
         let (signal, pool) = (owned.cancelled.clone(), handler.pool.clone());
-        let brake =
-            Brake { signal, pool, emptied: handler.emptied.clone(), blocks: handler.blocks };
+        let brake = Brake { signal, pool, blocks: handler.blocks };
         (handler.post)(claim, owned).map(|()| brake)
     }
 }
@@ -174,7 +168,6 @@ impl Owner for Reporter {
 pub(super) struct Brake {
     signal: Signal,
     pool: Arc<dyn Host>,
-    emptied: Emptied,
     blocks: bool,
 }
 
@@ -187,11 +180,6 @@ impl Brake {
     /// Tells the attempt, and drops it if it is asynchronous.
     pub(super) fn stop(&self) {
         self.pool.stop_owned(&self.signal);
-    }
-
-    /// Whether the attempt was told to stop, or may have been dropped before it began.
-    pub(super) fn gave_up(&self) -> bool {
-        self.signal.load(Ordering::Relaxed) || (self.emptied)()
     }
 
     /// Whether `stop` may end it promptly.

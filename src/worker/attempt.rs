@@ -15,7 +15,7 @@ use super::{
     shared::{Ending, Phase, Running, Shared},
 };
 use crate::{
-    Error, Event, EventKind, Fired, JobError, JobErrorKind, JobResult, Retry,
+    Error, Event, EventKind, Fired, JobError, JobFailureKind, JobResult, Retry,
     actor::{Head, Origin},
     engine::{contain, discard},
     schedule::time::nanos,
@@ -87,14 +87,14 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
     ) -> JobResult<Fired<T, JobResult<V>>> {
         let job = &mut attempt.job;
         if job.owner().is_some() && attempt.cancelled.load(Ordering::Relaxed) {
-            return Err(JobError::of(JobErrorKind::Dropped, Error::Gone));
+            return Err(JobError::of(JobFailureKind::Dropped, Error::Gone));
         }
         let payload = match job.attempt < self.retry_of(job).attempts {
             true => contain(|| job.payload.clone()).ok().flatten(),
             false => job.payload.take(),
         };
         let payload =
-            payload.ok_or_else(|| JobError::of(JobErrorKind::Panicked, Error::Panicked))?;
+            payload.ok_or_else(|| JobError::of(JobFailureKind::Panicked, Error::Panicked))?;
         let timeout = job
             .extra
             .as_ref()
@@ -203,19 +203,19 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
                 (it.timed_out, open && it.given_up.is_none())
             });
         drop(state);
-        let stands = |it: &JobError| it.kind() != JobErrorKind::Returned || it.is_permanent();
+        let stands = |it: &JobError| it.0.kind() != JobFailureKind::Returned || it.0.is_permanent();
         let error = match error {
             Some(error) if !timed_out || stands(&error) => error,
             None if !timed_out => return (Ending::Dropped(Error::ShutDown), None),
             other => {
                 discard(other);
-                JobError::of(JobErrorKind::TimedOut, "the attempt timed out")
+                JobError::of(JobFailureKind::TimedOut, "the attempt timed out")
             }
         };
-        let delay = error.retry_delay(&self.retry_of(job), job.attempt);
+        let delay = error.0.retry_delay(&self.retry_of(job), job.attempt);
         match delay.filter(|&delay| wanted && nanos(delay, "retry delay").is_ok()) {
             Some(delay) => {
-                self.publish(EventKind::Retrying { error, delay }, Some(job));
+                self.publish(EventKind::Retrying { error: error.0, delay }, Some(job));
                 (Ending::Dropped(Error::ShutDown), Some(delay))
             }
             None => (Ending::Failed(error), None),

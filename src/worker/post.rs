@@ -15,7 +15,7 @@ use super::{
     job::{Extra, Job},
     shared::{Ending, Phase, Shared},
 };
-use crate::{Error, JobError, JobErrorKind, JobResult, Refused, Retry, TimerId};
+use crate::{Error, JobError, JobFailure, JobFailureKind, JobResult, Refused, Retry, TimerId};
 
 /// A job on its way into a pool. Await it for a [`Posted`], or [`detach`](Post::detach) it.
 ///
@@ -155,10 +155,12 @@ impl<V> Posted<V> {
 }
 
 impl<V> Future for Posted<V> {
-    type Output = JobResult<V>;
+    type Output = Result<V, JobFailure>;
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<JobResult<V>> {
-        let gone = |_| Err(JobError::of(JobErrorKind::Dropped, Error::ShutDown));
-        self.result.poll_unpin(cx).map(|result| result.unwrap_or_else(gone))
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let gone = |_| Err(JobError::of(JobFailureKind::Dropped, Error::ShutDown));
+        self.result
+            .poll_unpin(cx)
+            .map(|result| result.unwrap_or_else(gone).map_err(JobError::into_failure))
     }
 }

@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 
 use super::{PoolBuilder, PoolStats, WhenFull, alarm::Alarm, job::Job, queue::Queue};
 use crate::{
-    Error, Event, EventKind, JobError, JobErrorKind, JobResult, TimerId,
+    Error, Event, EventKind, JobError, JobFailureKind, JobResult, TimerId,
     actor::{Publisher, Signals, WeakTimers},
     clock::Busy,
     engine::{LaneId, Outcome, Seat, Signal, contain, discard},
@@ -202,12 +202,12 @@ impl<T, V> Shared<T, V> {
                 Ok(value),
             ),
             Ending::Failed(error) => {
-                (Outcome::Failed, Some(EventKind::Failed(error.clone())), Err(error))
+                (Outcome::Failed, Some(EventKind::Failed(error.0.clone())), Err(error))
             }
             Ending::Dropped(error) => (
                 Outcome::Unhandled,
                 Some(EventKind::Dropped(error.clone())),
-                Err(JobError::of(JobErrorKind::Dropped, error)),
+                Err(JobError::of(JobFailureKind::Dropped, error)),
             ),
         };
         // The engine hears first, so that whoever acts on the event finds it up to date.

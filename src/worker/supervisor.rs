@@ -31,7 +31,7 @@ use super::{
     shutdown::InJob,
 };
 use crate::{
-    EventKind, Fired, JobError, JobErrorKind, JobResult,
+    EventKind, Fired, JobError, JobFailureKind, JobResult,
     clock::waits_on_clock,
     engine::{contain, discard},
 };
@@ -275,7 +275,7 @@ where
     T: Clone + Send + 'static,
     V: Send + 'static,
 {
-    let panicked = |message| Some(JobError::of(JobErrorKind::Panicked, message));
+    let panicked = |message| Some(JobError::of(JobFailureKind::Panicked, message));
     let mut ctx = Context::new();
     ctx.spawn(Pump { desk: desk.clone(), run: None });
     let mut worker = match contain(factory) {
@@ -297,7 +297,7 @@ where
                 Poll::Pending
             }
             Ok(Poll::Ready(())) => {
-                Poll::Ready(Some(JobError::of(JobErrorKind::WorkerStopped, "the worker stopped")))
+                Poll::Ready(Some(JobError::of(JobFailureKind::WorkerStopped, "the worker stopped")))
             }
             Err(message) => Poll::Ready(panicked(message)),
         }
@@ -367,7 +367,7 @@ impl<T, V> Shared<T, V> {
         if newly_slowed {
             self.publish(EventKind::RestartsSlowed, None);
         }
-        self.publish(EventKind::WorkerRestarted { cause, delay }, None);
+        self.publish(EventKind::WorkerRestarted { cause: cause.0, delay }, None);
         Some(delay)
     }
 }

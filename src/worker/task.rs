@@ -15,7 +15,7 @@ use super::{
     shutdown::InJob,
     supervisor::{Respond, Run},
 };
-use crate::{Error, Fired, JobError, JobErrorKind, JobResult, Schedule, When};
+use crate::{Error, Fired, JobError, JobFailureKind, JobResult, Schedule, When};
 
 /// What a closure is given.
 type Job = Fired<(), JobResult>;
@@ -133,7 +133,7 @@ impl Handler<Fired<Task, JobResult>> for TaskWorker {
                 Run::Blocking(Box::pin(wrap_future(async {
                     thread.await.unwrap_or_else(|error| match error.try_into_panic() {
                         Ok(panic) => resume_unwind(panic),
-                        Err(error) => Err(JobError::of(JobErrorKind::WorkerStopped, error)),
+                        Err(error) => Err(JobError::of(JobFailureKind::WorkerStopped, error)),
                     })
                 })))
             }

@@ -109,3 +109,18 @@ async fn a_run_that_was_held_back_reaches_the_next_pool() {
     }
     assert_eq!(runs.try_iter().count(), 1);
 }
+
+#[actix::test]
+async fn any_error_can_fail_a_job_and_keeps_its_sources() {
+    use anyhow::Context as _;
+    let rig = Rig::new();
+    let (pool, _) = rig.pool(Pool::builder().workers(1)).await;
+    let fail = async |job| pool.post(job).await.unwrap().await.unwrap_err();
+    let text = fail(Task::blocking(|_| Err(String::from("down"))?)).await;
+    assert_eq!(format!("{text:#}"), "down");
+
+    let layered = fail(Task::blocking(|_| Ok(Err(Error::Gone).context("no report")?))).await;
+    assert_eq!(layered.to_string(), "no report");
+    assert_eq!(format!("{layered:#}"), format!("no report: {}", Error::Gone));
+    assert_eq!(anyhow::Error::from(layered).root_cause().downcast_ref(), Some(&Error::Gone));
+}

@@ -51,7 +51,7 @@ async fn an_immediate_shutdown_waits_for_nothing_and_frees_the_topic() {
         let left = pool.shutdown_now();
         assert_eq!((left.left_waiting(), left.interrupted()), (1, 1));
     }
-    assert_eq!(running.await.unwrap_err().kind(), JobErrorKind::Dropped);
+    assert_eq!(running.await.unwrap_err().kind(), JobFailureKind::Dropped);
     let (successor, _) = rig.pool(Pool::builder()).await;
     assert!(successor.post(Task::blocking(|_| Ok(()))).await.unwrap().await.is_ok());
 }
@@ -92,5 +92,5 @@ async fn a_pool_whose_timer_actor_stops_first_still_keeps_its_deadline() {
     assert!(pool.post(Task::blocking(|_| Ok(()))).detach().is_err());
     let left = pool.shutdown(ms(10)).await;
     assert_eq!(left.interrupted() + left.left_waiting(), 1);
-    assert_eq!(hung.await.unwrap_err().kind(), JobErrorKind::Dropped);
+    assert_eq!(hung.await.unwrap_err().kind(), JobFailureKind::Dropped);
 }

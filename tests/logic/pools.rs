@@ -225,7 +225,7 @@ async fn an_async_attempt_that_times_out_is_dropped_and_retried() {
     rig.advance(secs(11)).await;
     assert_eq!(starts.take(), [secs(0), secs(6)]);
     assert_eq!(events.kinds(), ["TimedOut", "Retrying", "TimedOut", "Failed"]);
-    assert_eq!(posted.await.unwrap_err().kind(), JobErrorKind::TimedOut);
+    assert_eq!(posted.await.unwrap_err().kind(), JobFailureKind::TimedOut);
     assert_eq!(rig.counts().await[0], 0);
 }
 
@@ -249,7 +249,7 @@ async fn a_blocking_attempt_that_times_out_is_told_and_holds_its_worker() {
     assert_eq!((pool.stats().running(), pool.stats().queued()), (1, 1));
     release.send(()).unwrap();
     assert_eq!(said.recv().await, Some(true));
-    assert_eq!(posted.await.unwrap_err().kind(), JobErrorKind::TimedOut);
+    assert_eq!(posted.await.unwrap_err().kind(), JobFailureKind::TimedOut);
 }
 
 #[actix::test]
@@ -313,7 +313,7 @@ async fn a_full_queue_waits_refuses_or_drops() {
         let expected = match when_full {
             WhenFull::Wait => Ok(Ok(())),
             WhenFull::Refuse => Err(Error::QueueFull(1)),
-            _ => Ok(Err(JobErrorKind::Dropped)),
+            _ => Ok(Err(JobFailureKind::Dropped)),
         };
         assert_eq!((post.await.unwrap(), starts.take().len()), (expected, runs));
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::{
-    Error, Event, EventKind, JobError, JobErrorKind, JobResult, Key, Retry,
+    Error, Event, EventKind, JobError, JobFailureKind, JobResult, Key, Retry,
     durable::{
         model::{Claim, Ending, Hold, JobKey, Op},
         workers::Brake,
@@ -79,21 +79,20 @@ impl Held {
 
     /// Decides what an attempt's result means, and says how long the attempt took.
     pub(super) fn end(&mut self, result: JobResult, now: Instant) -> Duration {
-        let Phase::Running { since, interrupted, ref brake } = self.phase else {
+        let Phase::Running { since, interrupted, .. } = self.phase else {
             return Duration::ZERO;
         };
-        // A job can also pass on such an error from another pool, and has then failed.
-        let dropped = |error: &JobError| error.kind() == JobErrorKind::Dropped && brake.gave_up();
-        let (ending, event) = match result {
+
+        let (ending, event) = match result.map_err(JobError::into_failure) {
             Ok(()) => (Ending::Done, EventKind::Finished),
             // A job that stops because a shutdown told it to has not failed.
-            Err(error) if interrupted || dropped(&error) => {
+            Err(error) if interrupted || error.kind() == JobFailureKind::Dropped => {
                 (Ending::Interrupted, EventKind::Dropped(Error::ShutDown))
             }
             Err(error) => {
                 let delay = error.retry_delay(&self.retry, self.failures.saturating_add(1));
                 let retry_in = delay.filter(|&delay| nanos(delay, "backoff").is_ok());
-                let text = contain(|| error.to_string()).unwrap_or_else(|panic| panic);
+                let text = contain(|| format!("{error:#}")).unwrap_or_else(|panic| panic);
                 let ending = Ending::Failed { error: text, retry_in };
                 match retry_in {
                     Some(delay) => (ending, EventKind::Retrying { error, delay }),

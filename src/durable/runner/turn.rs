@@ -12,7 +12,7 @@ use super::{
     held::{Held, Phase, event},
 };
 use crate::{
-    Event, EventKind, JobError, JobErrorKind, Retry,
+    Event, EventKind, JobError, JobFailureKind, Retry,
     durable::{
         StoreError,
         model::{Answer, Batch, Ending, Hold, JobKey, Micros, Notice, Op},
@@ -60,7 +60,7 @@ impl Runner {
                 let pause = RECOVERY.delay(self.failures).min(self.settings.rules.lease / 4);
                 self.resume_at = self.now() + pause;
                 if self.failures == 1 {
-                    let kind = EventKind::StoreFailed(error.into());
+                    let kind = EventKind::StoreFailed(JobError::new(error).0);
                     self.events.publish(Event::new(kind, None, None, None));
                 }
                 true
@@ -147,10 +147,10 @@ impl Runner {
         self.events.publish(match notice {
             Notice::Skipped => event(job, EventKind::Skipped),
             Notice::TakenOver => event(job, EventKind::TakenOver),
-            Notice::Unreadable(error) => event(job, EventKind::StoreFailed(error.into())),
+            Notice::Unreadable(error) => event(job, EventKind::StoreFailed(JobError::new(error).0)),
             Notice::GaveUp { attempt, error } => {
-                let error = JobError::of(JobErrorKind::WorkerStopped, error);
-                event(job, EventKind::Failed(error)).in_attempt(attempt)
+                let error = JobError::of(JobFailureKind::WorkerStopped, error);
+                event(job, EventKind::Failed(error.0)).in_attempt(attempt)
             }
         });
     }

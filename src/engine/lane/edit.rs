@@ -13,7 +13,7 @@ use crate::{
     schedule::{Base, Now, Plan, Series},
 };
 
-/// What a [`Cancel`](crate::Cancel) found.
+/// What a [`Cancel`](crate::Cancel) found. For a stored job it is never `FireSent`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CancelOutcome {

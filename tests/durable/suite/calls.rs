@@ -245,6 +245,14 @@ async fn pages_hold_every_job_once(kind: Kind) {
     assert!(pages(Query::failures()).await.concat().is_empty());
     assert_eq!(pages(Query::all().limit(0)).await.len(), 12);
     assert_eq!(pages(Query::all().limit(usize::MAX)).await.len(), 1);
+    #[cfg(feature = "serde")]
+    assert_eq!(
+        serde_json::to_value(info(&jobs, "é").await).unwrap(),
+        serde_json::json!({
+            "name": WORK.to_string(), "key": "é", "state": "scheduled", "priority": 0,
+            "due_time": START + secs(4), "attempts": 0, "error": null, "failed_at": null,
+        })
+    );
 }
 
 async fn bad_input_is_refused_and_changes_nothing(kind: Kind) {

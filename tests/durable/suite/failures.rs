@@ -242,7 +242,8 @@ async fn passing_on_another_pools_dropped_job_is_a_failure(kind: Kind) {
     let posted = inner.post(Task::new(|_| std::future::pending())).await.unwrap();
     inner.shutdown_now();
     let dropped = posted.await.unwrap_err();
-    let relay = move |run: Run<()>| if run.attempt() < 9 { Err(dropped.clone()) } else { Ok(()) };
+    let relay =
+        move |run: Run<()>| if run.attempt() < 9 { Err(dropped.clone().into()) } else { Ok(()) };
     let jobs = world.builder().blocking_handler(RELAY, relay).start().await.unwrap();
     jobs.schedule(RELAY, "key", Schedule::after(secs(0)), &()).await.unwrap();
     world.settle().await;
