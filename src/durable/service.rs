@@ -72,6 +72,7 @@ impl Service {
         let runs_jobs = !workers.handlers.is_empty();
         let post = (mailbox.clone(), inbox);
         let mut runner = Runner::new(database.clone(), settings, workers, events, post);
+        let starting = mailbox.timers.busy().filter(|_| runs_jobs);
         if opened.send(Ok(())).is_err() {
             return;
         }
@@ -87,7 +88,8 @@ impl Service {
         // Calls are served throughout the grace, because jobs that are finishing make them.
         let running = async {
             let listener = mailbox.clone();
-            let listening = database.listen(Box::new(move |at| listener.send(Message::Sooner(at))));
+            let listener = Box::new(move |at| listener.send(Message::Sooner(at)));
+            let listening = database.listen(listener, starting);
             let unfinished = tokio::select! {
                 unfinished = runner.run() => unfinished,
                 () = listening, if runs_jobs => unreachable!("listening does not end"),

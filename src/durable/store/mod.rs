@@ -13,7 +13,7 @@ use super::{
     StoreError,
     model::{Applied, Batch, JobKey, Micros, Row, Stage},
 };
-use crate::Timers;
+use crate::{Timers, clock::Busy};
 
 /// Where stored jobs live. Nothing is opened until [`start`](super::JobsBuilder::start).
 ///
@@ -126,7 +126,8 @@ pub(super) trait Database: Send + Sync {
     fn scan(&self, scan: Scan) -> Reply<'_, Vec<(JobKey, Row)>>;
 
     /// Passes on what other processes store, for as long as it is polled, if the store can tell.
-    fn listen(&self, listener: Listener) -> BoxFuture<'_, ()>;
+    /// `starting` keeps a manual clock waiting until the first attempt to listen is over.
+    fn listen(&self, listener: Listener, starting: Option<Busy>) -> BoxFuture<'_, ()>;
 }
 
 /// How the stores differ, as the runner sees them.

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc, Mutex,
-        atomic::{AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
     time::Instant,
 };
@@ -18,6 +18,8 @@ pub struct Ledger {
     pub cancelled: AtomicU64,
     pub runs: AtomicU64,
     pub beats: AtomicU64,
+    /// Tells the producers to stop.
+    pub closing: AtomicBool,
     /// The scheduler contains panics, so a failed check is written down instead.
     pub faults: Mutex<Vec<String>>,
 }

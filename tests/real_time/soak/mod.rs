@@ -10,7 +10,7 @@ mod receivers;
 
 use std::{
     process::{Child, Stdio},
-    sync::{Arc, atomic::Ordering::SeqCst},
+    sync::{Arc, atomic::Ordering::SeqCst, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -58,14 +58,15 @@ async fn soak(length: Duration) {
     let (timers, topics) = (TimerActor::builder().start_on_thread("t").unwrap(), Topics::new());
     let (steady, flaky) = (Arbiter::new(), Arbiter::new());
     let pool = receivers::start_steady(&timers, &topics, &steady, &ledger).await;
-    let end = Instant::now() + length;
     let producers: Vec<_> = (0..PRODUCERS)
         .map(|seed| {
             let (timers, topics, ledger) = (timers.clone(), topics.clone(), ledger.clone());
-            thread::spawn(move || producer::run(seed, &timers, &topics, &ledger, end))
+            thread::spawn(move || producer::run(seed, &timers, &topics, &ledger))
         })
         .collect();
 
+    fill_backlog(&timers, &topics, &flaky, &ledger);
+    let end = Instant::now() + length;
     let (mut random, mut warm, mut deaths) = (fastrand::Rng::with_seed(9), None, 0);
     while Instant::now() < end {
         let actor = receivers::start_flaky(&timers, &topics, &flaky, &ledger, random.u64(..));
@@ -79,6 +80,7 @@ async fn soak(length: Duration) {
         }
     }
     let (warm, last) = (warm.unwrap(), resident_kib());
+    ledger.closing.store(true, SeqCst);
     producers.into_iter().for_each(|producer| producer.join().unwrap());
 
     // Only the heartbeat is left in the end.
@@ -112,6 +114,16 @@ async fn soak(length: Duration) {
         arbiter.join().unwrap();
     }
     eventually("all is given back", || descriptors_and_threads() == before);
+}
+
+/// Has a subscriber stall until the producers pause. Memory follows the longest backlog so far, so
+/// one that came late by chance would look like a leak.
+fn fill_backlog(timers: &Timers, topics: &Topics, arbiter: &Arbiter, ledger: &Arc<Ledger>) {
+    let (release, released) = mpsc::channel::<()>();
+    receivers::start_flaky(timers, topics, arbiter, ledger, 0);
+    arbiter.spawn_fn(move || _ = released.recv());
+    eventually("the backlog is full", || ledger.open.load(SeqCst) > producer::MOST_OPEN);
+    drop(release);
 }
 
 fn add_up(stats: &TopicStats) {

@@ -12,7 +12,7 @@ use super::ledger::{Ledger, Poison, Ticket};
 use crate::support::ms;
 
 /// A producer pauses while this many timers are unfinished, as it must in an application.
-const MOST_OPEN: u64 = 20_000;
+pub const MOST_OPEN: u64 = 20_000;
 
 #[derive(Clone)]
 pub struct Topics {
@@ -100,11 +100,11 @@ impl<'a> Producer<'a> {
     }
 }
 
-pub fn run(seed: u64, timers: &Timers, topics: &Topics, ledger: &Arc<Ledger>, end: Instant) {
+pub fn run(seed: u64, timers: &Timers, topics: &Topics, ledger: &Arc<Ledger>) {
     let random = fastrand::Rng::with_seed(seed);
     let (mut it, mut held) =
         (Producer { random, next_key: (seed, 0), timers, topics, ledger }, vec![]);
-    while Instant::now() < end {
+    while !ledger.closing.load(SeqCst) {
         if ledger.open.load(SeqCst) > MOST_OPEN {
             std::thread::sleep(ms(1));
             continue;

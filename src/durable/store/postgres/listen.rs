@@ -7,16 +7,17 @@ use tokio_postgres::{AsyncMessage, Error};
 use super::{Postgres, describe};
 use crate::{
     Retry,
+    clock::Busy,
     durable::{model::Micros, store::Listener},
 };
 
 const RECONNECT: Retry =
     Retry::attempts(u32::MAX).backoff(Duration::from_millis(100), Duration::from_secs(2));
 
-pub(super) async fn listen(postgres: &Postgres, listener: Listener) {
+pub(super) async fn listen(postgres: &Postgres, listener: Listener, mut starting: Option<Busy>) {
     let mut failures = 0_u32;
     loop {
-        if let Err(error) = session(postgres, &listener, &mut failures).await {
+        if let Err(error) = session(postgres, &listener, starting.take(), &mut failures).await {
             tracing::debug!(cause = describe(&error), "not listening for stored jobs");
         }
         failures = failures.saturating_add(1);
@@ -27,6 +28,7 @@ pub(super) async fn listen(postgres: &Postgres, listener: Listener) {
 async fn session(
     postgres: &Postgres,
     listener: &Listener,
+    starting: Option<Busy>,
     failures: &mut u32,
 ) -> Result<(), Error> {
     let connecting = postgres.config.connect(postgres.tls.clone());
@@ -39,6 +41,7 @@ async fn session(
         *failures = 0;
         // Anything may have been stored while nobody listened.
         listener(Micros(0));
+        drop(starting);
         std::future::pending().await
     };
     let receive = async {

@@ -20,9 +20,12 @@ use tokio_postgres::{Config, error::SqlState};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{Database, Listener, Outlook, Reply, Scan, Traits, User};
-use crate::durable::{
-    StoreError,
-    model::{Applied, Batch, JobKey, Row},
+use crate::{
+    clock::Busy,
+    durable::{
+        StoreError,
+        model::{Applied, Batch, JobKey, Row},
+    },
 };
 
 /// Notifications are lost with their connection, and do not pass through every proxy.
@@ -156,7 +159,7 @@ impl Database for Postgres {
         Box::pin(self.run(User::Caller, move |client| Box::pin(rows::scan(client, scan.clone()))))
     }
 
-    fn listen(&self, listener: Listener) -> BoxFuture<'_, ()> {
-        Box::pin(listen::listen(self, listener))
+    fn listen(&self, listener: Listener, starting: Option<Busy>) -> BoxFuture<'_, ()> {
+        Box::pin(listen::listen(self, listener, starting))
     }
 }

@@ -20,6 +20,7 @@ use tokio::sync::Mutex;
 use super::{Database, Listener, Outlook, Reply, Scan, Traits, User};
 use crate::{
     Timers,
+    clock::Busy,
     durable::{
         StoreError,
         model::{Applied, Batch, JobKey, Micros, Row},
@@ -128,7 +129,7 @@ impl Database for Sqlite {
         self.run(TransactionBehavior::Deferred, move |db, now| rows::scan(db, &scan, now))
     }
 
-    fn listen(&self, _: Listener) -> BoxFuture<'_, ()> {
+    fn listen(&self, _: Listener, _: Option<Busy>) -> BoxFuture<'_, ()> {
         Box::pin(future::pending())
     }
 }
