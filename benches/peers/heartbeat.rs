@@ -110,8 +110,9 @@ async fn one_herd(side: &str, count: usize, spread_nanos: u64) -> f64 {
         tasks.push(actix::spawn(drain(queue, sink, pulse, first)));
     }
     assert!(Instant::now() < first, "the heartbeat began before the herd was set");
-    done.await.expect("a check failed");
+    let log = done.await.expect("a check failed");
     let worst = worst_figure(&worst).await;
+    log.check();
     tasks.iter().for_each(|task| task.abort());
     timers.send(Shutdown).await.unwrap();
     worst

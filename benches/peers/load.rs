@@ -15,7 +15,7 @@ pub async fn run(side: &str, timers: usize, span: Duration) -> Figures {
         (0..timers).map(|number| payload(number, span.mul_f64(random.f64()))).collect();
     let head_start = Duration::from_nanos(timers as u64 * if side == "tasks" { 3000 } else { 300 });
     let start = Instant::now() + Duration::from_millis(700) + head_start;
-    let (sink, figures) = Sink::new(start, timers);
+    let (sink, log) = Sink::new(start, timers);
     let sink = sink.start_on(side.ends_with("across"));
     match side {
         "queue" | "queue_across" => {
@@ -56,15 +56,16 @@ pub async fn run(side: &str, timers: usize, span: Duration) -> Figures {
     }
     assert!(Instant::now() < start, "the first timer was due before the last was set");
     let before = cpu_time();
-    let mut figures = figures.await.expect("a check failed");
-    figures.insert("cpu".into(), each(cpu_time() - before, timers));
+    let log = log.await.expect("a check failed");
+    let (cpu, mut figures) = (cpu_time() - before, log.check());
+    figures.insert("cpu".into(), each(cpu, timers));
     figures
 }
 
 /// Subscribes a sink to a new topic, and sets a timer for each payload.
 pub async fn feed(
     timers: &Timers,
-    topic: &str,
+    topic: &'static str,
     sink: &Addr<Sink>,
     start: Instant,
     payloads: &[u64],

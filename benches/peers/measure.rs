@@ -72,38 +72,43 @@ pub fn deadline(start: Instant, payload: u64) -> Instant {
 #[rtype(result = "()")]
 pub struct Expired(pub u64);
 
-/// Checks that each timer fires once and not early.
+/// Checks that no timer fires early, and writes down which fired.
 pub struct Sink {
     start: Instant,
-    seen: Vec<u64>,
-    left: usize,
+    timers: usize,
+    log: Option<(Log, oneshot::Sender<Log>)>,
+}
+
+/// What a sink saw.
+pub struct Log {
+    numbers: Vec<u32>,
     lateness: Lateness,
-    done: Option<oneshot::Sender<Figures>>,
+}
+
+impl Log {
+    /// Checks that each timer fired once. Doing so at each fire would add a cache miss to it.
+    pub fn check(mut self) -> Figures {
+        self.numbers.sort_unstable();
+        assert!(self.numbers.iter().copied().eq(0..self.numbers.len() as u32), "one fired twice");
+        self.lateness.figures()
+    }
 }
 
 impl Sink {
-    pub fn new(start: Instant, timers: usize) -> (Self, oneshot::Receiver<Figures>) {
-        let (done, figures) = oneshot::channel();
-        (
-            Sink {
-                start,
-                seen: vec![0; timers.div_ceil(64)],
-                left: timers,
-                lateness: Lateness::new(),
-                done: Some(done),
-            },
-            figures,
-        )
+    /// The log comes when there have been as many fires as timers.
+    pub fn new(start: Instant, timers: usize) -> (Self, oneshot::Receiver<Log>) {
+        // Written once, so that its pages are there.
+        let (mut numbers, (done, log)) = (vec![u32::MAX; timers], oneshot::channel());
+        numbers.clear();
+        (Sink { start, timers, log: Some((Log { numbers, lateness: Lateness::new() }, done)) }, log)
     }
 
     pub fn take(&mut self, payload: u64) {
-        self.lateness.record(deadline(self.start, payload));
-        let number = payload as usize & 0xff_ffff;
-        assert!(self.seen[number / 64] >> (number % 64) & 1 == 0, "a timer fired twice");
-        self.seen[number / 64] |= 1 << (number % 64);
-        self.left -= 1;
-        if self.left == 0 {
-            self.done.take().unwrap().send(self.lateness.figures()).unwrap();
+        let (log, _) = self.log.as_mut().expect("there were more fires than timers");
+        log.lateness.record(deadline(self.start, payload));
+        log.numbers.push(payload as u32 & 0xff_ffff);
+        if let Some((log, done)) = self.log.take_if(|(log, _)| log.numbers.len() == self.timers) {
+            done.send(log).ok();
         }
     }
 

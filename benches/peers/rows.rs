@@ -71,7 +71,14 @@ const MILLION: usize = 1_000_000;
 
 pub async fn run(trial: &str) -> Figures {
     let (work, side) = trial.split_once('/').expect("a trial is WORK/SIDE");
-    let (ours, live) = (side != "peer", if side == "10m" { 10 * MILLION } else { MILLION });
+    let (ours, live) = (
+        side != "peer",
+         if side == "10m" {
+            10 * MILLION
+        } else {
+            MILLION
+        },
+    );
     match work {
         "lone" => lone::run(side).await,
         "100k" => load::run(side, 100_000, Duration::from_secs(2)).await,

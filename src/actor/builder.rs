@@ -9,6 +9,7 @@ use super::{
     driver::{Driver, Farewell},
     pacing::Pacing,
 };
+use crate::engine::Name;
 use crate::{
     Error, ManualClock, StartError, ThreadPriority,
     clock::{Clock, spawn_system},
@@ -17,7 +18,7 @@ use crate::{
     wheel::Geometry,
 };
 
-type Open = fn(&mut Engine, &Arc<str>) -> Result<(), Error>;
+type Open = fn(&mut Engine, &Name) -> Result<(), Error>;
 
 /// The settings of a [`TimerActor`]. They are checked when it starts.
 ///
@@ -37,7 +38,7 @@ pub struct TimerBuilder {
     wake_gap: Duration,
     max_timers: usize,
     max_timers_per_topic: usize,
-    reserved: Vec<(Arc<str>, usize, Open)>,
+    reserved: Vec<(Name, usize, Open)>,
     precise: bool,
     count_sleep: bool,
     record_lateness: bool,

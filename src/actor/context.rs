@@ -57,6 +57,18 @@ pub trait Request: Message<Result: Send> + Send + Sized + 'static {
     fn hint(&self, _: &mut TimerActor) {}
 
     fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result;
+
+    /// Applies it as part of a batch. An answer that is returned from several branches is put
+    /// together on the stack, and reading it back waits for every cache miss before it.
+    #[inline(always)]
+    fn apply_then(
+        self,
+        actor: &mut TimerActor,
+        ctx: &mut TimerContext,
+        answer: impl FnOnce(Self::Result),
+    ) {
+        answer(self.apply(actor, ctx));
+    }
 }
 
 impl<M: Request> Handler<M> for TimerActor {

@@ -21,11 +21,11 @@ use super::{Tick, TimerActor, TimerContext, pacing::Pacing};
 use crate::{
     Stats,
     clock::Alarm,
-    engine::{Signal, contain},
+    engine::{Engine, Signal, contain},
 };
 
 /// How many messages are looked at together, so that their cache misses overlap.
-pub(super) const LOOK_AHEAD: usize = 32;
+const LOOK_AHEAD: usize = 32;
 const MESSAGES_PER_TURN: usize = 256;
 const SIGNALS_PER_TURN: usize = 4096;
 
@@ -102,7 +102,7 @@ impl Driver {
                 .iter_mut()
                 .for_each(|envelope| envelope.handle(&mut self.actor, &mut self.ctx));
             self.ctx.hinting = false;
-            self.actor.engine.warm();
+            (0..Engine::LINKS).for_each(|_| self.actor.engine.warm());
         }
     }
 

@@ -12,6 +12,7 @@ use actix::{Message, Recipient};
 use parking_lot::Mutex;
 
 use super::JobFailure;
+use crate::engine::Name;
 use crate::{
     Error, Key, TimerId,
     engine::{contain, discard},
@@ -27,7 +28,7 @@ const BACKLOG: usize = 65_536;
 #[derive(Debug)]
 pub struct Event {
     kind: EventKind,
-    topic: Option<Arc<str>>,
+    topic: Option<Name>,
     timer: Option<TimerId>,
     key: Option<Key>,
     attempt: Option<u32>,
@@ -96,7 +97,7 @@ impl Message for Event {
 impl Event {
     pub(crate) fn new(
         kind: EventKind,
-        topic: Option<Arc<str>>,
+        topic: Option<Name>,
         timer: Option<TimerId>,
         key: Option<Key>,
     ) -> Self {

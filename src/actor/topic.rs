@@ -9,6 +9,7 @@ use std::{
 
 use actix::{Actor, Addr, Message, Recipient};
 
+use crate::engine::Name;
 use crate::engine::Scope;
 
 /// A name and a payload type. Each subscriber gets every fire of its timers.
@@ -18,18 +19,25 @@ use crate::engine::Scope;
 ///
 /// ```
 /// # use actix_chime::Topic;
-/// let idle = Topic::<u64>::new("idle");
-/// assert_eq!(idle.name(), "idle");
+/// const IDLE: Topic<u64> = Topic::new("idle");
+/// assert_eq!(IDLE.name(), "idle");
+/// assert_eq!(IDLE, Topic::named(String::from("idle")));
 /// ```
 pub struct Topic<T> {
-    pub(crate) name: Arc<str>,
+    pub(crate) name: Name,
     payload: PhantomData<fn(T) -> T>,
 }
 
 impl<T> Topic<T> {
-    /// The topic with this name. Keep it or clone it, which saves a look-up for each message.
-    pub fn new(name: impl Into<Arc<str>>) -> Self {
-        Topic { name: name.into(), payload: PhantomData }
+    /// The topic with this name.
+    pub const fn new(name: &'static str) -> Self {
+        Topic { name: Name::Literal(name), payload: PhantomData }
+    }
+
+    /// The topic with a name that is made at run time. Keep it or clone it, which saves a look-up
+    /// for each message.
+    pub fn named(name: impl Into<Arc<str>>) -> Self {
+        Topic { name: Name::Shared(name.into()), payload: PhantomData }
     }
 
     /// Its name.
@@ -40,7 +48,7 @@ impl<T> Topic<T> {
 
 impl<T> Clone for Topic<T> {
     fn clone(&self) -> Self {
-        Topic::new(self.name.clone())
+        Topic { name: self.name.clone(), payload: PhantomData }
     }
 }
 

@@ -10,110 +10,99 @@ const CHUNK: usize = 4096;
 /// Like a `Vec<Option<T>>`, but the tags are bits, which halves the size of a `u64` payload, and
 /// chunks that hold nothing are not allocated.
 ///
-/// Invariant: a bit is set exactly when the value at its position is initialized.
+/// Invariant: a bit is set exactly when the value at its index is initialized.
 pub(crate) struct Column<T> {
-    chunks: Vec<Chunk<T>>,
+    chunks: Vec<Box<[MaybeUninit<T>]>>,
+    /// In one piece: kept with each chunk, the bits would cost a miss in the page table.
+    present: Vec<u64>,
 }
 
-struct Chunk<T> {
-    values: Box<[MaybeUninit<T>]>,
-    present: Box<[u64]>,
-}
-
-impl<T> Chunk<T> {
-    fn with_room(len: usize) -> Self {
-        Chunk { values: Box::new_uninit_slice(len), present: vec![0; len.div_ceil(64)].into() }
-    }
-
-    #[inline]
-    fn has(&self, at: usize) -> bool {
-        self.present.get(at / 64).is_some_and(|bits| bits >> (at % 64) & 1 == 1)
-    }
-
-    #[inline]
-    fn put(&mut self, at: usize, value: T) {
-        self.values[at].write(value);
-        self.present[at / 64] |= 1 << (at % 64);
-    }
-
-    #[inline]
-    fn take(&mut self, at: usize) -> Option<T> {
-        self.has(at).then(|| {
-            self.present[at / 64] &= !(1 << (at % 64));
-            // SAFETY: the bit was set, and now that it is clear the value is not read again.
-            unsafe { self.values[at].assume_init_read() }
-        })
-    }
-}
-
-impl<T> Drop for Chunk<T> {
+impl<T> Drop for Column<T> {
     fn drop(&mut self) {
-        if std::mem::needs_drop::<T>() {
-            (0..self.values.len()).for_each(|at| discard(self.take(at)));
-        }
+        while self.shed() {}
     }
 }
 
 impl<T> Default for Column<T> {
     fn default() -> Self {
-        Column { chunks: Vec::new() }
+        Column { chunks: Vec::new(), present: Vec::new() }
     }
 }
 
+/// An index's chunk, and its position there.
+#[inline]
+fn split(index: u32) -> (usize, usize) {
+    (index as usize / CHUNK, index as usize % CHUNK)
+}
+
 impl<T> Column<T> {
+    #[inline]
+    fn has(&self, index: u32) -> bool {
+        self.present.get(index as usize / 64).is_some_and(|bits| bits >> (index % 64) & 1 == 1)
+    }
+
     /// Stores a value at an index that has none.
     #[inline]
     pub(crate) fn put(&mut self, index: u32, value: T) {
-        let (chunk, at) = (index as usize / CHUNK, index as usize % CHUNK);
-        if self.chunks.get(chunk).is_none_or(|chunk| at >= chunk.values.len()) {
+        let (chunk, at) = split(index);
+        if self.chunks.get(chunk).is_none_or(|chunk| at >= chunk.len()) {
             self.make_room(index);
         }
-        self.chunks[chunk].put(at, value);
+        self.chunks[chunk][at].write(value);
+        self.present[index as usize / 64] |= 1 << (index % 64);
     }
 
     #[cold]
     fn make_room(&mut self, index: u32) {
-        let chunk = index as usize / CHUNK;
-        self.chunks.resize_with(self.chunks.len().max(chunk + 1), || Chunk::with_room(0));
-        let room = (index as usize + 1).next_power_of_two().min(CHUNK);
-        let mut old = std::mem::replace(&mut self.chunks[chunk], Chunk::with_room(room));
-        for at in 0..old.values.len() {
-            if let Some(value) = old.take(at) {
-                self.chunks[chunk].put(at, value);
-            }
-        }
+        let (chunk, room) = (split(index).0, (index as usize + 1).next_power_of_two().min(CHUNK));
+        self.chunks.resize_with(self.chunks.len().max(chunk + 1), Box::default);
+        let mut values = Box::new_uninit_slice(room);
+        values[..self.chunks[chunk].len()].swap_with_slice(&mut self.chunks[chunk]);
+        self.chunks[chunk] = values;
+        self.present.resize(self.present.len().max((chunk * CHUNK + room).div_ceil(64)), 0);
     }
 
     #[inline]
     pub(crate) fn take(&mut self, index: u32) -> Option<T> {
-        self.chunks.get_mut(index as usize / CHUNK)?.take(index as usize % CHUNK)
+        let (chunk, at) = split(index);
+        self.has(index).then(|| {
+            self.present[index as usize / 64] &= !(1 << (index % 64));
+            // SAFETY: the bit was set, and now that it is clear the value is not read again.
+            unsafe { self.chunks[chunk][at].assume_init_read() }
+        })
     }
 
     #[inline]
     pub(crate) fn get(&self, index: u32) -> Option<&T> {
-        let (chunk, at) = (self.chunks.get(index as usize / CHUNK)?, index as usize % CHUNK);
+        let (chunk, at) = split(index);
         // SAFETY: the bit is set, so the value is initialized.
-        chunk.has(at).then(|| unsafe { chunk.values[at].assume_init_ref() })
+        self.has(index).then(|| unsafe { self.chunks[chunk][at].assume_init_ref() })
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
-        let (chunk, at) = (self.chunks.get_mut(index as usize / CHUNK)?, index as usize % CHUNK);
+        let (chunk, at) = split(index);
         // SAFETY: the bit is set, so the value is initialized.
-        chunk.has(at).then(|| unsafe { chunk.values[at].assume_init_mut() })
+        self.has(index).then(|| unsafe { self.chunks[chunk][at].assume_init_mut() })
     }
 
     #[inline]
     pub(crate) fn prefetch(&self, index: u32) {
-        if let Some(chunk) = self.chunks.get(index as usize / CHUNK)
-            && let Some(value) = chunk.values.get(index as usize % CHUNK)
-        {
+        let (chunk, at) = split(index);
+        if let Some(value) = self.chunks.get(chunk).and_then(|chunk| chunk.get(at)) {
             prefetch(value);
+            prefetch(&self.present[index as usize / 64]);
         }
     }
 
     /// Drops the last chunk. Returns whether there was one.
     pub(crate) fn shed(&mut self) -> bool {
+        let Some(last) = self.chunks.last() else { return false };
+        let first = (self.chunks.len() - 1) * CHUNK;
+        if std::mem::needs_drop::<T>() {
+            (first..first + last.len()).for_each(|index| discard(self.take(index as u32)));
+        }
+        self.present.truncate(first / 64);
         self.chunks.pop().is_some()
     }
 }

@@ -1,8 +1,7 @@
 //! Stats, look-ups and listings.
 
-use std::sync::Arc;
-
 use super::{Cursor, Engine, Page, Stats, Target, TimerInfo};
+use crate::engine::Name;
 use crate::schedule::Now;
 
 /// The most entries, free ones included, that one page looks at.
@@ -16,7 +15,7 @@ impl Engine {
 
     pub(crate) fn list(
         &mut self,
-        topic: Option<&Arc<str>>,
+        topic: Option<&Name>,
         from: Cursor,
         most: usize,
         now: &Now,

@@ -1,15 +1,12 @@
 //! The engine's lanes, found by index or by topic name, and which of them needs attention when.
 
-use std::{
-    any::TypeId,
-    collections::{BTreeSet, VecDeque},
-    sync::Arc,
-};
+use std::collections::{BTreeSet, VecDeque};
 
 use super::{
     Column, Lateness, Limits, MAX_LANES, Notice, TopicStats,
     lane::{Debris, Lane},
 };
+use crate::engine::Name;
 use crate::{
     Error,
     schedule::{Base, Now},
@@ -31,9 +28,9 @@ pub(super) struct Lanes {
     pub(super) limits: Limits,
     slots: Vec<Option<Box<Slot>>>,
     vacant: Vec<u32>,
-    by_name: foldhash::HashMap<Arc<str>, u32>,
+    by_name: foldhash::HashMap<Name, u32>,
     /// The last topic looked up. Holding its name keeps the address from being reused.
-    recent: Option<(Arc<str>, u32)>,
+    recent: Option<(Name, u32)>,
     /// For each clock, when each lane must next collect.
     agenda: [BTreeSet<(u64, u32)>; 3],
     changed: Vec<u32>,
@@ -67,7 +64,7 @@ impl Lanes {
         lanes
     }
 
-    fn create<T: 'static>(&mut self, name: Option<Arc<str>>) -> u32 {
+    fn create<T: 'static>(&mut self, name: Option<Name>) -> u32 {
         let index = self.vacant.pop().unwrap_or_else(|| {
             self.slots.push(None);
             self.slots.len() as u32 - 1
@@ -110,33 +107,33 @@ impl Lanes {
     }
 
     #[inline(always)]
-    pub(super) fn find(&mut self, name: &Arc<str>) -> Option<u32> {
+    pub(super) fn find(&mut self, name: &Name) -> Option<u32> {
         match &self.recent {
-            Some((recent, index)) if Arc::ptr_eq(recent, name) => Some(*index),
+            Some((recent, index)) if recent.is(name) => Some(*index),
             _ => self.find_by_name(name),
         }
     }
 
-    fn find_by_name(&mut self, name: &Arc<str>) -> Option<u32> {
+    fn find_by_name(&mut self, name: &Name) -> Option<u32> {
         let index = *self.by_name.get(name)?;
         self.recent = Some((name.clone(), index));
         Some(index)
     }
 
     #[inline(always)]
-    pub(super) fn open<T: 'static>(&mut self, name: &Arc<str>) -> Result<u32, Error> {
+    pub(super) fn open<T: 'static>(&mut self, name: &Name) -> Result<u32, Error> {
         let Some((index, lane)) = self.find(name).and_then(|index| Some((index, self.get(index)?)))
         else {
             return self.add::<T>(name);
         };
-        match lane.table.column_type == TypeId::of::<Column<T>>() {
+        match lane.table.holds_payloads::<T>() {
             true => Ok(index),
             false => Err(Error::TopicType(lane.table.payloads.type_name())),
         }
     }
 
     #[cold]
-    fn add<T: 'static>(&mut self, name: &Arc<str>) -> Result<u32, Error> {
+    fn add<T: 'static>(&mut self, name: &Name) -> Result<u32, Error> {
         if self.by_name.len() + 1 >= MAX_LANES {
             return Err(Error::Invalid("too many topics: the limit is about 4 million"));
         }

@@ -7,6 +7,7 @@
 mod column;
 mod contain;
 mod deadlines;
+mod hints;
 mod id;
 mod info;
 mod inspect;
@@ -14,6 +15,7 @@ mod key;
 mod key_index;
 mod lane;
 mod lanes;
+mod name;
 mod outlet;
 mod ready;
 mod receivers;
@@ -23,10 +25,9 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
 pub(crate) use column::{Column, Payloads};
 pub(crate) use contain::{contain, discard};
+use hints::Hints;
 pub use id::TimerId;
 pub(crate) use id::{LaneId, MAX_LANES};
 pub use info::{Cursor, Page, TimerInfo, TimerState};
@@ -35,6 +36,7 @@ pub use lane::CancelOutcome;
 pub(crate) use lane::Change;
 use lane::{Admitted, Scratch};
 use lanes::{DIRECT, Lanes};
+pub(crate) use name::Name;
 pub(crate) use outlet::{
     Detail, Fire, Notice, NoticeKind, Outcome, Outlet, Revoked, Seat, Sent, Signal,
 };
@@ -43,7 +45,7 @@ pub use stats::{Lateness, Stats, TopicStats};
 use table::NONE;
 
 use crate::{
-    Error,
+    Deadline, Error,
     schedule::{Now, Plan},
     wheel::Geometry,
 };
@@ -57,7 +59,7 @@ pub(crate) struct Limits {
     pub(crate) timers: usize,
     pub(crate) per_topic: usize,
     /// Room set aside for topics, by name. These are never freed.
-    pub(crate) reserved: foldhash::HashMap<Arc<str>, u32>,
+    pub(crate) reserved: foldhash::HashMap<Name, u32>,
     pub(crate) record_lateness: bool,
 }
 
@@ -84,7 +86,7 @@ pub(crate) enum Quota {
 /// What a key is unique within.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Scope {
-    Topic(Arc<str>),
+    Topic(Name),
     Receiver(usize),
 }
 
@@ -93,16 +95,6 @@ pub(crate) enum Scope {
 pub(crate) enum Target {
     Id(TimerId),
     Key(Scope, Key),
-}
-
-/// A timer that a request is about to touch, for [`Engine::warm`].
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Hint {
-    lane: u32,
-    /// A key's hash until it has been looked up; then, or from the start, an index.
-    value: u32,
-    hashed: bool,
-    removes: bool,
 }
 
 /// An admitted timer and where it goes. It must be passed to [`Engine::insert`].
@@ -115,7 +107,7 @@ pub(crate) struct Admission {
 pub(crate) struct Engine {
     lanes: Lanes,
     scratch: Scratch,
-    hints: Vec<Hint>,
+    hints: Hints,
     /// The last tick found more lanes due than it could start.
     ticking: bool,
 }
@@ -124,18 +116,41 @@ impl Engine {
     /// `Direct` is the payload type of direct timers.
     pub(crate) fn new<Direct: 'static>(limits: Limits) -> Self {
         let lanes = Lanes::new::<Direct>(limits);
-        Engine { lanes, scratch: Scratch::default(), hints: Vec::new(), ticking: false }
+        Engine { lanes, scratch: Scratch::default(), hints: Hints::default(), ticking: false }
     }
 
     /// Creates a topic, with its reserved room, ahead of its first use.
-    pub(crate) fn open<T: 'static>(&mut self, topic: &Arc<str>) -> Result<(), Error> {
+    pub(crate) fn open<T: 'static>(&mut self, topic: &Name) -> Result<(), Error> {
         self.lanes.open::<T>(topic).map(drop)
+    }
+
+    /// The short way in for a one-shot with no key and no options. Whatever is out of the ordinary,
+    /// every refusal included, gets its payload back and is left to `admit`.
+    #[inline(always)]
+    pub(crate) fn insert_plain<T: 'static>(
+        &mut self,
+        topic: &Name,
+        (at, priority): (Deadline, i8),
+        payload: T,
+        now: &Now,
+    ) -> Result<TimerId, T> {
+        let (Limits { timers, per_topic, .. }, pending) = (&self.lanes.limits, self.lanes.pending);
+        let most = if pending < *timers { *per_topic } else { 0 };
+        let Some(lane) = self.lanes.find(topic) else { return Err(payload) };
+        self.lanes.edit(
+            lane,
+            #[inline(always)]
+            |lane| match lane.table.len < most {
+                true => lane.insert_plain(at, priority, payload, now),
+                false => Err(payload),
+            },
+        )
     }
 
     #[inline(always)]
     pub(crate) fn admit<T: 'static>(
         &mut self,
-        topic: &Arc<str>,
+        topic: &Name,
         plan: Plan,
         key: Option<&Key>,
         now: &Now,
@@ -170,26 +185,34 @@ impl Engine {
     ) -> Result<Admission, Error> {
         let (timers, per_topic, pending) =
             (self.lanes.limits.timers, self.lanes.limits.per_topic, self.lanes.pending);
-        self.lanes.edit(index, |lane| {
-            let held =
-                if owner == NONE { lane.table.len } else { lane.receivers[owner].timers as usize };
-            let result =
-                lane.admit(plan, owner, key, now).and_then(|admitted| match admitted.replaces {
+        self.lanes.edit(
+            index,
+            #[inline(always)]
+            |lane| {
+                let held = if owner == NONE {
+                    lane.table.len
+                } else {
+                    lane.receivers[owner].timers as usize
+                };
+                let result = lane.admit(plan, owner, key, now).and_then(|admitted| match admitted
+                    .replaces
+                {
                     None if quota != Quota::None && pending >= timers => Err(Error::Full(timers)),
                     None if quota == Quota::Both && held >= per_topic => {
                         Err(Error::TopicFull(per_topic))
                     }
                     _ => Ok(Admission { lane: index, owner, admitted }),
                 });
-            if let Err(error) = &result {
-                lane.counts.refused += 1;
-                if matches!(error, Error::Full(_)) {
-                    // Timers of dead actors may be what fills it.
-                    lane.sweep(16);
+                if let Err(error) = &result {
+                    lane.counts.refused += 1;
+                    if matches!(error, Error::Full(_)) {
+                        // Timers of dead actors may be what fills it.
+                        lane.sweep(16);
+                    }
                 }
-            }
-            result
-        })
+                result
+            },
+        )
     }
 
     #[inline(always)]
@@ -201,7 +224,11 @@ impl Engine {
         now: &Now,
     ) -> TimerId {
         let Admission { lane, owner, admitted } = admission;
-        self.lanes.edit(lane, |lane| lane.insert(admitted, owner, key, payload, now))
+        self.lanes.edit(
+            lane,
+            #[inline(always)]
+            |lane| lane.insert(admitted, owner, key, payload, now),
+        )
     }
 
     /// Counts a refusal that was made before the engine was asked.
@@ -239,14 +266,17 @@ impl Engine {
         Ok((lane, self.lanes.edit(lane, |lane| lane.find(owner, key))?))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn cancel(&mut self, target: &Target) -> CancelOutcome {
-        self.locate(target).map_or(CancelOutcome::Gone, |(lane, index)| {
-            self.lanes.edit(lane, |lane| lane.cancel(index))
-        })
+        let Ok((lane, index)) = self.locate(target) else { return CancelOutcome::Gone };
+        self.lanes.edit(
+            lane,
+            #[inline(always)]
+            |lane| lane.cancel(index),
+        )
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn change(
         &mut self,
         target: &Target,
@@ -254,10 +284,14 @@ impl Engine {
         now: &Now,
     ) -> Result<(), Error> {
         let (lane, index) = self.locate(target)?;
-        self.lanes.edit(lane, |lane| lane.change(index, change, now))
+        self.lanes.edit(
+            lane,
+            #[inline(always)]
+            |lane| lane.change(index, change, now),
+        )
     }
 
-    pub(crate) fn cancel_topic(&mut self, topic: &Arc<str>) -> u64 {
+    pub(crate) fn cancel_topic(&mut self, topic: &Name) -> u64 {
         let Some(lane) = self.lanes.find(topic) else { return 0 };
         let (cancelled, debris) =
             self.lanes.edit(lane, |lane| (lane.table.len as u64, lane.cancel_all()));
@@ -267,7 +301,7 @@ impl Engine {
 
     pub(crate) fn pause_topic<T: 'static>(
         &mut self,
-        topic: &Arc<str>,
+        topic: &Name,
         paused: bool,
         now: &Now,
     ) -> Result<(), Error> {
@@ -278,7 +312,7 @@ impl Engine {
 
     pub(crate) fn subscribe<T: 'static>(
         &mut self,
-        topic: &Arc<str>,
+        topic: &Name,
         joining: Joining,
         outlet: impl FnOnce(Seat) -> Box<dyn Outlet>,
     ) -> Result<(), Error> {
@@ -286,7 +320,7 @@ impl Engine {
         self.lanes.edit(lane, |lane| lane.subscribe(joining, outlet))
     }
 
-    pub(crate) fn unsubscribe(&mut self, topic: &Arc<str>, identity: usize) -> bool {
+    pub(crate) fn unsubscribe(&mut self, topic: &Name, identity: usize) -> bool {
         self.lanes
             .find(topic)
             .is_some_and(|lane| self.lanes.edit(lane, |lane| lane.unsubscribe(identity)))
@@ -303,64 +337,6 @@ impl Engine {
                 self.lanes.edit(seat.lane, |lane| lane.make_room(seat.receiver));
             }
             Signal::Room(_) => {}
-        }
-    }
-
-    /// Notes a timer that is about to be changed, and starts loading it.
-    #[inline(always)]
-    pub(crate) fn hint(&mut self, target: &Target, removes: bool) {
-        match target {
-            Target::Key(scope, key) => self.hint_key(scope, key, removes),
-            Target::Id(id) => {
-                if let Some(lane) = self.lanes.get(id.lane.index()) {
-                    lane.table.entries.prefetch(id.index);
-                    if removes {
-                        self.hints.push(Hint {
-                            lane: id.lane.index(),
-                            value: id.index,
-                            hashed: false,
-                            removes,
-                        });
-                    }
-                }
-            }
-        }
-    }
-
-    #[inline]
-    pub(crate) fn hint_key(&mut self, scope: &Scope, key: &Key, removes: bool) {
-        self.enter(scope).inspect(|&(lane, owner)| self.hint_hash(lane, owner, key, removes));
-    }
-
-    #[inline]
-    pub(crate) fn hint_topic_key(&mut self, topic: &Arc<str>, key: &Key) {
-        self.lanes.find(topic).inspect(|&lane| self.hint_hash(lane, NONE, key, true));
-    }
-
-    #[inline]
-    fn hint_hash(&mut self, index: u32, owner: u32, key: &Key, removes: bool) {
-        if let Some(lane) = self.lanes.get(index) {
-            lane.table.by_key.prefetch(key.hash_for(owner));
-            self.hints.push(Hint {
-                lane: index,
-                value: key.hash_for(owner),
-                hashed: true,
-                removes,
-            });
-        }
-    }
-
-    /// Follows the hints through their chains of cache misses, a link at a time for all of them
-    /// together, so that the misses overlap. It changes nothing.
-    pub(crate) fn warm(&mut self) {
-        for hint in self.hints.iter_mut().filter(|hint| hint.hashed) {
-            if let Some(lane) = self.lanes.get(hint.lane) {
-                hint.value = lane.table.by_key.candidates(hint.value).next().unwrap_or(NONE);
-                lane.prefetch(hint.value);
-            }
-        }
-        for hint in self.hints.drain(..).filter(|hint| hint.removes) {
-            self.lanes.get(hint.lane).inspect(|lane| lane.prefetch_removal(hint.value));
         }
     }
 

@@ -1,10 +1,11 @@
 //! The engine's edge: where fires go out, and what comes back.
 
-use std::{sync::Arc, time::Instant};
+use std::time::Instant;
 
 use jiff::Timestamp;
 
 use super::{Key, Payloads, TimerId};
+use crate::engine::Name;
 use crate::{Error, schedule::Attempts};
 
 /// A receiver, as the engine sees it.
@@ -96,7 +97,7 @@ pub(crate) enum Outcome {
 /// Something the engine wants reported.
 #[derive(Debug)]
 pub(crate) struct Notice {
-    pub(crate) topic: Option<Arc<str>>,
+    pub(crate) topic: Option<Name>,
     pub(crate) timer: Option<TimerId>,
     pub(crate) key: Option<Key>,
     pub(crate) kind: NoticeKind,

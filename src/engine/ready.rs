@@ -59,6 +59,13 @@ impl Ready {
         }
     }
 
+    /// In a backlog, the indices of about the next `count` fires. They have left the cache.
+    #[inline]
+    pub(super) fn cold(&self, count: usize) -> impl Iterator<Item = u32> {
+        let count = if self.rest.is_empty() { 0 } else { count };
+        self.run.iter().take(count).chain(self.rest.iter().take(count)).map(|rank| rank.index)
+    }
+
     /// Returns whether it was there.
     pub(super) fn remove(&mut self, rank: &Rank) -> bool {
         match self.run.binary_search(rank) {

@@ -53,6 +53,11 @@ impl Receiver {
     }
 
     #[inline]
+    pub(super) fn cold(&self, count: usize) -> impl Iterator<Item = u32> {
+        self.ready.cold(count)
+    }
+
+    #[inline]
     pub(super) fn has_room(&mut self) -> bool {
         self.outstanding < self.window
             && self.outlet.as_mut().is_some_and(|outlet| outlet.has_room())

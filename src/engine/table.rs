@@ -56,7 +56,12 @@ impl Entry {
 
     #[inline]
     pub(super) fn state(&self) -> State {
-        [State::Free, State::Armed, State::Paused, State::Due][usize::from(self.flags & 3)]
+        match self.flags & 3 {
+            0 => State::Free,
+            1 => State::Armed,
+            2 => State::Paused,
+            _ => State::Due,
+        }
     }
 
     #[inline]
@@ -66,7 +71,11 @@ impl Entry {
 
     #[inline]
     pub(super) fn base(&self) -> Base {
-        [Base::Monotonic, Base::Boot, Base::Wall, Base::Wall][usize::from(self.flags >> 2 & 3)]
+        match self.flags >> 2 & 3 {
+            0 => Base::Monotonic,
+            1 => Base::Boot,
+            _ => Base::Wall,
+        }
     }
 
     #[inline]
@@ -114,7 +123,7 @@ pub(super) struct Link {
 pub(super) struct Table {
     pub(super) entries: Chunked<Entry>,
     pub(super) payloads: Box<dyn Payloads>,
-    pub(super) column_type: TypeId,
+    column_type: TypeId,
     pub(super) keys: Column<Key>,
     pub(super) series: Column<Box<SeriesState>>,
     pub(super) links: Column<Link>,
@@ -138,6 +147,11 @@ impl Table {
             free: NONE,
             order: 0,
         }
+    }
+
+    #[inline]
+    pub(super) fn holds_payloads<T: 'static>(&self) -> bool {
+        self.column_type == TypeId::of::<Column<T>>()
     }
 
     /// Makes room in an unused table.

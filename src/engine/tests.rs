@@ -10,6 +10,7 @@ use std::{
 use proptest::prelude::*;
 
 use super::*;
+use crate::engine::Name;
 use crate::{
     Deadline, Schedule,
     schedule::{Base, time::Point},
@@ -159,7 +160,7 @@ struct Rig {
     engine: Engine,
     model: Model,
     mailbox: Rc<RefCell<Mailbox>>,
-    topic: Arc<str>,
+    topic: Name,
     ids: Vec<TimerId>,
     now: Now,
     window: usize,
@@ -176,7 +177,7 @@ impl Rig {
             record_lateness: false,
         };
         let (mut engine, topic, mailbox) =
-            (Engine::new::<()>(limits), Arc::from("topic"), Rc::<RefCell<Mailbox>>::default());
+            (Engine::new::<()>(limits), Name::from("topic"), Rc::<RefCell<Mailbox>>::default());
         let joining = Joining { identity: 1, window: window as u32, is_pool: false };
         engine
             .subscribe::<usize>(&topic, joining, |seat| Box::new(Recorder(mailbox.clone(), seat)))

@@ -97,7 +97,7 @@ impl Wheel {
     }
 
     /// Files an entry, and returns its place for the owner to remember.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub(crate) fn insert(&mut self, index: u32, deadline: u64, now: u64) -> u32 {
         if self.len == 0 {

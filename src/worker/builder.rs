@@ -110,7 +110,7 @@ impl PoolBuilder {
         timers: &Timers,
         name: impl Into<Arc<str>>,
     ) -> Result<Pool, StartError> {
-        self.start(timers, &Topic::<Task>::new(name), || TaskWorker).await
+        self.start(timers, &Topic::<Task>::named(name), || TaskWorker).await
     }
 
     /// Starts a pool of asynchronous workers, spread over at most one new arbiter for each CPU.

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{PoolBuilder, PoolStats, WhenFull, alarm::Alarm, job::Job, queue::Queue};
+use crate::engine::Name;
 use crate::{
     Error, Event, EventKind, JobError, JobFailureKind, JobResult, TimerId,
     actor::{Publisher, Signals, WeakTimers},
@@ -22,7 +23,7 @@ use crate::{
 };
 
 pub(super) struct Shared<T, V> {
-    pub(super) topic: Arc<str>,
+    pub(super) topic: Name,
     pub(super) settings: PoolBuilder,
     pub(super) timers: WeakTimers,
     pub(super) events: Publisher,
@@ -103,7 +104,7 @@ impl<T, V> State<T, V> {
 }
 
 impl<T, V> Shared<T, V> {
-    pub(super) fn new(topic: Arc<str>, settings: PoolBuilder, timers: WeakTimers) -> Self {
+    pub(super) fn new(topic: Name, settings: PoolBuilder, timers: WeakTimers) -> Self {
         let state = State {
             phase: Phase::Open,
             queue: Queue::new(),

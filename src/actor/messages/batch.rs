@@ -5,11 +5,14 @@ use actix::Message;
 use super::{Cancel, Pause, Postpone, Reschedule, Resume, Schedule};
 use crate::{
     Error, Refused,
-    actor::{Request, TimerActor, TimerContext, driver::LOOK_AHEAD},
-    engine::discard,
+    actor::{Request, TimerActor, TimerContext},
+    engine::{Engine, discard},
 };
 
 const MOST: usize = 4096;
+
+/// Messages are applied this many at a time, while the timers of those behind them are loaded.
+const STEP: usize = 8;
 
 /// Up to 4,096 messages of one kind, applied in order, at a fraction of the cost of each alone.
 ///
@@ -76,12 +79,29 @@ impl<M: Batchable> Request for Batch<M> {
         ctx.work += self.0.len();
         let mut answers = Vec::with_capacity(if ctx.awaited { self.0.len() } else { 0 });
         let mut messages = std::mem::take(&mut self.0).into_iter();
+        let mut hinted = 0;
         while messages.len() > 0 {
-            messages.as_slice().iter().take(LOOK_AHEAD).for_each(|message| message.hint(actor));
             actor.engine.warm();
-            for message in messages.by_ref().take(LOOK_AHEAD) {
-                let answer = message.apply(actor, ctx);
-                if ctx.awaited { answers.push(answer) } else { discard(answer) }
+            let unhinted = messages.as_slice().get(hinted..).unwrap_or_default();
+            unhinted.iter().take(STEP).for_each(|message| message.hint(actor));
+            hinted += STEP;
+            if hinted > (Engine::LINKS + 1) * STEP {
+                hinted -= STEP;
+                for message in messages.by_ref().take(STEP) {
+                    message.apply_then(
+                        actor,
+                        ctx,
+                        #[inline(always)]
+                        |answer| {
+                            // With room known to be there, the answer is written in place.
+                            if answers.len() < answers.capacity() {
+                                answers.push(answer)
+                            } else {
+                                discard(answer)
+                            }
+                        },
+                    );
+                }
             }
         }
         Ok(answers)

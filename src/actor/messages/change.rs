@@ -95,7 +95,7 @@ impl Request for Cancel {
         actor.engine.hint(&self.0, true);
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply(self, actor: &mut TimerActor, _: &mut TimerContext) -> CancelOutcome {
         actor.engine.cancel(&self.0)
     }
@@ -112,8 +112,13 @@ macro_rules! changes {
             #[inline]
             fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
                 let $this = &self;
-                let change = $change;
-                actor.change(self.0, change, ctx)
+                actor.change(&self.0, $change, ctx, |result| result)
+            }
+
+            #[inline(always)]
+            fn apply_then(self, actor: &mut TimerActor, ctx: &mut TimerContext, answer: impl FnOnce(Self::Result)) {
+                let $this = &self;
+                actor.change(&self.0, $change, ctx, answer)
             }
         })*
     };
@@ -127,24 +132,37 @@ changes! {
 }
 
 impl TimerActor {
-    #[inline]
-    fn change(&mut self, target: Target, change: Change, ctx: &TimerContext) -> Result<(), Error> {
-        let result = ctx.running().and_then(|()| self.engine.change(&target, change, &ctx.now));
+    #[inline(always)]
+    fn change<R>(
+        &mut self,
+        target: &Target,
+        change: Change,
+        ctx: &TimerContext,
+        answer: impl FnOnce(Result<(), Error>) -> R,
+    ) -> R {
+        let error = match ctx.stopping {
+            true => Error::ShutDown,
+            false => match self.engine.change(target, change, &ctx.now) {
+                Ok(()) => return answer(Ok(())),
+                Err(error) => error,
+            },
+        };
         // Losing a race with the fire is part of normal life, and not worth a report.
-        if let Err(error) = &result
-            && *error != Error::Gone
-        {
-            self.engine.count_refusal();
-            match &target {
-                Target::Id(id) => self.refused(ctx, error, None, Some(*id), None),
-                Target::Key(Scope::Topic(topic), key) => {
-                    self.refused(ctx, error, Some(topic), None, Some(key))
-                }
-                Target::Key(Scope::Receiver(_), key) => {
-                    self.refused(ctx, error, None, None, Some(key))
-                }
-            }
+        if error != Error::Gone {
+            self.refuse_change(target, &error, ctx);
         }
-        result
+        answer(Err(error))
+    }
+
+    #[cold]
+    fn refuse_change(&mut self, target: &Target, error: &Error, ctx: &TimerContext) {
+        self.engine.count_refusal();
+        match target {
+            Target::Id(id) => self.refused(ctx, error, None, Some(*id), None),
+            Target::Key(Scope::Topic(topic), key) => {
+                self.refused(ctx, error, Some(topic), None, Some(key))
+            }
+            Target::Key(Scope::Receiver(_), key) => self.refused(ctx, error, None, None, Some(key)),
+        }
     }
 }

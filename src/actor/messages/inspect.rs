@@ -1,7 +1,6 @@
 //! Looking in.
 
-use std::sync::Arc;
-
+use crate::engine::Name;
 use crate::{
     Cursor, Page, Stats, TimerInfo, Topic,
     actor::{Request, TimerActor, TimerContext},
@@ -42,7 +41,7 @@ by_id_or_key!(Lookup);
 #[derive(Debug)]
 #[must_use = "send it to the TimerActor"]
 pub struct List {
-    topic: Option<Arc<str>>,
+    topic: Option<Name>,
     after: Cursor,
     limit: usize,
 }

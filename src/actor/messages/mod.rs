@@ -43,9 +43,8 @@ pub use schedule::Schedule;
 pub(crate) use schedule::ScheduleStream;
 pub use topics::{CancelTopic, PauseTopic, ResumeTopic, Subscribe, Unsubscribe};
 
-use std::sync::Arc;
-
 use super::{Event, EventKind, TimerActor, TimerContext};
+use crate::engine::Name;
 use crate::{Error, Key, TimerId};
 
 impl TimerContext {
@@ -68,7 +67,7 @@ impl TimerActor {
         &self,
         ctx: &TimerContext,
         error: &Error,
-        topic: Option<&Arc<str>>,
+        topic: Option<&Name>,
         timer: Option<TimerId>,
         key: Option<&Key>,
     ) {

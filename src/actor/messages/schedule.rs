@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use crate::engine::Name;
 use crate::{
     Cron, Deadline, Error, Key, Once, Receiver, Refused, Repeating, TimerId, TimerKey, Topic, When,
     actor::{
@@ -49,9 +50,9 @@ pub struct Schedule<T: Send + 'static> {
 }
 
 enum Place<T: Send + 'static> {
-    Topic(Arc<str>),
+    Topic(Name),
     /// The topic of a pool, and what tells its `TimerActor` from others.
-    Pool(Box<(Arc<str>, Arc<Signals>)>),
+    Pool(Box<(Name, Arc<Signals>)>),
     Actor(Box<Address<T>>),
     /// The request is known to be refused, with this.
     Nowhere(Box<Error>),
@@ -166,35 +167,41 @@ impl<T: Send + 'static> Request for Schedule<T> {
     }
 
     #[inline(always)]
+    fn apply_then(
+        mut self,
+        actor: &mut TimerActor,
+        ctx: &mut TimerContext,
+        answer: impl FnOnce(Self::Result),
+    ) {
+        if let (Place::Topic(topic), None) = (&self.place, &self.key)
+            && let Plan { first: Some(at), priority, options: None } = self.plan
+            && !ctx.stopping
+        {
+            match actor.engine.insert_plain(topic, (at, priority), self.payload, &ctx.now) {
+                Ok(id) => return answer(Ok(id)),
+                Err(payload) => self.payload = payload,
+            }
+        }
+        answer(self.apply(actor, ctx));
+    }
+
+    #[inline(never)]
     fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
-        let Schedule { plan, key, place, payload } = self;
-        let error = match &place {
-            _ if ctx.stopping => actor.count_refusal(Error::ShutDown),
-            Place::Topic(topic) => {
+        let Schedule { plan, key, mut place, payload } = self;
+        if let Place::Pool(pool) = &place
+            && Arc::ptr_eq(&pool.1, &actor.signals)
+        {
+            place = Place::Topic(pool.0.clone());
+        }
+        let (error, place) = match place {
+            _ if ctx.stopping => (actor.count_refusal(Error::ShutDown), place),
+            Place::Topic(ref topic) => {
                 match actor.engine.admit::<T>(topic, plan, key.as_ref(), &ctx.now) {
                     Ok(admission) => {
                         return Ok(actor.engine.insert(admission, key, payload, &ctx.now));
                     }
-                    Err(error) => error,
+                    Err(error) => (error, place),
                 }
-            }
-            _ => return Schedule { plan, key, place, payload }.apply_elsewhere(actor, ctx),
-        };
-        Err(refuse(actor, ctx, error, &place, key, payload))
-    }
-}
-
-type Answer<T> = Result<TimerId, Refused<T>>;
-
-impl<T: Send + 'static> Schedule<T> {
-    /// Kept apart, so that the way to a topic stays short.
-    #[inline(never)]
-    fn apply_elsewhere(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Answer<T> {
-        let Schedule { plan, key, place, payload } = self;
-        let (error, place) = match place {
-            Place::Pool(pool) if Arc::ptr_eq(&pool.1, &actor.signals) => {
-                let place = Place::Topic(pool.0);
-                return Schedule { plan, key, place, payload }.apply(actor, ctx);
             }
             Place::Actor(address) => match admit_direct(actor, &address, plan, key.as_ref(), ctx) {
                 Ok(admission) => {
@@ -205,7 +212,9 @@ impl<T: Send + 'static> Schedule<T> {
                 Err(error) => (error, Place::Actor(address)),
             },
             Place::Nowhere(ref error) => (actor.count_refusal(Error::clone(error)), place),
-            _ => (actor.count_refusal(Error::Invalid("the pool has another TimerActor")), place),
+            Place::Pool(_) => {
+                (actor.count_refusal(Error::Invalid("the pool has another TimerActor")), place)
+            }
         };
         Err(refuse(actor, ctx, error, &place, key, payload))
     }

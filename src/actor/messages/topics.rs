@@ -1,9 +1,10 @@
 //! Subscribing to a topic, and changing all of its timers.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
 use actix::Recipient;
 
+use crate::engine::Name;
 use crate::{
     Error, Fired, Topic,
     actor::{
@@ -80,7 +81,7 @@ impl<T: Send + 'static> fmt::Debug for Subscribe<T> {
 /// its repeating timers fold their fires for the next subscriber.
 #[derive(Debug)]
 #[must_use = "send it to the TimerActor"]
-pub struct Unsubscribe(Arc<str>, usize);
+pub struct Unsubscribe(Name, usize);
 
 impl Unsubscribe {
     /// Unsubscribes an actor from a topic.
@@ -93,7 +94,7 @@ impl Unsubscribe {
 /// stay, and fires that were already sent may still be handled.
 #[derive(Debug)]
 #[must_use = "send it to the TimerActor"]
-pub struct CancelTopic(Arc<str>);
+pub struct CancelTopic(Name);
 
 impl CancelTopic {
     /// For this topic.
@@ -146,7 +147,7 @@ answers! {
 impl TimerActor {
     fn on_topic(
         &mut self,
-        topic: &Arc<str>,
+        topic: &Name,
         ctx: &TimerContext,
         change: impl FnOnce(&mut TimerActor) -> Result<(), Error>,
     ) -> Result<(), Error> {

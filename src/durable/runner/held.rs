@@ -8,6 +8,7 @@ use crate::{
         model::{Claim, Ending, Hold, JobKey, Op},
         workers::Brake,
     },
+    engine::Name,
     engine::contain,
     schedule::time::nanos,
 };
@@ -40,7 +41,12 @@ pub(super) enum Phase {
 }
 
 pub(super) fn event(job: &JobKey, kind: EventKind) -> Event {
-    Event::new(kind, Some(job.name.clone()), None, Some(Key::new(job.key.to_string())))
+    Event::new(
+        kind,
+        Some(Name::Shared(job.name.clone())),
+        None,
+        Some(Key::new(job.key.to_string())),
+    )
 }
 
 impl Held {

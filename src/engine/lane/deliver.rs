@@ -16,6 +16,7 @@ use crate::{
 
 /// The most fires that one receiver gets before the next has its turn.
 const PER_TURN: usize = 256;
+const LOAD_AHEAD: usize = 32;
 
 impl Lane {
     /// Returns how much of the budget it used.
@@ -46,12 +47,24 @@ impl Lane {
                 self.receivers.stall(seat);
                 return sent;
             }
+            // Not for the first: a receiver that is the bottleneck often has room for only one.
+            if sent % LOAD_AHEAD == 1 {
+                self.load_backlog(seat);
+            }
             if let Some(rank) = self.receivers.next_ready(seat) {
                 self.send(seat, rank, local);
             }
         }
         self.receivers.list(seat);
         PER_TURN
+    }
+
+    /// Otherwise a late fire costs twice what a timely one does, and a backlog feeds itself.
+    fn load_backlog(&self, seat: u32) {
+        for index in self.receivers[seat].cold(LOAD_AHEAD) {
+            self.prefetch(index);
+            self.table.payloads.prefetch(index);
+        }
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use super::{Debris, End, Lane};
 use crate::{
-    Error,
+    Deadline, Error,
     engine::{
         Key, LaneId, Revoked, TimerId,
         deadlines::Deadlines,
@@ -39,6 +39,29 @@ pub(crate) struct Admitted {
 }
 
 impl Lane {
+    /// See [`Engine::insert_plain`](crate::engine::Engine::insert_plain).
+    #[inline(always)]
+    pub(in crate::engine) fn insert_plain<T: 'static>(
+        &mut self,
+        at: Deadline,
+        priority: i8,
+        payload: T,
+        now: &Now,
+    ) -> Result<TimerId, T> {
+        if self.paused_at.is_some() || self.lag != [0; 2] || !self.table.holds_payloads::<T>() {
+            return Err(payload);
+        }
+        let Ok(deadline @ (Base::Monotonic | Base::Boot, _)) = now.resolve(at) else {
+            return Err(payload);
+        };
+        let index = self.table.allocate(priority);
+        self.counts.accepted += 1;
+        self.arm(index, deadline, now);
+        let id = self.timer_id(index);
+        self.table.payloads.typed().put(index, payload);
+        Ok(id)
+    }
+
     #[inline(always)]
     pub(in crate::engine) fn admit(
         &self,
@@ -91,7 +114,7 @@ impl Lane {
             self.own(index, owner);
         }
         if let Some(old) = admitted.replaces {
-            self.cancel(old);
+            self.cancel_replaced(old);
         }
         if let Some(key) = key {
             if self.key_type.is_none() && owner == NONE {
@@ -116,7 +139,7 @@ impl Lane {
         self.deadlines.arm(&mut self.table.entries[index], index, deadline, local.on(deadline.0));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::engine) fn cancel(&mut self, index: u32) -> CancelOutcome {
         let entry = &self.table.entries[index];
         if entry.state() != State::Armed || entry.has(flag::SERIES) {
@@ -125,6 +148,11 @@ impl Lane {
         self.deadlines.disarm(&mut self.table.entries, index);
         self.end(index, End::Cancelled);
         CancelOutcome::Cancelled
+    }
+
+    #[inline(never)]
+    fn cancel_replaced(&mut self, index: u32) {
+        self.cancel(index);
     }
 
     #[inline(never)]

@@ -14,8 +14,6 @@ mod edit;
 mod inspect;
 mod seating;
 
-use std::sync::Arc;
-
 pub(crate) use change::Change;
 pub(crate) use edit::Admitted;
 pub use edit::CancelOutcome;
@@ -27,6 +25,7 @@ use super::{
     receivers::Receivers,
     table::{NONE, State, Table, flag},
 };
+use crate::engine::Name;
 use crate::{
     Error,
     schedule::{Base, Now, Occurrence},
@@ -36,7 +35,7 @@ use crate::{
 pub(super) struct Lane {
     pub(super) id: LaneId,
     /// `None` for the lane of direct timers.
-    pub(super) name: Option<Arc<str>>,
+    pub(super) name: Option<Name>,
     pub(super) table: Table,
     pub(super) deadlines: Deadlines,
     pub(super) receivers: Receivers,
@@ -96,7 +95,7 @@ impl Debris {
 impl Lane {
     pub(super) fn new(
         index: u32,
-        name: Option<Arc<str>>,
+        name: Option<Name>,
         payloads: Box<dyn Payloads>,
         geometry: Geometry,
     ) -> Self {
@@ -214,7 +213,7 @@ impl Lane {
     }
 
     /// After `prefetch`, prefetches what removing a timer touches.
-    #[inline]
+    #[inline(always)]
     pub(super) fn prefetch_removal(&self, index: u32) {
         if let Some(entry) =
             self.table.entries.get(index).filter(|entry| entry.state() == State::Armed)
