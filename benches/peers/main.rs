@@ -11,6 +11,7 @@ mod jobs;
 mod load;
 mod lone;
 mod measure;
+mod own;
 mod plot;
 mod queue_actor;
 mod rows;

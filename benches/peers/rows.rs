@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{churn, heartbeat, jobs, load, lone, measure::Figures, rpc};
+use crate::{churn, heartbeat, jobs, load, lone, measure::Figures, own, rpc};
 
 pub struct Row {
     pub name: &'static str,
@@ -64,6 +64,7 @@ pub const ROWS: &[Row] = &[
     row("refile",               "refile/ours",         "postpone_batch/peer", "time",  None),
     row("churn_awaited",        "churn_awaited/ours",  "churn_awaited/peer",  "time",  None),
     row("bytes_keyed",          "bytes_keyed/ours",    "bytes_keyed/peer",    "bytes", None),
+    row("own_message",          "own/ours",            "own/peer",            "time",  None),
     row("herd_interval",        "herd/ours",           "herd/interval",       "max",   None),
 ];
 
@@ -71,14 +72,7 @@ const MILLION: usize = 1_000_000;
 
 pub async fn run(trial: &str) -> Figures {
     let (work, side) = trial.split_once('/').expect("a trial is WORK/SIDE");
-    let (ours, live) = (
-        side != "peer",
-         if side == "10m" {
-            10 * MILLION
-        } else {
-            MILLION
-        },
-    );
+    let (ours, live) = (side != "peer", if side == "10m" { 10 * MILLION } else { MILLION });
     match work {
         "lone" => lone::run(side).await,
         "100k" => load::run(side, 100_000, Duration::from_secs(2)).await,
@@ -95,6 +89,7 @@ pub async fn run(trial: &str) -> Figures {
         "herd" => heartbeat::herd(side, MILLION).await,
         "growth" => heartbeat::growth(ours, 10 * MILLION).await,
         "jobs" => jobs::run(ours, MILLION).await,
+        "own" => own::run(ours, 100_000).await,
         "rpc" => rpc::run(side).await,
         _ => panic!("no such trial: {trial}"),
     }

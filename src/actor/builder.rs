@@ -9,11 +9,10 @@ use super::{
     driver::{Driver, Farewell},
     pacing::Pacing,
 };
-use crate::engine::Name;
 use crate::{
     Error, ManualClock, StartError, ThreadPriority,
     clock::{Clock, spawn_system},
-    engine::{Engine, Limits, contain},
+    engine::{Engine, Limits, Name, contain},
     schedule::time::saturating_nanos,
     wheel::Geometry,
 };

@@ -12,10 +12,9 @@ use actix::{Message, Recipient};
 use parking_lot::Mutex;
 
 use super::JobFailure;
-use crate::engine::Name;
 use crate::{
     Error, Key, TimerId,
-    engine::{contain, discard},
+    engine::{Name, contain, discard},
 };
 
 /// The most events that one subscriber has unhandled. Later ones are counted as lost.

@@ -9,8 +9,7 @@ use std::{
 
 use actix::{Actor, Addr, Message, Recipient};
 
-use crate::engine::Name;
-use crate::engine::Scope;
+use crate::engine::{Name, Scope};
 
 /// A name and a payload type. Each subscriber gets every fire of its timers.
 ///

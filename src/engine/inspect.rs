@@ -1,7 +1,6 @@
 //! Stats, look-ups and listings.
 
-use super::{Cursor, Engine, Page, Stats, Target, TimerInfo};
-use crate::engine::Name;
+use super::{Cursor, Engine, Name, Page, Stats, Target, TimerInfo};
 use crate::schedule::Now;
 
 /// The most entries, free ones included, that one page looks at.

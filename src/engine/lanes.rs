@@ -3,10 +3,9 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::{
-    Column, Lateness, Limits, MAX_LANES, Notice, TopicStats,
+    Column, Lateness, Limits, MAX_LANES, Name, Notice, TopicStats,
     lane::{Debris, Lane},
 };
-use crate::engine::Name;
 use crate::{
     Error,
     schedule::{Base, Now},

@@ -4,8 +4,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-use super::{Key, Payloads, TimerId};
-use crate::engine::Name;
+use super::{Key, Name, Payloads, TimerId};
 use crate::{Error, schedule::Attempts};
 
 /// A receiver, as the engine sees it.

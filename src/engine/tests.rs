@@ -10,7 +10,6 @@ use std::{
 use proptest::prelude::*;
 
 use super::*;
-use crate::engine::Name;
 use crate::{
     Deadline, Schedule,
     schedule::{Base, time::Point},

@@ -5,14 +5,14 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    task::{Poll, Waker},
+    task::Waker,
     time::Duration,
 };
 
 use super::{
     alarm::{Alarm, Orphaned},
     job::Job,
-    shared::{Ending, Phase, Running, Shared},
+    shared::{Ending, Phase, Running, Shared, State},
 };
 use crate::{
     Error, Event, EventKind, Fired, JobError, JobFailureKind, JobResult, Retry,
@@ -21,39 +21,54 @@ use crate::{
     schedule::time::nanos,
 };
 
+/// What one worker is doing. It is filled in place for each job.
 pub(super) struct Attempt<T, V> {
-    pub(super) job: Job<T, V>,
-    pub(super) cancelled: Arc<AtomicBool>,
+    pub(super) job: Option<Job<T, V>>,
+    /// A second handle to the slot's signal, to be read without the lock.
+    cancelled: Arc<AtomicBool>,
     timeout: Option<Alarm>,
+    /// How often in this turn the worker has found the pool's lock taken.
+    pub(super) collisions: usize,
+}
+
+impl<T, V> Attempt<T, V> {
+    pub(super) fn none() -> Self {
+        Attempt { job: None, cancelled: Arc::default(), timeout: None, collisions: 0 }
+    }
 }
 
 impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
-    /// The next job for a worker; `None` once the pool has stopped.
+    /// Gives a worker its next job. If there is none, it is woken when there is.
     #[inline]
-    pub(super) fn take(&self, index: usize, waker: &Waker) -> Poll<Option<Attempt<T, V>>> {
+    pub(super) fn take(&self, index: usize, attempt: &mut Attempt<T, V>, waker: &Waker) {
         let state = &mut *self.state.lock();
-        let slot = &mut state.slots[index];
-        let Some(mut job) = state.queue.pop() else {
-            if state.phase == Phase::Stopped {
-                return Poll::Ready(None);
-            }
+        self.hand_out(state, index, attempt);
+        if attempt.job.is_none() && state.phase != Phase::Stopped {
+            let slot = &mut state.slots[index];
             slot.waker.get_or_insert_with(|| waker.clone()).clone_from(waker);
             slot.busy = None;
             if !std::mem::replace(&mut slot.is_idle, true) {
                 state.idle.push(index);
             }
-            return Poll::Pending;
-        };
+        }
+    }
+
+    #[inline(always)]
+    fn hand_out(&self, state: &mut State<T, V>, index: usize, attempt: &mut Attempt<T, V>) {
+        attempt.job = state.queue.pop();
+        let (Some(job), slot) = (&mut attempt.job, &mut state.slots[index]) else { return };
         if std::mem::take(&mut slot.is_idle) {
             state.idle.retain(|&idle| idle != index);
         }
         // The last job may have kept its `Fired`, and must not see this job's signal.
-        match Arc::get_mut(&mut slot.cancelled) {
-            Some(cancelled) => *cancelled.get_mut() = false,
-            None => slot.cancelled = Arc::default(),
-        }
-        if let Some((_, cancelled)) = job.owner() {
-            slot.cancelled = cancelled.clone();
+        let is_ours = Arc::ptr_eq(&slot.cancelled, &attempt.cancelled)
+            && Arc::strong_count(&slot.cancelled) == 2;
+        match job.owner() {
+            None if is_ours => slot.cancelled.store(false, Ordering::Relaxed),
+            owner => {
+                slot.cancelled = owner.map(|(_, cancelled)| cancelled.clone()).unwrap_or_default();
+                attempt.cancelled = slot.cancelled.clone();
+            }
         }
         let timer = job.from_timer.then_some(job.id);
         slot.running = Some(Running {
@@ -64,10 +79,8 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
             given_up: None,
         });
         slot.busy = self.timers.clock.busy();
-        let cancelled = slot.cancelled.clone();
-        self.offer_room(state);
         job.attempt += 1;
-        Poll::Ready(Some(Attempt { job, cancelled, timeout: None }))
+        self.offer_room(state);
     }
 
     #[inline]
@@ -79,13 +92,13 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
     }
 
     /// Starts the timeout, and makes the message for the worker.
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin(
         self: &Arc<Self>,
         index: usize,
         attempt: &mut Attempt<T, V>,
     ) -> JobResult<Fired<T, JobResult<V>>> {
-        let job = &mut attempt.job;
+        let job = attempt.job.as_mut().expect("a job has been taken");
         if job.owner().is_some() && attempt.cancelled.load(Ordering::Relaxed) {
             return Err(JobError::of(JobFailureKind::Dropped, Error::Gone));
         }
@@ -146,20 +159,44 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
             && self.state.lock().slots[index].running.as_ref().is_some_and(is_over)
     }
 
-    /// Ends an attempt with what it returned, or with `None` if it was dropped.
-    #[inline]
-    pub(super) fn conclude(
+    /// Ends an attempt that succeeded. With `go_on`, the next job is taken under the same lock.
+    #[inline(always)]
+    pub(super) fn succeed(
         self: &Arc<Self>,
         index: usize,
-        attempt: Attempt<T, V>,
-        result: Option<JobResult<V>>,
+        attempt: &mut Attempt<T, V>,
+        value: V,
+        go_on: bool,
     ) {
-        let Attempt { job, .. } = attempt;
-        let (mut ending, retry) = match result {
-            Some(Ok(value)) => (Ending::Finished(value), None),
-            Some(Err(error)) => self.judge(index, &job, Some(error)),
-            None => self.judge(index, &job, None),
-        };
+        let Some(job) = attempt.job.take() else { return };
+        let mut state = self.state.try_lock().unwrap_or_else(|| {
+            attempt.collisions += 1;
+            self.state.lock()
+        });
+        state.slots[index].running = None;
+        state.totals.finished += 1;
+        let open = state.phase == Phase::Open;
+        if open && go_on {
+            self.hand_out(&mut state, index, attempt);
+        }
+        drop(state);
+        attempt.timeout = None;
+        self.end(job, Ending::Finished(value));
+        if !open {
+            self.move_on_if_drained(&mut self.state.lock());
+        }
+    }
+
+    /// Ends an attempt with its error, or with `None` if it was dropped.
+    pub(super) fn fail(
+        self: &Arc<Self>,
+        index: usize,
+        attempt: &mut Attempt<T, V>,
+        error: Option<JobError>,
+    ) {
+        let Some(job) = attempt.job.take() else { return };
+        let _timeout = attempt.timeout.take();
+        let (mut ending, retry) = self.judge(index, &job, error);
         let mut state = self.state.lock();
         let given_up = state.slots[index].running.take().and_then(|running| running.given_up);
         let open = state.phase == Phase::Open;
@@ -175,9 +212,8 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
                 state.totals.dropped += 1;
             }
             (Some(_), _) => state.totals.count_left(1),
-            (_, Ending::Finished(_)) => state.totals.finished += 1,
             (_, Ending::Failed(_)) => state.totals.failed += 1,
-            (_, Ending::Dropped(_)) => state.totals.dropped += 1,
+            _ => state.totals.dropped += 1,
         }
         drop(state);
         self.end(job, ending);

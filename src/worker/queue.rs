@@ -26,13 +26,13 @@ impl<T, V> Queue<T, V> {
         self.ready + self.retrying.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_ticket(&mut self) -> u64 {
         self.tickets += 1;
         self.tickets
     }
 
-    #[inline]
+    #[inline(always)]
     fn enrol(&mut self, job: &mut Job<T, V>) {
         job.ticket = self.next_ticket();
         if job.from_timer {
@@ -40,7 +40,7 @@ impl<T, V> Queue<T, V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn strike_off(&mut self, job: &Job<T, V>) {
         if job.from_timer
             && let Some(tickets) = self.by_timer.get_mut(&job.id)
@@ -52,7 +52,7 @@ impl<T, V> Queue<T, V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, mut job: Job<T, V>) {
         self.enrol(&mut job);
         self.ready += 1;
@@ -60,13 +60,13 @@ impl<T, V> Queue<T, V> {
         self.lines.entry(job.priority).or_default().push_back(job);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop(&mut self) -> Option<Job<T, V>> {
         let job = self.lines.values_mut().find_map(VecDeque::pop_front)?;
         Some(self.left_line(job))
     }
 
-    #[inline]
+    #[inline(always)]
     fn left_line(&mut self, job: Job<T, V>) -> Job<T, V> {
         self.strike_off(&job);
         self.ready -= 1;

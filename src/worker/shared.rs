@@ -10,16 +10,16 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{PoolBuilder, PoolStats, WhenFull, alarm::Alarm, job::Job, queue::Queue};
-use crate::engine::Name;
 use crate::{
     Error, Event, EventKind, JobError, JobFailureKind, JobResult, TimerId,
     actor::{Publisher, Signals, WeakTimers},
     clock::Busy,
-    engine::{LaneId, Outcome, Seat, Signal, contain, discard},
+    engine::{LaneId, Name, Outcome, Seat, Signal, contain, discard},
 };
 
 pub(super) struct Shared<T, V> {
@@ -34,7 +34,7 @@ pub(super) struct Shared<T, V> {
     /// The queue has room again, the phase has changed, or a thread has ended.
     pub(super) changed: Notify,
     /// Neither a job nor a payload's methods run under this lock.
-    pub(super) state: Mutex<State<T, V>>,
+    pub(super) state: CachePadded<Mutex<State<T, V>>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -124,7 +124,16 @@ impl<T, V> Shared<T, V> {
         };
         let (events, lane, route, changed) =
             (Publisher::default(), LaneId::detached(), OnceLock::new(), Notify::new());
-        Shared { topic, settings, timers, events, lane, route, changed, state: Mutex::new(state) }
+        Shared {
+            topic,
+            settings,
+            timers,
+            events,
+            lane,
+            route,
+            changed,
+            state: Mutex::new(state).into(),
+        }
     }
 
     /// Has a worker look at its slot. A manual clock waits until it has.
@@ -194,7 +203,7 @@ impl<T, V> Shared<T, V> {
     }
 
     /// Reports a job's outcome, which the caller has counted. Call it without the lock.
-    #[inline]
+    #[inline(always)]
     pub(super) fn end(&self, mut job: Job<T, V>, ending: Ending<V>) {
         let (outcome, event, result): (_, _, JobResult<V>) = match ending {
             Ending::Finished(value) => (

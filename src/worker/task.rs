@@ -11,9 +11,9 @@ use tracing::Span;
 
 use super::{
     Pool,
+    respond::{Respond, Run},
     shared::Phase,
     shutdown::InJob,
-    supervisor::{Respond, Run},
 };
 use crate::{Error, Fired, JobError, JobFailureKind, JobResult, Schedule, When};
 

@@ -1,5 +1,6 @@
 //! What the scheduler does and when, on the manual clock.
 
+mod batches;
 mod calendar;
 mod changes;
 mod delivery;

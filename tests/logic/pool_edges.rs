@@ -47,6 +47,47 @@ async fn a_worker_that_stopped_takes_no_further_job() {
     second.await.unwrap();
 }
 
+/// Does as its payload says, keeps the fire, and answers on the spot.
+struct Prompt(Timers, Log<(u64, bool)>, Log<Fired<u64, JobResult>>);
+
+impl Actor for Prompt {
+    type Context = Context<Self>;
+}
+
+impl Handler<Fired<u64, JobResult>> for Prompt {
+    type Result = JobResult;
+
+    fn handle(&mut self, job: Fired<u64, JobResult>, ctx: &mut Context<Self>) -> JobResult {
+        match job.payload() {
+            1 => ctx.stop(),
+            2 => ctx.wait(
+                tokio::task::yield_now().into_actor(self).map(|(), it, _| it.1.push((9, false))),
+            ),
+            3 => _ = futures::executor::block_on(self.0.send(Cancel::new(job.id()))),
+            _ => {}
+        }
+        self.1.push((*job.payload(), job.is_cancelled()));
+        self.2.push(job);
+        Ok(())
+    }
+}
+
+#[actix::test]
+async fn jobs_that_follow_each_other_at_once_still_respect_a_stop_a_wait_and_their_own_signal() {
+    let (rig, log, kept) = (Rig::new(), Log::default(), Log::default());
+    let (timers, runs, fires) = (rig.timers.clone(), log.clone(), kept.clone());
+    let factory = move || Prompt(timers.clone(), runs.clone(), fires.clone());
+    let pool = Pool::builder().workers(1).start(&rig.timers, &rig.topic, factory).await.unwrap();
+    for job in [0, 1, 2, 0, 3, 0] {
+        rig.set(Schedule::after(secs(1)), job).await;
+    }
+    rig.advance(secs(60)).await;
+    assert_eq!(log.take(), [0, 1, 2, 9, 0, 3, 0].map(|step| (step, step == 3)));
+    assert_eq!(kept.take_as(|job| job.is_cancelled()), [false, false, false, false, true, false]);
+    assert_eq!(pool.stats().restarts(), 1);
+    assert_eq!((pool.stats().finished(), pool.stats().failed()), (6, 0));
+}
+
 #[actix::test]
 async fn postponing_a_fixed_delay_while_it_runs_never_shortens_it() {
     let (rig, starts) = (Rig::new(), Log::default());

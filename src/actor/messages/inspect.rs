@@ -1,10 +1,9 @@
 //! Looking in.
 
-use crate::engine::Name;
 use crate::{
     Cursor, Page, Stats, TimerInfo, Topic,
     actor::{Request, TimerActor, TimerContext},
-    engine::Target,
+    engine::{Name, Target},
 };
 
 /// Asks for the [`Stats`]. It takes time in proportion to the topics and receivers, not the timers.

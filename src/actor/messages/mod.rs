@@ -44,8 +44,7 @@ pub(crate) use schedule::ScheduleStream;
 pub use topics::{CancelTopic, PauseTopic, ResumeTopic, Subscribe, Unsubscribe};
 
 use super::{Event, EventKind, TimerActor, TimerContext};
-use crate::engine::Name;
-use crate::{Error, Key, TimerId};
+use crate::{Error, Key, TimerId, engine::Name};
 
 impl TimerContext {
     #[inline]

@@ -2,7 +2,6 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::engine::Name;
 use crate::{
     Cron, Deadline, Error, Key, Once, Receiver, Refused, Repeating, TimerId, TimerKey, Topic, When,
     actor::{
@@ -10,7 +9,7 @@ use crate::{
         direct::{Address, Addressed, DirectOutlet, WINDOW, upgrade},
         route::Route,
     },
-    engine::{Admission, Joining, Quota, Scope},
+    engine::{Admission, Joining, Name, Quota, Scope},
     schedule::{Cadence, Plan},
 };
 

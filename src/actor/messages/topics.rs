@@ -4,7 +4,6 @@ use std::fmt;
 
 use actix::Recipient;
 
-use crate::engine::Name;
 use crate::{
     Error, Fired, Topic,
     actor::{
@@ -13,7 +12,7 @@ use crate::{
         route::{Route, SubscriberOutlet},
         topic::identity,
     },
-    engine::Joining,
+    engine::{Joining, Name},
 };
 
 /// Has an actor get every fire of a topic from now on. The first subscriber also gets the fires

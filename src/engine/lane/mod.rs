@@ -19,13 +19,12 @@ pub(crate) use edit::Admitted;
 pub use edit::CancelOutcome;
 
 use super::{
-    Counts, Key, LaneId, Lateness, Notice, NoticeKind, Payloads, TimerId,
+    Counts, Key, LaneId, Lateness, Name, Notice, NoticeKind, Payloads, TimerId,
     deadlines::Deadlines,
     ready::{Rank, Ready},
     receivers::Receivers,
     table::{NONE, State, Table, flag},
 };
-use crate::engine::Name;
 use crate::{
     Error,
     schedule::{Base, Now, Occurrence},

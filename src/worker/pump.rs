@@ -1,0 +1,209 @@
+//! Feeds jobs to one worker actor.
+//!
+//! A message's reply cannot be dropped from outside, so jobs reach the handler from a future inside
+//! the actor's context.
+
+use std::{
+    cell::{Cell, RefCell},
+    pin::Pin,
+    rc::Rc,
+    sync::Arc,
+    task::{self, Poll, Waker},
+    time::Duration,
+};
+
+use actix::{Actor, ActorFuture, AsyncContext, Context, Handler};
+use tracing::{Level, Span, level_filters::LevelFilter};
+
+use super::{
+    attempt::Attempt,
+    respond::{JobResponse, Respond, Run},
+    shared::{Phase, Shared},
+    shutdown::InJob,
+};
+use crate::{Fired, JobError, JobResult, clock::waits_on_clock};
+
+/// The most jobs that run before the worker's mailbox, and its neighbours, get a turn.
+const PER_TURN: usize = 64;
+
+/// With this many collisions in a turn, the jobs are so short that the pool's lock is the
+/// bottleneck. Fewer threads get through more of them, so the worker steps aside, holding no job.
+const CROWDED: usize = PER_TURN / 16;
+const STEP_ASIDE: Duration = Duration::from_micros(50);
+
+/// What a worker's pump and its supervisor both need, since a panic takes the pump with it.
+pub(super) struct Desk<T, V> {
+    pub(super) pool: Arc<Shared<T, V>>,
+    pub(super) slot: usize,
+    attempt: RefCell<Attempt<T, V>>,
+    /// Workers that have died here since one last got through a job.
+    pub(super) deaths: Cell<u32>,
+}
+
+impl<T: Clone + Send + 'static, V: Send + 'static> Desk<T, V> {
+    pub(super) fn new(pool: Arc<Shared<T, V>>, slot: usize) -> Self {
+        Desk { pool, slot, attempt: Attempt::none().into(), deaths: 0.into() }
+    }
+
+    #[inline]
+    pub(super) fn has_job(&self) -> bool {
+        self.attempt.borrow().job.is_some()
+    }
+
+    /// Ends the attempt under way, if there is one. `None` means that it was dropped.
+    pub(super) fn fail(&self, error: Option<JobError>) {
+        self.pool.fail(self.slot, &mut self.attempt.borrow_mut(), error);
+    }
+
+    #[inline(always)]
+    fn finish(&self, result: Option<JobResult<V>>, go_on: bool) {
+        self.deaths.set(0);
+        match result {
+            Some(Ok(value)) => {
+                self.pool.succeed(self.slot, &mut self.attempt.borrow_mut(), value, go_on)
+            }
+            other => self.fail(other.and_then(Result::err)),
+        }
+    }
+
+    /// The first of the busy workers never is, so that they do not all step aside.
+    fn is_in_the_way(&self) -> bool {
+        self.attempt.borrow().collisions >= CROWDED
+            && self.pool.state.lock().slots[..self.slot].iter().any(|slot| slot.running.is_some())
+    }
+
+    /// Whether the pool has stopped. If not, the worker is woken when it does.
+    pub(super) fn stopped(&self, waker: &Waker) -> bool {
+        let mut state = self.pool.state.lock();
+        state.slots[self.slot].waker.get_or_insert_with(|| waker.clone()).clone_from(waker);
+        state.phase == Phase::Stopped
+    }
+}
+
+impl<T, V> Drop for Desk<T, V> {
+    fn drop(&mut self) {
+        self.pool.state.lock().slots[self.slot].busy = None;
+    }
+}
+
+pub(super) struct Pump<A: Actor, T, V> {
+    desk: Rc<Desk<T, V>>,
+    /// The asynchronous job under way.
+    run: Option<(Run<A, V>, Span)>,
+}
+
+impl<A: Actor, T, V> Unpin for Pump<A, T, V> {}
+
+impl<A, T, V> Pump<A, T, V>
+where
+    A: Actor<Context = Context<A>> + Handler<Fired<T, JobResult<V>>, Result: JobResponse<A, V>>,
+    T: Clone + Send + 'static,
+    V: Send + 'static,
+{
+    pub(super) fn new(desk: Rc<Desk<T, V>>) -> Self {
+        Pump { desk, run: None }
+    }
+
+    /// The span for the job on the desk, if anybody would see it.
+    #[inline(always)]
+    fn span(&self) -> Option<Span> {
+        let (topic, attempt) = (&*self.desk.pool.topic, self.desk.attempt.borrow());
+        let job = attempt.job.as_ref().filter(|_| Level::INFO <= LevelFilter::current())?;
+        Some(tracing::info_span!("job", topic, timer = %job.id, attempt = job.attempt))
+    }
+
+    /// Hands the job on the desk to the actor.
+    #[inline(always)]
+    fn start(&mut self, actor: &mut A, ctx: &mut Context<A>, may_go_on: bool) {
+        let (desk, span) = (&*self.desk, self.span());
+        let entered = span.as_ref().map(Span::enter);
+        let fired = desk.pool.begin(desk.slot, &mut desk.attempt.borrow_mut());
+        let run = match fired {
+            Ok(fired) => actor.handle(fired, ctx).into_run(),
+            Err(error) => Run::Done(Err(error)),
+        };
+        drop(entered);
+        match run {
+            Run::Done(result) => desk.finish(Some(result), may_go_on && !ctx.waiting()),
+            run => self.run = Some((run, span.unwrap_or_else(Span::none))),
+        }
+    }
+
+    /// Polls the job under way, and concludes it if it has ended.
+    fn drive(&mut self, actor: &mut A, ctx: &mut Context<A>, cx: &mut task::Context<'_>) {
+        let Some((mut run, span)) = self.run.take() else { return };
+        let Desk { pool, slot, attempt, .. } = &*self.desk;
+        let droppable = matches!(run, Run::Async(_));
+        let (poll, on_clock) = match run {
+            Run::Done(result) => return self.desk.finish(Some(result), false),
+            Run::Async(ref mut future) | Run::Blocking(ref mut future) => {
+                span.in_scope(|| waits_on_clock(|| future.as_mut().poll(actor, ctx, cx)))
+            }
+        };
+        if let Poll::Ready(result) = poll {
+            drop(run);
+            return self.desk.finish(Some(result), false);
+        }
+        if pool.timers.clock.manual().is_some() {
+            let slot = &mut pool.state.lock().slots[*slot];
+            let interrupted = slot.running.as_ref().is_some_and(|running| {
+                running.timed_out || running.given_up == Some(crate::Error::ShutDown)
+            });
+            slot.busy = if on_clock && !interrupted {
+                None
+            } else {
+                slot.busy.take().or_else(|| pool.timers.clock.busy())
+            };
+        }
+        if droppable && pool.must_drop(*slot, &attempt.borrow()) {
+            drop(run);
+            return self.desk.finish(None, false);
+        }
+        self.run = Some((run, span));
+    }
+}
+
+impl<A, T, V> ActorFuture<A> for Pump<A, T, V>
+where
+    A: Actor<Context = Context<A>> + Handler<Fired<T, JobResult<V>>, Result: JobResponse<A, V>>,
+    T: Clone + Send + 'static,
+    V: Send + 'static,
+{
+    type Output = ();
+
+    fn poll(
+        mut self: Pin<&mut Self>,
+        actor: &mut A,
+        ctx: &mut Context<A>,
+        cx: &mut task::Context<'_>,
+    ) -> Poll<()> {
+        let _in_job = InJob::enter(Some(self.desk.pool.lane));
+        self.desk.attempt.borrow_mut().collisions = 0;
+        for left in (0..PER_TURN).rev() {
+            if !self.desk.has_job() {
+                if ctx.waiting() {
+                    break;
+                }
+                let Desk { pool, slot, attempt, .. } = &*self.desk;
+                pool.take(*slot, &mut attempt.borrow_mut(), cx.waker());
+                if !self.desk.has_job() {
+                    return Poll::Pending;
+                }
+            }
+            if self.run.is_none() {
+                self.start(actor, ctx, left > 0);
+            }
+            if self.run.is_some() {
+                self.drive(actor, ctx, cx);
+                if self.run.is_some() {
+                    return Poll::Pending;
+                }
+            }
+        }
+        if self.desk.is_in_the_way() {
+            std::thread::sleep(STEP_ASIDE);
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
