@@ -159,7 +159,8 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
             && self.state.lock().slots[index].running.as_ref().is_some_and(is_over)
     }
 
-    /// Ends an attempt that succeeded. With `go_on`, the next job is taken under the same lock.
+    /// Ends an attempt that succeeded. With `go_on`, the next job is taken under the same lock,
+    /// unless it would then have to wait for users' code that ending this one runs.
     #[inline(always)]
     pub(super) fn succeed(
         self: &Arc<Self>,
@@ -176,7 +177,7 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
         state.slots[index].running = None;
         state.totals.finished += 1;
         let open = state.phase == Phase::Open;
-        if open && go_on {
+        if open && go_on && job.ends_without_users_code() {
             self.hand_out(&mut state, index, attempt);
         }
         drop(state);

@@ -1,6 +1,7 @@
 //! A job that a pool has accepted.
 
 use std::{
+    mem::needs_drop,
     sync::{Arc, atomic::AtomicBool},
     time::Instant,
 };
@@ -52,6 +53,12 @@ impl<T, V> Job<T, V> {
     #[inline]
     pub(super) fn owner(&self) -> Option<&(Arc<dyn Owner>, Arc<AtomicBool>)> {
         self.extra.as_ref()?.owner.as_ref()
+    }
+
+    /// Whether it has no result, payload or key whose `Drop` or `Clone` is still to run.
+    #[inline]
+    pub(super) fn ends_without_users_code(&self) -> bool {
+        !needs_drop::<V>() && (!needs_drop::<T>() || self.payload.is_none()) && self.extra.is_none()
     }
 
     pub(super) fn key(&self) -> Option<Key> {

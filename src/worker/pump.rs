@@ -21,7 +21,7 @@ use super::{
     shared::{Phase, Shared},
     shutdown::InJob,
 };
-use crate::{Fired, JobError, JobResult, clock::waits_on_clock};
+use crate::{Fired, JobError, JobResult, clock::waits_on_clock, engine::discard};
 
 /// The most jobs that run before the worker's mailbox, and its neighbours, get a turn.
 const PER_TURN: usize = 64;
@@ -38,11 +38,13 @@ pub(super) struct Desk<T, V> {
     attempt: RefCell<Attempt<T, V>>,
     /// Workers that have died here since one last got through a job.
     pub(super) deaths: Cell<u32>,
+    /// The newest job that an earlier worker had, when this one last thought of stepping aside.
+    ahead: Cell<Option<u64>>,
 }
 
 impl<T: Clone + Send + 'static, V: Send + 'static> Desk<T, V> {
     pub(super) fn new(pool: Arc<Shared<T, V>>, slot: usize) -> Self {
-        Desk { pool, slot, attempt: Attempt::none().into(), deaths: 0.into() }
+        Desk { pool, slot, attempt: Attempt::none().into(), deaths: 0.into(), ahead: None.into() }
     }
 
     #[inline]
@@ -66,10 +68,17 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Desk<T, V> {
         }
     }
 
-    /// The first of the busy workers never is, so that they do not all step aside.
+    /// Only if an earlier worker is getting through jobs, so that one always goes on, and only on
+    /// a thread of its own, so that no neighbour's job is held up.
     fn is_in_the_way(&self) -> bool {
-        self.attempt.borrow().collisions >= CROWDED
-            && self.pool.state.lock().slots[..self.slot].iter().any(|slot| slot.running.is_some())
+        if self.attempt.borrow().collisions < CROWDED {
+            return false;
+        }
+        let state = self.pool.state.lock();
+        let earlier = state.slots[..self.slot].iter().filter_map(|slot| slot.running.as_ref());
+        let ahead = earlier.map(|running| running.ticket).max();
+        let moved = self.ahead.replace(ahead) != ahead;
+        moved && ahead.is_some() && state.threads == state.slots.len()
     }
 
     /// Whether the pool has stopped. If not, the worker is woken when it does.
@@ -124,7 +133,11 @@ where
         };
         drop(entered);
         match run {
-            Run::Done(result) => desk.finish(Some(result), may_go_on && !ctx.waiting()),
+            Run::Done(result) => {
+                // A subscriber that panics as it closes must not fail the next job.
+                discard(span);
+                desk.finish(Some(result), may_go_on && !ctx.waiting());
+            }
             run => self.run = Some((run, span.unwrap_or_else(Span::none))),
         }
     }

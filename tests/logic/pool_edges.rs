@@ -1,6 +1,6 @@
 //! Pools where two things meet: retries and the queue's limit, a stop and the next job.
 
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 
 use actix::prelude::*;
 use actix_chime::*;
@@ -121,6 +121,42 @@ async fn an_error_may_use_the_pool_when_it_is_dropped() {
     rig.advance(secs(3600)).await;
     posted.await.unwrap_err();
     assert!(!looks.take().is_empty());
+}
+
+/// A worker, and the result it gives. When dropped, it notes how many jobs are running.
+#[derive(Clone, Default)]
+struct Witness(Arc<OnceLock<Pool<u64, Witness>>>, Log<u64>);
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        self.0.get().into_iter().for_each(|pool| self.1.push(pool.stats().running()));
+    }
+}
+
+impl Actor for Witness {
+    type Context = Context<Self>;
+}
+
+impl Handler<Fired<u64, JobResult<Witness>>> for Witness {
+    type Result = JobResult<Witness>;
+
+    fn handle(&mut self, job: Fired<u64, Self::Result>, _: &mut Context<Self>) -> Self::Result {
+        if *job.payload() == 0 {
+            self.0.get().unwrap().post(1).detach().unwrap();
+        }
+        Ok(self.clone())
+    }
+}
+
+#[actix::test]
+async fn a_worker_takes_no_job_until_the_last_result_is_dropped() {
+    let (rig, witness) = (Rig::new(), Witness::default());
+    let worker = witness.clone();
+    let pool = Pool::builder().workers(1).start(&rig.timers, &rig.topic, move || worker.clone());
+    let pool = pool.await.unwrap();
+    witness.0.get_or_init(|| pool).post(0).detach().unwrap();
+    rig.settle().await;
+    assert_eq!(witness.1.take(), [0, 0]);
 }
 
 #[actix::test]
