@@ -1,6 +1,9 @@
 //! The fires that wait for one receiver, in the order it gets them.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    iter::from_fn,
+};
 
 /// The longest sorted run. It bounds the cost of removing from the middle.
 const RUN: usize = 4096;
@@ -59,11 +62,15 @@ impl Ready {
         }
     }
 
-    /// In a backlog, the indices of about the next `count` fires. They have left the cache.
+    /// Fills `indices` with those of the next fires, as far as there are any. Returns how many.
     #[inline]
-    pub(super) fn cold(&self, count: usize) -> impl Iterator<Item = u32> {
-        let count = if self.rest.is_empty() { 0 } else { count };
-        self.run.iter().take(count).chain(self.rest.iter().take(count)).map(|rank| rank.index)
+    pub(super) fn peek(&self, indices: &mut [u32]) -> usize {
+        let (mut run, mut rest) = (self.run.iter().peekable(), self.rest.iter().peekable());
+        let next = from_fn(|| match run.peek() {
+            Some(&first) => rest.next_if(|&other| other < first).or_else(|| run.next()),
+            None => rest.next(),
+        });
+        indices.iter_mut().zip(next).map(|(index, rank)| *index = rank.index).count()
     }
 
     /// Returns whether it was there.

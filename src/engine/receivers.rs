@@ -52,9 +52,12 @@ impl Receiver {
         self.ready.len() > 0
     }
 
+    /// The indices of the next fires that its window has room for, written to `buffer`.
     #[inline]
-    pub(super) fn cold(&self, count: usize) -> impl Iterator<Item = u32> {
-        self.ready.cold(count)
+    pub(super) fn upcoming<'a>(&self, buffer: &'a mut [u32]) -> &'a [u32] {
+        let room = buffer.len().min(self.window.saturating_sub(self.outstanding) as usize);
+        let count = self.ready.peek(&mut buffer[..room]);
+        &buffer[..count]
     }
 
     #[inline]

@@ -213,6 +213,12 @@ impl Table {
         self.keys.get(index)?.try_clone()
     }
 
+    /// Starts loading the cell of the key index that `free` will clear.
+    #[inline]
+    pub(super) fn prefetch_key_cell(&self, index: u32) {
+        self.keys.get(index).inspect(|key| self.by_key.prefetch(key.hash_for(self.owner(index))));
+    }
+
     /// Frees an entry that is in no wheel, queue or list.
     #[inline(always)]
     pub(super) fn free(&mut self, index: u32, owner: u32) {

@@ -25,8 +25,6 @@ impl Lane {
             let deadline = until.convert(entry.deadline, entry.base(), Base::Monotonic);
             entry.set_state(State::Due);
             scratch.ranks.push(entry.rank(deadline, index));
-            self.table.payloads.prefetch(index);
-            self.table.keys.prefetch(index);
         }
         scratch.ranks.sort_unstable();
         if !scratch.ranks.is_empty() && self.name.is_some() {

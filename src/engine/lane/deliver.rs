@@ -16,7 +16,7 @@ use crate::{
 
 /// The most fires that one receiver gets before the next has its turn.
 const PER_TURN: usize = 256;
-const LOAD_AHEAD: usize = 32;
+const LOAD_AHEAD: usize = 64;
 
 impl Lane {
     /// Returns how much of the budget it used.
@@ -47,9 +47,9 @@ impl Lane {
                 self.receivers.stall(seat);
                 return sent;
             }
-            // Not for the first: a receiver that is the bottleneck often has room for only one.
+            // Not for the first: a pool that is the bottleneck often has room for only one.
             if sent % LOAD_AHEAD == 1 {
-                self.load_backlog(seat);
+                self.load_ahead(seat);
             }
             if let Some(rank) = self.receivers.next_ready(seat) {
                 self.send(seat, rank, local);
@@ -59,11 +59,17 @@ impl Lane {
         PER_TURN
     }
 
-    /// Otherwise a late fire costs twice what a timely one does, and a backlog feeds itself.
-    fn load_backlog(&self, seat: u32) {
-        for index in self.receivers[seat].cold(LOAD_AHEAD) {
+    /// Loads what sending and ending the next fires will touch, all at once so that the misses
+    /// overlap. Any earlier, a backlog would push it out of the cache again, and so feed itself.
+    fn load_ahead(&self, seat: u32) {
+        let mut buffer = [0; LOAD_AHEAD];
+        let upcoming = self.receivers[seat].upcoming(&mut buffer);
+        for &index in upcoming {
             self.prefetch(index);
             self.table.payloads.prefetch(index);
+        }
+        if self.key_type.is_some() {
+            upcoming.iter().for_each(|&index| self.table.prefetch_key_cell(index));
         }
     }
 
