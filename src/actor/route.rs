@@ -87,8 +87,7 @@ impl Route {
     #[inline]
     pub(super) fn done(&self, id: TimerId, urgent: bool) {
         let outcome = if self.is_alive() { Outcome::Handled } else { Outcome::Unhandled };
-        self.signals
-            .push(Signal::Done(self.seat, id, outcome), urgent || outcome != Outcome::Handled);
+        self.signals.push(self.seat.done(id, outcome), urgent || outcome != Outcome::Handled);
     }
 }
 

@@ -99,6 +99,11 @@ impl KeyIndex {
             && let Some(cell) = shard.cells.get(hash as usize & shard.cells.len().wrapping_sub(1))
         {
             prefetch(cell);
+            // A probe often runs on into the next cache line.
+            shard
+                .cells
+                .get((hash as usize & (shard.cells.len() - 1)) + 5)
+                .inspect(|it| prefetch(*it));
         }
     }
 

@@ -330,8 +330,8 @@ impl Engine {
     pub(crate) fn signal(&mut self, signal: Signal, now: &Now) {
         match signal {
             // A seat, and so its lane, is kept while it has a fire outstanding.
-            Signal::Done(seat, id, outcome) => {
-                self.lanes.edit(seat.lane, |lane| lane.done(seat.receiver, id, outcome, now))
+            Signal::Done { receiver, id, outcome } => {
+                self.lanes.edit(id.lane.index(), |lane| lane.done(receiver, id, outcome, now))
             }
             Signal::Room(seat) if self.lanes.get(seat.lane).is_some() => {
                 self.lanes.edit(seat.lane, |lane| lane.make_room(seat.receiver));

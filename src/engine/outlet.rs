@@ -79,9 +79,23 @@ pub(crate) struct Seat {
 /// What a receiver tells the engine.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Signal {
-    Done(Seat, TimerId, Outcome),
+    /// The timer's id has the rest of the seat.
+    Done { receiver: u32, id: TimerId, outcome: Outcome },
     /// A pool has room again, or has closed.
     Room(Seat),
+}
+
+// Any larger, and a block of the signal queue passes 1 KiB. glibc merges all its small free chunks
+// for a request of that size, which slows the allocation of every fire.
+const _: () = assert!(size_of::<Signal>() <= 24);
+
+impl Seat {
+    /// Says that the receiver here has dealt with a fire.
+    #[inline]
+    pub(crate) fn done(self, id: TimerId, outcome: Outcome) -> Signal {
+        debug_assert_eq!(self.lane, id.lane.index());
+        Signal::Done { receiver: self.receiver, id, outcome }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

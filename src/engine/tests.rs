@@ -280,7 +280,7 @@ impl Rig {
                 for _ in 0..fires {
                     let answered = self.mailbox.borrow_mut().unanswered.pop_front();
                     answered.inspect(|&(seat, id)| {
-                        self.engine.signal(Signal::Done(seat, id, Outcome::Handled), &self.now)
+                        self.engine.signal(seat.done(id, Outcome::Handled), &self.now)
                     });
                     self.model.answer();
                 }

@@ -222,7 +222,7 @@ impl<T, V> Shared<T, V> {
         };
         // The engine hears first, so that whoever acts on the event finds it up to date.
         if job.from_timer {
-            self.signal(|seat| Signal::Done(seat, job.id, outcome));
+            self.signal(|seat| seat.done(job.id, outcome));
         }
         if let Some((owner, _)) = job.owner() {
             owner.ended(result.as_ref().map(drop).map_err(JobError::clone));

@@ -68,9 +68,7 @@ impl Lane {
             self.prefetch(index);
             self.table.payloads.prefetch(index);
         }
-        if self.key_type.is_some() {
-            upcoming.iter().for_each(|&index| self.table.prefetch_key_cell(index));
-        }
+        upcoming.iter().for_each(|&index| self.table.prefetch_key_cell(index));
     }
 
     #[inline]
