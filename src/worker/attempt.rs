@@ -40,8 +40,13 @@ impl<T, V> Attempt<T, V> {
 impl<T: Clone + Send + 'static, V: Send + 'static> Shared<T, V> {
     /// Gives a worker its next job. If there is none, it is woken when there is.
     #[inline]
-    pub(super) fn take(&self, index: usize, attempt: &mut Attempt<T, V>, waker: &Waker) {
-        let state = &mut *self.state.lock();
+    pub(super) fn take(
+        &self,
+        state: &mut State<T, V>,
+        index: usize,
+        attempt: &mut Attempt<T, V>,
+        waker: &Waker,
+    ) {
         self.hand_out(state, index, attempt);
         if attempt.job.is_none() && state.phase != Phase::Stopped {
             let slot = &mut state.slots[index];

@@ -9,10 +9,11 @@ use std::{
     rc::Rc,
     sync::Arc,
     task::{self, Poll, Waker},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use actix::{Actor, ActorFuture, AsyncContext, Context, Handler};
+use parking_lot::MutexGuard;
 use tracing::{Level, Span, level_filters::LevelFilter};
 
 use super::{
@@ -31,6 +32,11 @@ const PER_TURN: usize = 64;
 const CROWDED: usize = PER_TURN / 16;
 const STEP_ASIDE: Duration = Duration::from_micros(50);
 
+/// A worker that runs out of jobs twice in this time is being fed a stream. Waking it for each job
+/// would cost the poster more than the jobs do, so it yields a few times before it goes idle.
+const STREAM: Duration = Duration::from_micros(100);
+const YIELDS: usize = 4;
+
 /// What a worker's pump and its supervisor both need, since a panic takes the pump with it.
 pub(super) struct Desk<T, V> {
     pub(super) pool: Arc<Shared<T, V>>,
@@ -40,16 +46,44 @@ pub(super) struct Desk<T, V> {
     pub(super) deaths: Cell<u32>,
     /// The newest job that an earlier worker had, when this one last thought of stepping aside.
     ahead: Cell<Option<u64>>,
+    /// When it last ran out of jobs, in real time.
+    ran_dry: Cell<Option<Instant>>,
 }
 
 impl<T: Clone + Send + 'static, V: Send + 'static> Desk<T, V> {
     pub(super) fn new(pool: Arc<Shared<T, V>>, slot: usize) -> Self {
-        Desk { pool, slot, attempt: Attempt::none().into(), deaths: 0.into(), ahead: None.into() }
+        Desk {
+            pool,
+            slot,
+            attempt: Attempt::none().into(),
+            deaths: 0.into(),
+            ahead: None.into(),
+            ran_dry: None.into(),
+        }
     }
 
     #[inline]
     pub(super) fn has_job(&self) -> bool {
         self.attempt.borrow().job.is_some()
+    }
+
+    /// Takes the next job. If there is none, the worker is woken when there is.
+    #[inline]
+    fn take(&self, just_worked: bool, waker: &Waker) {
+        let attempt = &mut *self.attempt.borrow_mut();
+        let mut state = self.pool.state.lock();
+        if just_worked && state.queue.ready == 0 && state.has_thread_each() {
+            let now = Instant::now();
+            if self.ran_dry.replace(Some(now)).is_some_and(|last| now - last < STREAM) {
+                for _ in 0..YIELDS {
+                    MutexGuard::unlocked(&mut state, std::thread::yield_now);
+                    if state.queue.ready > 0 {
+                        break;
+                    }
+                }
+            }
+        }
+        self.pool.take(&mut state, self.slot, attempt, waker);
     }
 
     /// Ends the attempt under way, if there is one. `None` means that it was dropped.
@@ -78,7 +112,7 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Desk<T, V> {
         let earlier = state.slots[..self.slot].iter().filter_map(|slot| slot.running.as_ref());
         let ahead = earlier.map(|running| running.ticket).max();
         let moved = self.ahead.replace(ahead) != ahead;
-        moved && ahead.is_some() && state.threads == state.slots.len()
+        moved && ahead.is_some() && state.has_thread_each()
     }
 
     /// Whether the pool has stopped. If not, the worker is woken when it does.
@@ -197,8 +231,7 @@ where
                 if ctx.waiting() {
                     break;
                 }
-                let Desk { pool, slot, attempt, .. } = &*self.desk;
-                pool.take(*slot, &mut attempt.borrow_mut(), cx.waker());
+                self.desk.take(left + 1 < PER_TURN, cx.waker());
                 if !self.desk.has_job() {
                     return Poll::Pending;
                 }

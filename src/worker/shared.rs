@@ -93,6 +93,11 @@ pub(super) enum Ending<V> {
 }
 
 impl<T, V> State<T, V> {
+    /// Whether a worker can pause its thread without holding up another's job.
+    pub(super) fn has_thread_each(&self) -> bool {
+        self.threads == self.slots.len()
+    }
+
     pub(super) fn stats(&self) -> PoolStats {
         PoolStats {
             queued: self.queue.ready as u64,
