@@ -49,15 +49,16 @@ impl Handler<Report> for Gateway {
 
 /// Each active connection sends a packet, which moves its timeout.
 async fn traffic(
-    timers: &Timers,
-    idle: &Topic<usize>,
+    timers: Timers,
+    idle: Topic<usize>,
     connections: usize,
     timeout: Duration,
 ) -> Result<usize, Box<dyn Error>> {
     let mut postponed = 0;
     for first in (0..connections).step_by(BATCH * ACTIVE_ONE_IN) {
         let active = (first..connections).step_by(ACTIVE_ONE_IN).take(BATCH);
-        let packets = Batch::new(active.map(|connection| Postpone::key(idle, connection, timeout)));
+        let packets =
+            Batch::new(active.map(|connection| Postpone::key(&idle, connection, timeout)));
         postponed += timers.send(packets).await??.iter().flatten().count();
     }
     Ok(postponed)
@@ -69,7 +70,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         Some(count) => count.trim().parse().map_err(|why| format!("CONNECTIONS: {why}"))?,
         None => 100_000,
     };
-    let timeout = Duration::from_secs(2) + Duration::from_nanos(700).mul_f64(connections as f64);
+    let timeout = Duration::from_secs(2) + Duration::from_nanos(900).mul_f64(connections as f64);
 
     let (timers, idle) = (TimerActor::builder().start()?, Topic::new("idle"));
     let lateness = Histogram::new_with_max(3_600_000_000, 3)?;
@@ -91,7 +92,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let mut postponed = 0;
     while start.elapsed() < 2 * timeout + timeout / 10 {
-        postponed += traffic(&timers, &idle, connections, timeout).await?;
+        // In a task, as connections are: a busy arbiter polls `main` only once in 61 turns.
+        postponed +=
+            actix::spawn(traffic(timers.clone(), idle.clone(), connections, timeout)).await??;
         timers.sleep(timeout / 4).await?;
     }
 
