@@ -15,7 +15,8 @@
 //!   slots it passes are empty, lowest level first, so an unfinished `expire` is safe to insert into.
 //! - `wake` is never later than the earliest tick.
 //!
-//! Entries expire in no particular order. The engine's ready queues sort them.
+//! Entries expire in no promised order. The engine's ready queues sort them, which is cheap because
+//! a crowded wheel yields them nearly sorted, even when it is far behind.
 
 mod chunked;
 mod level;
@@ -29,6 +30,8 @@ use slots::{EMPTY, Slots};
 
 /// The slot for entries that were already due when they were inserted.
 const OVERDUE: u32 = u32::MAX;
+/// Fewer entries than this are cheaper to sort afterwards than to expire in order.
+const CROWD: u32 = 32;
 
 /// The wheel's view of the entries, which its owner stores.
 pub(crate) trait Entries {
@@ -173,11 +176,43 @@ impl Wheel {
         expired: &mut Vec<u32>,
     ) -> bool {
         self.time = self.time.max(now);
-        let (now, tick) = (self.time, self.tick_at(self.time));
+        let (now, last) = (self.time, self.tick_at(self.time));
         self.overdue = self.drain(self.overdue, now, budget, entries, expired);
         if self.overdue != EMPTY {
             return false;
         }
+        loop {
+            let tick = self.next_stop(last);
+            if !self.advance(tick, budget, entries, expired) {
+                return false;
+            }
+            if tick == last {
+                self.find_wake(entries);
+                return true;
+            }
+        }
+    }
+
+    /// How far to go at once on the way to tick `last`. Jumping over a coarse slot would expire its
+    /// entries shuffled, so the wheel stops just inside it and they move down as they do on time.
+    fn next_stop(&self, last: u64) -> u64 {
+        if self.len < CROWD || self.levels[0].covers(last) {
+            return last;
+        }
+        let stride = (1 << self.geometry.bits) - 1;
+        let stops = (1..self.levels.len())
+            .filter_map(|level| Some(self.levels[level].first()? << self.shift(level) | stride));
+        stops.fold(last, u64::min).max(self.levels[0].current)
+    }
+
+    /// Moves every level to `tick`. Returns whether the budget was enough.
+    fn advance(
+        &mut self,
+        tick: u64,
+        budget: &mut usize,
+        entries: &mut impl Entries,
+        expired: &mut Vec<u32>,
+    ) -> bool {
         let due = tick.saturating_mul(self.geometry.resolution);
         for level in 0..self.levels.len() {
             let current = tick >> self.shift(level);
@@ -189,7 +224,6 @@ impl Wheel {
             }
             self.levels[level].current = self.levels[level].current.max(current);
         }
-        self.find_wake(entries);
         true
     }
 

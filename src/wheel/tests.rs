@@ -177,3 +177,13 @@ fn a_large_slot_is_moved_down_before_it_is_due() {
     rig.now = deadline;
     assert_eq!(rig.expire(14), (true, 1));
 }
+
+#[test]
+fn a_crowded_wheel_catches_up_in_deadline_order() {
+    let (mut rig, mut random) = (Rig::new(1, 4, 0), fastrand::Rng::with_seed(1));
+    (0..100_000).for_each(|_| rig.insert(random.u64(1..20_000)));
+    let mut expired = Vec::new();
+    while !rig.wheel.expire(1 << 40, &mut 500, &mut rig.entries, &mut expired) {}
+    assert_eq!(expired.len(), 100_000);
+    assert!(expired.iter().map(|&index| rig.entries.deadline(index) / 16).is_sorted());
+}
