@@ -95,15 +95,11 @@ impl KeyIndex {
 
     #[inline]
     pub(super) fn prefetch(&self, hash: u32) {
-        if let Some(shard) = self.shards.get(self.shard_of(hash))
-            && let Some(cell) = shard.cells.get(hash as usize & shard.cells.len().wrapping_sub(1))
-        {
-            prefetch(cell);
+        if let Some(shard) = self.shards.get(self.shard_of(hash)) {
+            let home = hash as usize & shard.cells.len().wrapping_sub(1);
             // A probe often runs on into the next cache line.
-            shard
-                .cells
-                .get((hash as usize & (shard.cells.len() - 1)) + 5)
-                .inspect(|it| prefetch(*it));
+            shard.cells.get(home).inspect(|cell| prefetch(*cell));
+            shard.cells.get(home.wrapping_add(5)).inspect(|cell| prefetch(*cell));
         }
     }
 

@@ -40,21 +40,23 @@ pub(super) struct Ready {
     run: VecDeque<Rank>,
     later: VecDeque<VecDeque<Rank>>,
     rest: BTreeSet<Rank>,
-    len: usize,
 }
 
 impl Ready {
     #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.run.is_empty() && self.rest.is_empty()
+    }
+
     pub(super) fn len(&self) -> usize {
-        self.len
+        self.run.len() + self.later.iter().map(VecDeque::len).sum::<usize>() + self.rest.len()
     }
 
     #[inline]
     pub(super) fn push(&mut self, rank: Rank) {
-        self.len += 1;
         let run = self.later.back_mut().unwrap_or(&mut self.run);
         if run.back().is_some_and(|last| *last > rank) {
-            self.len -= usize::from(!self.rest.insert(rank));
+            self.rest.insert(rank);
         } else if run.len() < RUN {
             run.push_back(rank);
         } else {
@@ -70,14 +72,14 @@ impl Ready {
             (Some(run), Some(rest)) if rest < run => self.rest.pop_first(),
             (Some(_), _) => self.run.pop_front(),
             (None, _) => self.rest.pop_first(),
-        }?;
-        self.count_removal();
-        Some(rank)
+        };
+        self.refill();
+        rank
     }
 
+    /// Restores the invariant after a fire has left `run`.
     #[inline]
-    fn count_removal(&mut self) {
-        self.len -= 1;
+    fn refill(&mut self) {
         if self.run.is_empty()
             && let Some(run) = self.later.pop_front()
         {
@@ -102,11 +104,9 @@ impl Ready {
         let found = match self.later.partition_point(|run| run[0] <= *rank).checked_sub(1) {
             Some(at) => self.remove_later(at, rank),
             None => remove_from(&mut self.run, rank),
-        } || self.rest.remove(rank);
-        if found {
-            self.count_removal();
-        }
-        found
+        };
+        self.refill();
+        found || self.rest.remove(rank)
     }
 
     /// Gives memory back, or a few fires left over from many cancels would each keep a whole run.
@@ -169,6 +169,7 @@ mod tests {
             let count = ready.peek(&mut next);
             assert!(model.iter().take(RUN + 10).map(|rank| &rank.index).eq(&next[..count]));
             assert_eq!(ready.len(), model.len());
+            assert_eq!(ready.is_empty(), model.is_empty());
             longest = longest.max(ready.later.len());
         }
         assert!(longest > 3, "the backlog never grew");

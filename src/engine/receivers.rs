@@ -49,7 +49,7 @@ pub(super) struct Receiver {
 impl Receiver {
     #[inline]
     pub(super) fn has_ready(&self) -> bool {
-        self.ready.len() > 0
+        !self.ready.is_empty()
     }
 
     /// The indices of the next fires that its window has room for, written to `buffer`.

@@ -30,7 +30,7 @@ use slots::{EMPTY, Slots};
 
 /// The slot for entries that were already due when they were inserted.
 const OVERDUE: u32 = u32::MAX;
-/// Fewer entries than this are cheaper to sort afterwards than to expire in order.
+/// A wheel with fewer entries jumps straight to the present, so that a lone timer is not moved down.
 const CROWD: u32 = 32;
 
 /// The wheel's view of the entries, which its owner stores.
