@@ -21,7 +21,7 @@ const VALID_INDEXES: &str =
 
 async fn has_all_indexes(sql: &Sql) -> bool {
     let in_file = "SELECT count(*) FROM sqlite_master WHERE type = 'index' AND tbl_name = 'jobs'";
-    sql.number(if let Sql::Sqlite(_) = sql { in_file } else { VALID_INDEXES }).await == 9
+    sql.number(if let Sql::Sqlite(_) = sql { in_file } else { VALID_INDEXES }).await == 8
 }
 
 async fn a_large_store_is_migrated_through_kills_at_any_moment(kind: Kind) {

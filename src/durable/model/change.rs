@@ -90,6 +90,7 @@ impl Definition {
         let series = self.spec.start(self.first, now, random.fork())?;
         let generation = random.i64(..);
         let row = Row {
+            place: old.map_or(0, |old| old.place),
             stage: Stage::Scheduled,
             priority: self.priority,
             payload: Some(self.payload.clone()),

@@ -112,6 +112,8 @@ fn fits(text: &str, most: usize) -> bool {
 /// The columns of the jobs table, but for the name and the key.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Row {
+    /// Where the store found it in its table, which means nothing to the model.
+    pub(crate) place: i64,
     pub(crate) stage: Stage,
     pub(crate) priority: i8,
     /// `None` if it was not read, because it can be large and nothing in the transaction needs it.

@@ -283,11 +283,13 @@ pub(super) struct Pruned {
 }
 
 /// The indexes that format 2 adds to a table that may be large, each with what follows `ON jobs`.
-const LATE_INDEXES: [(&str, &str); 5] = [
-    ("jobs_state", "(state, name, key)"),
+///
+/// Keeping indexes up is most of what a job costs the server. So storing a job adds to none of these,
+/// and the two that a run adds to leave out the key, which makes their entries small and alike.
+const LATE_INDEXES: [(&str, &str); 4] = [
+    ("jobs_state", "(state, name, forget_at) WHERE state <> 'scheduled'"),
     ("jobs_declared", "(name, key) WHERE revision IS NOT NULL"),
-    ("jobs_finished", "(name, forget_at) WHERE forget_at IS NOT NULL"),
-    ("jobs_group", "(job_group, state, name, key) WHERE job_group IS NOT NULL"),
+    ("jobs_group", "(job_group, state, name) WHERE job_group IS NOT NULL"),
     ("jobs_ready", "(job_group, name, priority, ready_at, ticket) WHERE ready_at IS NOT NULL"),
 ];
 

@@ -58,9 +58,32 @@ pub(super) fn limited_groups(turns: &str) -> String {
     )
 }
 
-/// It lists the states, so that an index which begins with the state can go on to the name.
-pub(super) fn in_any_state() -> String {
-    format!("state IN ('{}')", Stage::VISIBLE.map(Stage::as_str).join("', '"))
+/// How a store names its table of jobs, to be read through an index.
+pub(super) type Through = fn(&str) -> String;
+
+pub(super) const BY_KEY: &str = "sqlite_autoindex_jobs_1";
+
+/// A statement can use `jobs_state` only if it says this.
+pub(super) const IN_JOBS_STATE: &str = "state <> 'scheduled'";
+
+/// The statement for [`Tally::counts`]. The scheduled jobs are those that `jobs_state` does not have.
+pub(super) fn counts(scope: &Scope, jobs: Through, now: &str) -> String {
+    let [all, others] = match scope.group {
+        Some(_) => ["jobs_group"; 2],
+        None => [BY_KEY, "jobs_state"],
+    };
+    let [all, others, forgotten] = [all, others, "jobs_forget"].map(jobs);
+    // It lists the states, so that an index which begins with the state can go on to the name.
+    let (within, states) =
+        (Condition::of(scope).sql(), Stage::VISIBLE.map(Stage::as_str).join("', '"));
+    format!(
+        "WITH others AS (SELECT name, state, count(*) AS jobs FROM {others}
+             WHERE {within} AND state IN ('{states}', 'cancelled') AND {IN_JOBS_STATE} GROUP BY state, name)
+         SELECT * FROM others WHERE state <> 'cancelled'
+         UNION ALL SELECT name, 'scheduled', -jobs FROM others
+         UNION ALL SELECT name, 'scheduled', count(*) FROM {all} WHERE {within} GROUP BY name
+         UNION ALL SELECT name, 'finished', -count(*) FROM {forgotten} WHERE {within} AND forget_at <= {now} GROUP BY name"
+    )
 }
 
 impl Scan {
@@ -75,53 +98,115 @@ impl Scan {
         }
     }
 
-    /// The statement for a page, given a `SELECT` up to its `WHERE`. The index of groups has jobs in
-    /// order only within a state, so a page of each state is merged.
-    pub(super) fn statement(&self, select: &str, now: &str) -> (String, Condition<'_>) {
-        let (condition, page) =
-            (self.condition(now), format!("ORDER BY name, key LIMIT {}", self.limit));
-        let select = format!("{select} WHERE {}", condition.sql());
-        if self.scope.group.is_none() || self.filter != Filter::All {
-            return (format!("{select} {page}"), condition);
-        }
-        let part = |stage: Stage| {
-            format!("SELECT * FROM ({select} AND state = '{}' {page}) AS part", stage.as_str())
+    /// The indexes of states and groups do not have jobs in key order. For a scan that needs one of
+    /// those, this statement says whether `wanted` jobs are *near*: among the next few keys, or all
+    /// that there are. They are then read in key order. If not, all that the index has are sorted.
+    pub(super) fn probe(
+        &self,
+        jobs: Through,
+        wanted: Option<usize>,
+    ) -> Option<(String, Condition<'_>)> {
+        let mut condition = match (self.filter, &self.scope.group) {
+            (Filter::Stage(_), _) | (Filter::All, Some(_)) => self.range(),
+            _ => return None,
         };
-        (format!("{} {page}", Stage::VISIBLE.map(part).join(" UNION ALL ")), condition)
+        let (range, keys) = (condition.sql(), wanted.map_or(0, |it| 10 * it).max(2000));
+        condition.parts.clear();
+        let columns = if self.scope.group.is_some() { "state, job_group" } else { "state" };
+        let condition = self.matching(condition);
+        let sql = format!(
+            "WITH near AS (SELECT {columns} FROM {} WHERE {range} ORDER BY name, key LIMIT {keys})
+             SELECT count(*) < {keys} OR count(*) FILTER (WHERE {}) >= {} FROM near",
+            jobs(BY_KEY),
+            condition.sql(),
+            wanted.unwrap_or(keys + 1),
+        );
+        Some((sql, condition))
     }
 
-    pub(super) fn condition(&self, now: &str) -> Condition<'_> {
-        let (condition, (name, key)) = (Condition::of(&self.scope), &self.from);
-        // An index scan begins at a pair only if the name is not fixed as well.
-        let condition = match self.scope.job_name() {
-            Some(own) if own == name => condition.with("key >= ?", [&**key]),
-            Some(own) if own > &**name => condition,
-            _ => condition.with("(name, key) >= (?, ?)", [&**name, key]),
-        };
-        let keys = self.keys.iter().flat_map(|(first, last)| [&**first, last]);
-        let condition = condition.with("key BETWEEN ? AND ?", keys).and(match self.filter {
-            Filter::All => "state <> 'cancelled'".into(),
-            Filter::Stage(stage) => format!("state = '{}'", stage.as_str()),
-            Filter::Failures => "failed_at IS NOT NULL".into(),
-            Filter::Declared => "revision IS NOT NULL".into(),
-        });
-        match self.filter {
+    /// The statement for a page of these columns. Without a probe, its jobs count as near.
+    pub(super) fn page(
+        &self,
+        columns: &str,
+        jobs: Through,
+        now: &str,
+        is_near: bool,
+    ) -> (String, Condition<'_>) {
+        let (limit, order) = (self.limit, "ORDER BY name, key");
+        if is_near {
+            let (found, condition) = self.select(columns, jobs, now, true);
+            return (format!("{found} {order} LIMIT {limit}"), condition);
+        }
+        // The order is one that no index has, and only the page's payloads are read.
+        let (found, condition) = self.select("name, key", jobs, now, false);
+        let keys =
+            format!("SELECT * FROM ({found}) AS found ORDER BY name || '', key LIMIT {limit}");
+        (
+            format!("SELECT {columns} FROM {} WHERE (name, key) IN ({keys}) {order}", jobs(BY_KEY)),
+            condition,
+        )
+    }
+
+    pub(super) fn count(&self, jobs: Through, now: &str, is_near: bool) -> (String, Condition<'_>) {
+        let (found, condition) = self.select("1", jobs, now, is_near);
+        (format!("SELECT count(*) FROM ({found}) AS found"), condition)
+    }
+
+    fn select(
+        &self,
+        columns: &str,
+        jobs: Through,
+        now: &str,
+        is_near: bool,
+    ) -> (String, Condition<'_>) {
+        let condition = self.matching(self.range());
+        let condition = match self.filter {
             Filter::All | Filter::Stage(Stage::Finished) => {
                 condition.and(format!("(forget_at IS NULL OR forget_at > {now})"))
             }
             _ => condition,
-        }
+        };
+        let indexes: &[_] = match (self.filter, &self.scope.group) {
+            (Filter::Failures, _) => &[("jobs_failed", "true")],
+            (Filter::Declared, _) => &[("jobs_declared", "true")],
+            _ if is_near => &[(BY_KEY, "true")],
+            (_, Some(_)) => &[("jobs_group", "true")],
+            // Each scheduled job is in a queue.
+            (Filter::Stage(Stage::Scheduled), _) => &[
+                ("jobs_wake", "wake_at IS NOT NULL"),
+                ("jobs_ready", "wake_at IS NULL AND ready_at IS NOT NULL"),
+            ],
+            _ => &[("jobs_state", IN_JOBS_STATE)],
+        };
+        let part = |&(index, has): &(_, &str)| {
+            format!("SELECT {columns} FROM {} WHERE {} AND {has}", jobs(index), condition.sql())
+        };
+        (Vec::from_iter(indexes.iter().map(part)).join(" UNION ALL "), condition)
     }
 
-    #[cfg(feature = "sqlite")]
-    pub(super) fn index(&self) -> &'static str {
-        match (self.filter, &self.scope.group) {
-            (Filter::All, None) => "sqlite_autoindex_jobs_1",
-            (Filter::Stage(_), None) => "jobs_state",
-            (Filter::All | Filter::Stage(_), Some(_)) => "jobs_group",
-            (Filter::Failures, _) => "jobs_failed",
-            (Filter::Declared, _) => "jobs_declared",
-        }
+    /// Of names and keys.
+    fn range(&self) -> Condition<'_> {
+        let (own, (name, key)) = (self.scope.job_name(), &self.from);
+        let condition = Condition::default().with("name = ?", own);
+        // An index scan begins at a pair only if the name is not fixed as well.
+        let condition = match own {
+            Some(own) if own == name => condition.with("key >= ?", [&**key]),
+            _ if name.is_empty() || own > Some(name) => condition,
+            _ => condition.with("(name, key) >= (?, ?)", [&**name, key]),
+        };
+        condition.with(
+            "key BETWEEN ? AND ?",
+            self.keys.iter().flat_map(|(first, last)| [&**first, last]),
+        )
+    }
+
+    fn matching<'a>(&'a self, condition: Condition<'a>) -> Condition<'a> {
+        condition.with("job_group = ?", self.scope.job_group()).and(match self.filter {
+            Filter::All => "state <> 'cancelled'".into(),
+            Filter::Stage(stage) => format!("state = '{}'", stage.as_str()),
+            Filter::Failures => "failed_at IS NOT NULL".into(),
+            Filter::Declared => "revision IS NOT NULL".into(),
+        })
     }
 }
 
@@ -170,7 +255,9 @@ impl HistoryScan {
     /// Of the jobs that hold their own line.
     pub(super) fn row_condition(&self, now: &str, time: fn(Micros) -> String) -> Condition<'_> {
         let condition =
-            self.condition().and(format!(r#"forget_at > {now} AND progress LIKE '%"success":%'"#));
+            self.condition().and(format!(
+            r#"state = 'finished' AND {IN_JOBS_STATE} AND forget_at > {now} AND progress LIKE '%"success":%'"#
+        ));
         let Some((at, key)) = &self.before_row else { return condition };
         condition.with(
             &format!("forget_at <= {0} AND (forget_at < {0} OR key < ?)", time(*at)),

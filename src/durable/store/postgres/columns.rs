@@ -1,5 +1,7 @@
 //! Many rows as one statement's parameters: an array for each column, or one value if all agree.
 
+use tokio_postgres::Row;
+
 use super::session::{Fault, Parameters, Session, Typed};
 
 #[derive(Default)]
@@ -56,19 +58,19 @@ impl<'a> Columns<'a> {
     }
 
     /// The first column is where each row is in the table, which a locked row does not leave.
-    /// Returns where each now is, in their order, and the id of this transaction.
+    /// If it `tracks` them, it returns each one's old place, its new place and its writer.
     pub(super) async fn update(
         self,
         session: &Session,
         table: &str,
-    ) -> Result<(Vec<String>, String), Fault> {
+        tracks: bool,
+    ) -> Result<Vec<Row>, Fault> {
         let changes = self.values[1..].iter().map(|(name, value)| format!("{name} = {value}"));
         let (changes, arrays) = (Vec::from_iter(changes).join(", "), self.arrays.join(", "));
-        let sql = format!("WITH moved AS (UPDATE {table} SET {changes}
-                 FROM (SELECT generate_subscripts($1, 1) AS number, {arrays}) AS new
-                 WHERE ctid = new.c1::tid RETURNING number, ctid)
-             SELECT coalesce(array_agg(ctid::text ORDER BY number), '{{}}'), pg_current_xact_id()::xid::text FROM moved");
-        let rows = session.query(&sql, self.parameters).await?;
-        Ok((rows[0].try_get(0)?, rows[0].try_get(1)?))
+        let returning = if tracks { "RETURNING new.c1, ctid, xmin" } else { "" };
+        let sql = format!(
+            "UPDATE {table} SET {changes} FROM (SELECT {arrays}) AS new WHERE ctid = new.c1 {returning}"
+        );
+        session.query(&sql, self.parameters).await
     }
 }

@@ -87,15 +87,21 @@ impl Connector {
                 }
             }
         });
-        let mut session =
-            Session { client, connection, lacks: None, prepared: None, prepares: false };
+        let mut session = Session {
+            client,
+            connection,
+            lacks: None,
+            is_direct: false,
+            prepared: None,
+            prepares: false,
+        };
         let survey = "SELECT current_setting('transaction_read_only'), pg_backend_pid()";
         match session.simple(survey).await.map_err(StoreError::from) {
             Ok(columns) if columns[0] == "off" => {
                 let backend = columns[1].parse().unwrap_or_default();
-                let is_direct =
+                session.is_direct =
                     !self.is_behind_pooler() && is_direct(&session.client, backend).await;
-                session.prepared = is_direct.then(Default::default);
+
                 Ok(session)
             }
             Ok(_) => Err("the server is a standby, or the session is read-only".into()),
@@ -127,7 +133,11 @@ impl managed::Manager for SessionManager {
     type Error = StoreError;
 
     async fn create(&self) -> Result<Session, StoreError> {
-        self.0.connect(None).await
+        let mut session = self.0.connect(None).await?;
+        if session.is_direct {
+            session.settle().await?;
+        }
+        Ok(session)
     }
 
     async fn recycle(&self, session: &mut Session, _: &Metrics) -> RecycleResult<StoreError> {

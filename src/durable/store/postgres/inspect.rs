@@ -1,6 +1,7 @@
 //! Listings, counts and history.
 
 use futures::future::{try_join3, try_join4, try_join5};
+use tokio_postgres::Row;
 
 use super::{
     reader::ServerReader,
@@ -11,43 +12,59 @@ use crate::durable::{
     model::{Budgets, Micros, Record, Rows, RunOutcome, Scope, Stage, budgets_of},
     store::{
         HistoryLines, HistoryScan, Scan, Tally,
-        scan::{self, Condition, in_any_state},
+        scan::{self, Condition},
     },
 };
 
 const NOW: &str = "(SELECT chime.clock())";
 
+const KEY_ORDER: &str = "SET LOCAL enable_incremental_sort = off";
+
 /// For what reads much of the table anyway, and is quicker when it reads the table in order.
 const FREE_PLANS: &str =
     "SET LOCAL enable_seqscan = on; SET LOCAL enable_bitmapscan = on; SET LOCAL enable_sort = on";
 
+fn jobs(_index: &str) -> String {
+    "chime.jobs".into()
+}
+
+/// Runs the statement that `make` gives for a scan whose jobs are near, or are not.
+async fn find<'a>(
+    session: &Session,
+    scan: &'a Scan,
+    wanted: Option<usize>,
+    make: impl FnOnce(bool) -> (String, Condition<'a>),
+) -> Result<Vec<Row>, Fault> {
+    let is_near = match scan.probe(jobs, wanted) {
+        Some((sql, condition)) => {
+            session.read(&sql, with().each(condition.values)).await?[0].try_get(0)?
+        }
+        None => true,
+    };
+    let (sql, condition) = make(is_near);
+    let plans = session.simple(if is_near && wanted.is_some() { KEY_ORDER } else { FREE_PLANS });
+    let rows = session.query(&sql, with().each(condition.values));
+    Ok(try_join4(session.begin(), plans, rows, session.commit()).await?.2)
+}
+
 pub(super) async fn scan(session: &Session, scan: &Scan) -> Result<Rows, Fault> {
     let columns = columns(session, if scan.payloads { "payload" } else { "NULL" });
-    let (sql, condition) = scan.statement(&format!("SELECT {columns} FROM chime.jobs"), NOW);
-    read_all(&session.read(&sql, with().each(condition.values)).await?, read_row)
+    let page = |is_near| scan.page(&columns, jobs, NOW, is_near);
+    read_all(&find(session, scan, Some(scan.limit), page).await?, read_row)
 }
 
 pub(super) async fn count(session: &Session, scan: &Scan) -> Result<u64, Fault> {
-    let condition = scan.condition(NOW);
-    let sql = format!("SELECT count(*) FROM chime.jobs WHERE {}", condition.sql());
-    let count = session.query(&sql, with().each(condition.values));
-    let (_, _, rows, ()) =
-        try_join4(session.begin(), session.simple(FREE_PLANS), count, session.commit()).await?;
+    let rows = find(session, scan, None, |is_near| scan.count(jobs, NOW, is_near)).await?;
     Ok(rows[0].try_get::<_, i64>(0)? as u64)
 }
 
 pub(super) async fn tally(session: &Session, scope: &Scope) -> Result<Tally, Fault> {
-    let (condition, states) = (Condition::of(scope), in_any_state());
+    let condition = Condition::of(scope);
     let (within, values) = (condition.sql(), || with().each(condition.values.clone()));
     let (now, queues, _) =
         try_join3(session.begin(), rows::queues(session, false), session.simple(FREE_PLANS))
             .await?;
-    let counts = format!(
-        "SELECT name, state, count(*) FROM chime.jobs WHERE {within} AND {states} GROUP BY state, name
-         UNION ALL
-         SELECT name, 'finished', -count(*) FROM chime.jobs WHERE {within} AND forget_at <= {} GROUP BY name",
-        literal(now)
-    );
+    let counts = scan::counts(scope, jobs, &literal(now));
     let firsts = format!(
         "SELECT name, min(ready_at) FROM chime.jobs WHERE {within} AND ready_at IS NOT NULL GROUP BY name"
     );

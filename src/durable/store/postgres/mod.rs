@@ -9,6 +9,8 @@ mod conninfo;
 mod controls;
 mod inspect;
 mod listen;
+mod new_keys;
+mod place;
 mod pooler;
 mod prepared;
 mod reader;
@@ -231,9 +233,8 @@ impl Database for Postgres {
     }
 
     fn transact(&self, transaction: Arc<Transaction>, user: User) -> Reply<'_, Applied> {
-        let recall = (user == User::Runner).then_some(&self.recall);
         Box::pin(
-            run!(self, user, prepares: true, |it| transact::transact(it, &transaction, recall, self.id)),
+            run!(self, user, prepares: true, |it| transact::transact(it, &transaction, &self.recall, self.id)),
         )
     }
 

@@ -2,26 +2,21 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use parking_lot::Mutex;
-
 use super::{
     controls::{self, NAME_LOCKS, read_scope, scope_columns},
+    place::Place,
     rows::{PLACE, columns, queue_columns, read_key, read_row},
     session::{Fault, Parameters, Session, micros, read_all, system_time, text, with},
 };
-use crate::durable::model::{
-    ClaimReader, Control, GroupId, JobKey, LOCKED_PAUSE, Micros, QueueId, Rows, Scope,
+use crate::durable::{
+    model::{ClaimReader, Control, GroupId, JobKey, LOCKED_PAUSE, Micros, QueueId, Rows, Scope},
+    store::scan::IN_JOBS_STATE,
 };
-
-/// Where each locked row is in the table.
-pub(super) type Places = HashMap<JobKey, String>;
 
 pub(super) struct ServerReader<'a> {
     session: &'a Session,
     /// `None` for the reads that are sent with `BEGIN`, before its answer has said.
     pub(super) now: Option<Micros>,
-    pub(super) places: Mutex<Places>,
 }
 
 /// Their names, their groups and their priorities.
@@ -36,25 +31,12 @@ pub(super) fn group_columns<'a>(
 
 impl<'a> ServerReader<'a> {
     pub(super) fn new(session: &'a Session) -> Self {
-        ServerReader { session, now: None, places: Mutex::default() }
+        ServerReader { session, now: None }
     }
 
     /// Adds the time as the last parameter. What is due by a later reading would not be due to the model.
     fn with_now<'v>(&self, values: Parameters<'v>) -> Parameters<'v> {
         values.one(self.now.map(system_time))
-    }
-
-    fn keep<'r>(
-        &self,
-        rows: impl IntoIterator<Item = &'r tokio_postgres::Row>,
-    ) -> Result<Rows, Fault> {
-        let mut places = self.places.lock();
-        let keep = |row: &tokio_postgres::Row| {
-            let (key, job) = read_row(row)?;
-            places.insert(key.clone(), row.try_get(PLACE)?);
-            Ok((key, job))
-        };
-        rows.into_iter().map(keep).collect()
     }
 
     /// Locks jobs, each with or without its payload. Returns those too that another transaction holds.
@@ -74,9 +56,9 @@ impl<'a> ServerReader<'a> {
             names.many(keys.iter().map(|(job, _)| &*job.key)).many(keys.iter().map(|it| it.1));
         let rows = self.session.query_for(keys, &sql, values).await?;
         let (locked, busy): (Vec<_>, Vec<_>) =
-            rows.iter().partition(|row| row.get::<_, Option<&str>>(PLACE).is_some());
+            rows.iter().partition(|row| row.get::<_, Option<Place>>(PLACE).is_some());
         Ok((
-            self.keep(locked)?,
+            locked.into_iter().map(read_row).collect::<Result<_, _>>()?,
             busy.into_iter().map(|row| read_key(row, PLACE + 1)).collect::<Result<_, _>>()?,
         ))
     }
@@ -112,13 +94,13 @@ impl ClaimReader for ServerReader<'_> {
     async fn leased(&self, scopes: &[Scope]) -> Result<Rows, Fault> {
         // A range and an order leave the planner only an index with the state, whatever its statistics say.
         let within = if scopes.iter().any(|it| it.group.is_some()) {
-            "AND job_group = k.job_group"
+            "job_group = k.job_group"
         } else {
-            ""
+            IN_JOBS_STATE
         };
         let sql = format!(
             "SELECT job.* FROM unnest($1, $2) AS k (name, job_group), (VALUES ('running'), ('cancelled')) AS held (state), LATERAL (
-                 SELECT {} FROM chime.jobs WHERE state BETWEEN held.state AND held.state AND name = k.name {within}
+                 SELECT {} FROM chime.jobs WHERE state BETWEEN held.state AND held.state AND name = k.name AND {within}
                  ORDER BY state OFFSET 0) AS job",
             columns(self.session, "NULL")
         );
@@ -154,7 +136,7 @@ impl ClaimReader for ServerReader<'_> {
                     .many(levels.map(|queues| i16::from(queues[0].0.priority))),
             )
         };
-        self.keep(&self.session.query(&sql, self.with_now(values.one(most as i64))).await?)
+        read_all(&self.session.query(&sql, self.with_now(values.one(most as i64))).await?, read_row)
     }
 
     async fn turns(
@@ -235,6 +217,6 @@ impl ClaimReader for ServerReader<'_> {
         );
         let values =
             group_columns(groups.iter().map(|it| &it.0)).many(groups.iter().map(|it| it.1 as i64));
-        self.keep(&self.session.query_for(groups, &sql, self.with_now(values)).await?)
+        read_all(&self.session.query_for(groups, &sql, self.with_now(values)).await?, read_row)
     }
 }

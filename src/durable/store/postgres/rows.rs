@@ -3,7 +3,10 @@
 use futures::future::{try_join, try_join5};
 use tokio_postgres::Error;
 
-use super::session::{Fault, Parameters, Session, read_all, system_time, text, time, with};
+use super::{
+    place::Place,
+    session::{Fault, Parameters, Session, read_all, system_time, text, time, with},
+};
 use crate::durable::{
     model::{Head, JobKey, Micros, QueueId, Row, Rows, Stage, Want},
     store::Outlook,
@@ -17,7 +20,7 @@ pub(super) fn columns(session: &Session, payload: &str) -> String {
     };
     format!(
         "name, key, state, priority, generation, revision, next_at, wake_at, failed_at, forget_at,
-         error, spec, progress, {added}, {payload}::text AS payload, ctid::text AS place"
+         error, spec, progress, {added}, {payload}::text AS payload, ctid AS place"
     )
 }
 
@@ -37,6 +40,7 @@ fn read_priority(row: &tokio_postgres::Row) -> Result<i8, Error> {
 pub(super) fn read_row(row: &tokio_postgres::Row) -> Result<(JobKey, Row), Error> {
     let optional = |index| row.try_get::<_, Option<&str>>(index).map(|text| text.map(Into::into));
     let job = Row {
+        place: row.try_get::<_, Place>(PLACE)?.0,
         stage: Stage::parse(row.try_get(2)?),
         priority: read_priority(row)?,
         generation: row.try_get(4)?,

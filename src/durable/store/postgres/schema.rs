@@ -15,7 +15,7 @@ const FORMAT_1: &str = include_str!("v1.sql");
 const FORMAT_2: &str = include_str!("v2.sql");
 
 /// Replicas that start together take turns through an advisory lock, whose number is "chime".
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout TO DEFAULT;
     SET LOCAL idle_in_transaction_session_timeout = '5s';
     SELECT pg_advisory_xact_lock(426953502053)";
 

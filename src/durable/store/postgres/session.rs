@@ -1,8 +1,9 @@
 //! One connection, and sending statements on it.
 //!
-//! No setting outlasts its transaction, and behind a pooler no statement is prepared under a name, so
-//! that it may give each transaction another backend. Futures that are joined send their statements in order
-//! without waiting for answers. If one fails, the server turns the `COMMIT` behind it into a rollback.
+//! Behind a pooler no setting outlasts its transaction and no statement is prepared under a name, so
+//! that it may give each transaction another backend. Futures that are joined send their statements
+//! in order without waiting for answers. If one fails, the server turns the `COMMIT` behind it into a
+//! rollback.
 
 use std::{
     error::Error as _,
@@ -21,27 +22,34 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
-use super::prepared::Prepared;
+use super::{
+    place::{Place, Writer},
+    prepared::Prepared,
+};
 use crate::durable::{StoreError, model::Micros, store::check_format};
 
 /// Each statement begins with this, so that `pg_stat_activity` shows which backends are ours.
 pub(super) const TAG: &str = "/* actix-chime */";
 
 /// The table goes from empty to huge and back faster than its statistics do, so the planner is left
-/// no choice but the indexes. Only an insert of a key that another transaction has inserted, or a
-/// lock on a whole table, can meet `lock_timeout`. An answer must not come before the commit is on
-/// disk, whatever the server's default is.
-const SETTINGS: &str = "
-    SELECT (extract(epoch FROM chime.clock()) * 1000000)::bigint, version::bigint,
-        set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-        set_config('enable_sort', 'off', true), set_config('jit', 'off', true),
-        set_config('plan_cache_mode', $1, true),
-        set_config('idle_in_transaction_session_timeout', '3s', true),
-        CASE WHEN current_setting('synchronous_commit') = 'off'
-            THEN set_config('synchronous_commit', 'on', true) END
+/// no choice but the indexes. Only an insert of a key that another transaction has written, or a
+/// lock on a whole table, can meet `lock_timeout`.
+const SETTINGS: [&str; 6] = [
+    "lock_timeout = '250ms'",
+    "idle_in_transaction_session_timeout = '3s'",
+    "enable_seqscan = off",
+    "enable_bitmapscan = off",
+    "enable_sort = off",
+    "jit = off",
+];
+
+/// An answer must not come before the commit is on disk, whatever the server's default is.
+const CLOCK_AND_FORMAT: &str = "
+    SELECT chime.clock(), version, CASE WHEN current_setting('synchronous_commit') = 'off'
+        THEN set_config('synchronous_commit', 'on', true) END
     FROM chime.store_version";
 
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '250ms'";
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
 /// Why a transaction did not commit.
 pub(super) enum Fault {
@@ -132,6 +140,8 @@ typed! {
     bool: BOOL BOOL_ARRAY,
     i16: INT2 INT2_ARRAY,
     i64: INT8 INT8_ARRAY,
+    Place: TID TID_ARRAY,
+    Writer: XID XID_ARRAY,
     SystemTime: TIMESTAMPTZ TIMESTAMPTZ_ARRAY,
 }
 
@@ -174,7 +184,8 @@ pub(super) struct Session {
     pub(super) connection: JoinHandle<()>,
     /// What keeps this call from using the tables and columns of format 2.
     pub(super) lacks: Option<String>,
-    /// `None` behind a pooler.
+    pub(super) is_direct: bool,
+    /// `None` unless it has settled.
     pub(super) prepared: Option<Prepared>,
     /// Whether this call's statements are worth preparing.
     pub(super) prepares: bool,
@@ -234,18 +245,29 @@ impl Session {
 
     /// Begins a transaction, checks the store's format, and reads its clock.
     pub(super) async fn begin(&self) -> Result<Micros, Fault> {
+        let begin = match (&self.prepared, self.prepares) {
+            (Some(_), true) => BEGIN.into(),
+            (Some(_), false) => format!("{BEGIN}; SET LOCAL plan_cache_mode = auto"),
+            (None, _) => format!("{BEGIN}; SET LOCAL {}", SETTINGS.join("; SET LOCAL ")),
+        };
         let catch_up = async {
             Ok(OptionFuture::from(self.prepared().map(|it| it.catch_up(&self.client)))
                 .await
                 .transpose()?)
         };
-        let plans = if self.prepared().is_some() { "force_generic_plan" } else { "auto" };
         let (_, _, rows) =
-            try_join3(self.simple(BEGIN), catch_up, self.query(SETTINGS, with().one(plans)))
-                .await?;
+            try_join3(self.simple(&begin), catch_up, self.query(CLOCK_AND_FORMAT, with())).await?;
         let row = rows.first().ok_or(StoreError::NotOurs)?;
-        check_format(row.try_get::<_, i64>(1)?.unsigned_abs() as u32)?;
-        Ok(Micros(row.try_get(0)?))
+        check_format(row.try_get::<_, i32>(1)?.unsigned_abs())?;
+        Ok(micros(row.try_get(0)?))
+    }
+
+    /// For a connection that has a backend to itself, which can keep its settings and its statements.
+    pub(super) async fn settle(&mut self) -> Result<(), Fault> {
+        let settings = SETTINGS.join("; SET ");
+        self.simple(&format!("SET plan_cache_mode = force_generic_plan; SET {settings}")).await?;
+        self.prepared = Some(Prepared::default());
+        Ok(())
     }
 
     pub(super) async fn commit(&self) -> Result<(), Fault> {

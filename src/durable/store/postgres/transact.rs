@@ -2,8 +2,6 @@
 //!
 //! A claim that meets groups, a pause or a limit reads in up to four more.
 
-use std::sync::Arc;
-
 use foldhash::HashSet;
 use futures::future::{try_join_all, try_join4, try_join5};
 use parking_lot::Mutex;
@@ -11,13 +9,16 @@ use parking_lot::Mutex;
 use super::{
     columns::Columns,
     listen::notify,
-    reader::{Places, ServerReader},
+    new_keys::NewKeys,
+    place::{Binary, Place},
+    reader::ServerReader,
     rows,
     session::{Fault, Session, system_time, with},
     turns,
-    written::{self, Written, WrittenRow},
+    written::{self, Written},
 };
 use crate::durable::{
+    StoreError,
     model::{
         Answer, Applied, ClaimReader, JobKey, LeaseStatus, Op, Record, Row, Scope, Snapshot,
         Transaction, Write, scopes_of, select,
@@ -25,87 +26,83 @@ use crate::durable::{
     store::snapshot_at,
 };
 
-/// What the runner's transactions remember for the next.
+/// What transactions remember for the next.
 #[derive(Default)]
 pub(super) struct Recall {
     written: Written,
     /// The names that had a pause or a limit. Their jobs are not locked before that has been read.
     restricted: Mutex<HashSet<Scope>>,
+    new_keys: NewKeys,
 }
 
 pub(super) async fn transact(
     session: &Session,
     transaction: &Transaction,
-    recall: Option<&Recall>,
+    recall: &Recall,
     sender: i64,
 ) -> Result<Applied, Fault> {
-    let (mut snapshot, places) = lock(session, transaction, recall).await?;
-    let (now, (writes, mut applied)) = (snapshot.now, transaction.apply(&mut snapshot));
-    let history = if session.lacks.is_none() { applied.new_history() } else { Vec::new() };
-    let writing = try_join5(
-        insert(session, &writes),
-        update(session, &writes, &places),
-        delete(session, &writes, &places),
-        record(session, &history),
-        notify(session, applied.announcements().collect(), sender),
-    );
-    let heads = try_join_all(
-        transaction
-            .wants
-            .iter()
-            .zip(&applied.claimed)
-            .map(|(want, it)| rows::heads(session, want, it.rows < want.room, now)),
-    );
-    let ((_, (places, writer), ..), (), heads, ()) =
-        try_join4(writing, turns::write(session, &applied), heads, session.commit()).await?;
-    applied.claimed.iter_mut().zip(heads).for_each(|(claimed, heads)| claimed.heads = heads);
-    let updated =
-        writes.into_iter().filter_map(|write| Some((write.old.and(write.new)?, write.key)));
-    // A claim or a renewal is followed by another op, which takes the row out again.
-    let renewed = transaction.ops.iter().zip(&applied.answers).filter_map(|((key, op), answer)| {
-        (matches!(op, Op::Renew { .. }) && *answer == Answer::Lease(LeaseStatus::Held))
-            .then_some(key)
-    });
-    let claimed = applied.claimed.iter().flat_map(|it| &it.claims).map(|claim| &claim.job);
-    let (held, writer) = (HashSet::from_iter(claimed.chain(renewed)), Arc::<str>::from(writer));
-    if let Some(Recall { written, .. }) = recall.filter(|_| !held.is_empty()) {
-        let rows = updated.zip(places).filter(|((_, key), _)| held.contains(key));
-        written.keep(rows.map(|((row, key), place)| {
-            (key.clone(), WrittenRow { row, place, writer: writer.clone() })
-        }));
+    let Transaction { ops, wants, .. } = transaction;
+    let only_stores = wants.is_empty() && ops.iter().all(|(_, op)| matches!(op, Op::Put(..)));
+    if only_stores && recall.new_keys.are_likely() {
+        let mut snapshot = begin(session).await?;
+        let decided = transaction.apply(&mut snapshot);
+        // Only an insert shows that a key was new.
+        if decided.0.len() == ops.len() {
+            return match write(session, transaction, decided, recall, sender).await {
+                Err(Fault::Raced | Fault::Failed(StoreError::Locked)) => {
+                    recall.new_keys.guessed_wrong();
+                    Err(Fault::Raced)
+                }
+                other => other,
+            };
+        }
+        recall.new_keys.looked(0, false);
+        return Err(Fault::Raced);
     }
-    Ok(applied)
+    let mut snapshot = lock(session, transaction, recall).await?;
+    if only_stores {
+        recall.new_keys.looked(ops.len(), snapshot.rows.is_empty() && snapshot.busy.is_empty());
+    }
+    write(session, transaction, transaction.apply(&mut snapshot), recall, sender).await
+}
+
+async fn begin(session: &Session) -> Result<Snapshot, Fault> {
+    Ok(Snapshot { lacks: session.lacks.clone(), ..snapshot_at(session.begin().await?) })
 }
 
 async fn lock(
     session: &Session,
     transaction: &Transaction,
-    recall: Option<&Recall>,
-) -> Result<(Snapshot, Places), Fault> {
+    recall: &Recall,
+) -> Result<Snapshot, Fault> {
     let (mut keys, wants, mut reader) =
         (transaction.keys(), &transaction.wants[..], ServerReader::new(session));
-    let known = recall.map(|it| it.written.take(&mut keys)).unwrap_or_default();
+    // A caller's op may need the payload, and leaves the row for the op that the runner will have.
+    let is_runners = transaction.ops.first().is_some_and(|(_, op)| op.token().is_some());
+    let mut known = if is_runners { recall.written.take(&mut keys) } else { Vec::new() };
     let scopes = scopes_of(wants);
     let looks_plain = wants.iter().flat_map(|want| &want.queues).all(|(queue, _)| !queue.of_groups)
-        && recall.is_none_or(|it| scopes.iter().all(|scope| !it.restricted.lock().contains(scope)));
+        && scopes.iter().all(|scope| !recall.restricted.lock().contains(scope));
     let plain = if looks_plain { wants } else { &[] };
     let due =
         try_join_all(Vec::from_iter(plain.iter().map(|want| reader.due(&want.queues, want.room))));
-    let (by_place, by_key) = (written::lock(session, &known), reader.by_key(&keys));
-    let (now, changed, (rows, busy), controls, due) =
-        try_join5(session.begin(), by_place, by_key, reader.controls(&scopes), due).await?;
+    let (by_place, by_key) = (written::lock(session, &mut known), reader.by_key(&keys));
+    let (mut snapshot, changed, (rows, busy), controls, due) =
+        try_join5(begin(session), by_place, by_key, reader.controls(&scopes), due).await?;
 
-    let mut snapshot = Snapshot { lacks: session.lacks.clone(), ..snapshot_at(now) };
-    snapshot.rows.reserve(transaction.ops.len() + due.iter().map(Vec::len).sum::<usize>());
-    let changed = written::fill(known, changed, &mut snapshot, reader.places.get_mut());
-    let (more, more_busy) = reader.by_key(&changed).await?;
-    snapshot.rows.extend(rows.into_iter().chain(more));
+    let (more, more_busy) =
+        reader.by_key(&Vec::from_iter(changed.iter().map(|key| (key, false)))).await?;
+    snapshot.rows.reserve(known.len() + rows.len() + due.iter().map(Vec::len).sum::<usize>());
+    snapshot
+        .rows
+        .extend(known.into_iter().map(|(key, (row, _))| (key, row)).chain(rows).chain(more));
     snapshot.busy.extend(busy.into_iter().chain(more_busy));
     let restricted = Vec::from_iter(
         controls.iter().filter(|(_, it)| it.restricts()).map(|(scope, _)| scope.clone()),
     );
     let is_plain = looks_plain && restricted.is_empty();
-    if let Some(mut known) = recall.map(|it| it.restricted.lock()) {
+    {
+        let mut known = recall.restricted.lock();
         known.retain(|scope| !scopes.contains(scope));
         known.extend(restricted);
     }
@@ -114,10 +111,51 @@ async fn lock(
         // Last, since a row that is due comes with its payload.
         due.into_iter().for_each(|rows| snapshot.add_due(rows));
     } else {
-        reader.now = Some(now);
+        reader.now = Some(snapshot.now);
         select(&reader, wants, &mut snapshot).await?;
     }
-    Ok((snapshot, reader.places.into_inner()))
+    Ok(snapshot)
+}
+
+async fn write(
+    session: &Session,
+    transaction: &Transaction,
+    (writes, mut applied): (Vec<Write<'_>>, Applied),
+    recall: &Recall,
+    sender: i64,
+) -> Result<Applied, Fault> {
+    // A claim or a renewal is followed by another op, which takes the row out again.
+    let renewed = transaction.ops.iter().zip(&applied.answers).filter_map(|((key, op), answer)| {
+        (matches!(op, Op::Renew { .. }) && *answer == Answer::Lease(LeaseStatus::Held))
+            .then_some(key)
+    });
+    let claimed = applied.claimed.iter().flat_map(|it| &it.claims).map(|claim| &claim.job);
+    let held = HashSet::from_iter(claimed.chain(renewed));
+    let history = if session.lacks.is_none() { applied.new_history() } else { Vec::new() };
+    let writing = try_join5(
+        insert(session, &writes),
+        update(session, &writes, !held.is_empty()),
+        delete(session, &writes),
+        record(session, &history),
+        notify(session, applied.announcements().collect(), sender),
+    );
+    let heads = try_join_all(
+        transaction
+            .wants
+            .iter()
+            .zip(&applied.claimed)
+            .map(|(want, it)| rows::heads(session, want, it.rows < want.room, applied.now)),
+    );
+    let ((_, moves, ..), (), heads, ()) =
+        try_join4(writing, turns::write(session, &applied), heads, session.commit()).await?;
+    let leased = writes.into_iter().filter(|write| held.contains(write.key));
+    recall.written.keep(leased.filter_map(|write| Some((write.key, write.new?))), &moves)?;
+    applied.claimed.iter_mut().zip(heads).for_each(|(claimed, heads)| claimed.heads = heads);
+    Ok(applied)
+}
+
+fn place(old: Option<&Row>) -> Option<Place> {
+    old.map(|old| Binary(old.place))
 }
 
 /// Adds each column that differs in some row from what it was.
@@ -173,28 +211,25 @@ async fn insert(session: &Session, writes: &[Write<'_>]) -> Result<(), Fault> {
 async fn update(
     session: &Session,
     writes: &[Write<'_>],
-    places: &Places,
-) -> Result<(Vec<String>, String), Fault> {
+    tracks: bool,
+) -> Result<Vec<tokio_postgres::Row>, Fault> {
     let (rows, mut columns) = (rows_of(writes, false), Columns::default());
     if rows.is_empty() {
         return Ok(Default::default());
     }
-    columns.add("ctid", rows.iter().map(|(job, ..)| &*places[*job]));
+    columns.add("ctid", rows.iter().map(|&(_, old, _)| place(old)));
     add_changed(&mut columns, &rows);
     if rows.iter().any(|(_, _, row)| row.payload.is_some()) {
         let payloads = rows.iter().map(|(_, _, row)| row.payload.as_deref());
         columns.add_as("payload", payloads, |value| format!("coalesce({value}::json, payload)"));
     }
-    columns.update(session, "chime.jobs").await
+    columns.update(session, "chime.jobs", tracks).await
 }
 
-async fn delete(session: &Session, writes: &[Write<'_>], places: &Places) -> Result<(), Fault> {
-    let gone =
-        Vec::from_iter(writes.iter().filter(|it| it.new.is_none()).map(|it| &*places[it.key]));
+async fn delete(session: &Session, writes: &[Write<'_>]) -> Result<(), Fault> {
+    let gone = Vec::from_iter(writes.iter().filter(|it| it.new.is_none()).map(|it| place(it.old)));
     if !gone.is_empty() {
-        session
-            .query("DELETE FROM chime.jobs WHERE ctid = ANY ($1::tid[])", with().many(gone))
-            .await?;
+        session.query("DELETE FROM chime.jobs WHERE ctid = ANY ($1)", with().many(gone)).await?;
     }
     Ok(())
 }

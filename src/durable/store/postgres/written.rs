@@ -3,78 +3,58 @@
 //! Renewing or ending a claim would otherwise find its row by key and read it again. Here it only
 //! locks the row where it was left, which succeeds if no other transaction has changed it since.
 
-use std::sync::Arc;
-
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use super::{
-    reader::Places,
-    session::{Fault, Session, with},
+    place::{Binary, Place, Writer},
+    session::{Fault, Session, read_all, with},
 };
-use crate::durable::model::{JobKey, Row, Snapshot};
+use crate::durable::model::{JobKey, Row};
 
 const LOCK_UNCHANGED: &str = "
-    SELECT coalesce(array_agg(was.place), '{}') FROM (SELECT unnest($1), unnest($2)) AS was (place, writer)
-    WHERE (SELECT true FROM chime.jobs WHERE ctid = was.place::tid AND xmin = was.writer::xid
+    SELECT was.place FROM (SELECT unnest($1), unnest($2)) AS was (place, writer)
+    WHERE (SELECT true FROM chime.jobs WHERE ctid = was.place AND xmin = was.writer
            FOR UPDATE SKIP LOCKED) IS NULL";
-
-pub(super) struct WrittenRow {
-    pub(super) row: Row,
-    pub(super) place: String,
-    /// The id of the transaction that wrote it.
-    pub(super) writer: Arc<str>,
-}
 
 /// A row is here from a commit that leaves it leased until the next transaction that has an op on it.
 #[derive(Default)]
-pub(super) struct Written(Mutex<HashMap<JobKey, WrittenRow>>);
+pub(super) struct Written(Mutex<HashMap<JobKey, (Row, Writer)>>);
 
 impl Written {
-    pub(super) fn keep(&self, rows: impl Iterator<Item = (JobKey, WrittenRow)>) {
-        self.0.lock().extend(rows);
+    /// Takes rows that have their old places, and what their update has returned.
+    pub(super) fn keep<'a>(
+        &self,
+        rows: impl Iterator<Item = (&'a JobKey, Row)>,
+        moves: &[tokio_postgres::Row],
+    ) -> Result<(), Fault> {
+        let moves =
+            read_all(moves, |row| Ok((row.try_get(0)?, (row.try_get(1)?, row.try_get(2)?))))?;
+        let moves = HashMap::<Place, (Place, Writer)>::from_iter(moves);
+        self.0.lock().extend(rows.filter_map(|(key, row)| {
+            let &(Binary(place), writer) = moves.get(&Binary(row.place))?;
+            Some((key.clone(), (Row { place, ..row }, writer)))
+        }));
+        Ok(())
     }
 
     /// Takes the keys that it knows out of `keys`.
-    pub(super) fn take<'a>(
-        &self,
-        keys: &mut Vec<(&'a JobKey, bool)>,
-    ) -> Vec<(&'a JobKey, WrittenRow)> {
-        let (mut rows, mut known) = (self.0.lock(), Vec::new());
-        keys.retain(|&(key, _)| rows.remove(key).map(|row| known.push((key, row))).is_none());
+    pub(super) fn take(&self, keys: &mut Vec<(&JobKey, bool)>) -> Vec<(JobKey, (Row, Writer))> {
+        let (mut rows, mut known) = (self.0.lock(), Vec::with_capacity(keys.len()));
+        keys.retain(|&(key, _)| rows.remove_entry(key).map(|row| known.push(row)).is_none());
         known
     }
 }
 
-/// Locks the rows that are as they were written, and returns the places of the others.
+/// Locks the rows that are as they were written, and takes out the keys of the others.
 pub(super) async fn lock(
     session: &Session,
-    known: &[(&JobKey, WrittenRow)],
-) -> Result<Vec<String>, Fault> {
-    if known.is_empty() {
-        return Ok(Vec::new());
-    }
-    let values =
-        with().many(known.iter().map(|it| &*it.1.place)).many(known.iter().map(|it| &*it.1.writer));
-    Ok(session.query(LOCK_UNCHANGED, values).await?[0].try_get(0)?)
-}
-
-/// Returns the keys that must be read after all.
-pub(super) fn fill<'a>(
-    known: Vec<(&'a JobKey, WrittenRow)>,
-    mut changed: Vec<String>,
-    snapshot: &mut Snapshot,
-    places: &mut Places,
-) -> Vec<(&'a JobKey, bool)> {
-    changed.sort_unstable();
-    let mut unknown = Vec::new();
-    for (key, WrittenRow { row, place, .. }) in known {
-        if changed.binary_search(&place).is_ok() {
-            unknown.push((key, false));
-        } else {
-            snapshot.rows.insert(key.clone(), row);
-            places.insert(key.clone(), place);
-        }
-    }
-    unknown
+    known: &mut Vec<(JobKey, (Row, Writer))>,
+) -> Result<Vec<JobKey>, Fault> {
+    let rows = || known.iter().map(|(_, written)| written);
+    let values = with().many(rows().map(|it| Binary::<6>(it.0.place))).many(rows().map(|it| it.1));
+    let changed = session.query_for(known, LOCK_UNCHANGED, values).await?;
+    let changed = HashSet::<Place>::from_iter(read_all(&changed, |row| row.try_get(0))?);
+    let changed = known.extract_if(.., |(_, (row, _))| changed.contains(&Binary(row.place)));
+    Ok(changed.map(|(key, _)| key).collect())
 }

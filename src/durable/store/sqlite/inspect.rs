@@ -2,12 +2,12 @@
 
 use rusqlite::{Connection, Result, params_from_iter};
 
-use super::rows::{self, literal, read, select, time};
+use super::rows::{self, columns, literal, read, select, time};
 use crate::durable::{
     model::{JobKey, Micros, Record, Rows, RunOutcome, Scope, Stage},
     store::{
         HistoryLines, HistoryScan, Scan, Tally,
-        scan::{self, Condition, in_any_state},
+        scan::{self, BY_KEY, Condition},
     },
 };
 
@@ -21,30 +21,30 @@ fn query<T>(
     db.prepare(sql)?.query_map(params_from_iter(&condition.values), read)?.collect()
 }
 
+fn through(index: &str) -> String {
+    format!("jobs INDEXED BY {index}")
+}
+
+fn is_near(db: &Connection, scan: &Scan, wanted: Option<usize>) -> Result<bool> {
+    let Some((sql, condition)) = scan.probe(through, wanted) else { return Ok(true) };
+    Ok(query(db, &sql, &condition, |row| row.get(0))?[0])
+}
+
 pub(super) fn scan(db: &Connection, scan: &Scan, now: Micros) -> Result<Rows> {
-    let columns = if scan.payloads { select!("true", "") } else { select!("false", "") };
+    let columns = if scan.payloads { columns!("true") } else { columns!("false") };
     let (sql, condition) =
-        scan.statement(&format!("{columns} INDEXED BY {}", scan.index()), &literal(now));
+        scan.page(columns, through, &literal(now), is_near(db, scan, Some(scan.limit))?);
     query(db, &sql, &condition, read)
 }
 
 pub(super) fn count(db: &Connection, scan: &Scan, now: Micros) -> Result<u64> {
-    let condition = scan.condition(&literal(now));
-    let sql =
-        format!("SELECT count(*) FROM jobs INDEXED BY {} WHERE {}", scan.index(), condition.sql());
+    let (sql, condition) = scan.count(through, &literal(now), is_near(db, scan, None)?);
     Ok(query(db, &sql, &condition, |row| row.get::<_, i64>(0))?[0] as u64)
 }
 
 pub(super) fn tally(db: &Connection, scope: &Scope, now: Micros) -> Result<Tally> {
-    let (condition, states) = (Condition::of(scope), in_any_state());
-    let (within, index) =
-        (condition.sql(), if scope.group.is_some() { "jobs_group" } else { "jobs_state" });
-    let sql = format!(
-        "SELECT name, state, count(*) FROM jobs INDEXED BY {index} WHERE {within} AND {states} GROUP BY state, name
-         UNION ALL
-         SELECT name, 'finished', -count(*) FROM jobs INDEXED BY jobs_forget WHERE {within} AND forget_at <= {} GROUP BY name",
-        now.0
-    );
+    let (condition, sql) = (Condition::of(scope), scan::counts(scope, through, &literal(now)));
+    let within = condition.sql();
     let counts = query(db, &sql, &condition, |row| {
         Ok((row.get(0)?, Stage::parse(row.get_ref(1)?.as_str()?), row.get(2)?))
     })?;
@@ -73,11 +73,8 @@ pub(super) fn tally(db: &Connection, scope: &Scope, now: Micros) -> Result<Tally
 
 pub(super) fn history(db: &Connection, scan: &HistoryScan, now: Micros) -> Result<HistoryLines> {
     let (limit, condition) = (scan.limit, scan.line_condition(literal));
-    let [lines, jobs] = if scan.key.is_some() {
-        ["history_job", "sqlite_autoindex_jobs_1"]
-    } else {
-        ["history_name", "jobs_finished"]
-    };
+    let [lines, jobs] =
+        if scan.key.is_some() { ["history_job", BY_KEY] } else { ["history_name", "jobs_state"] };
     let sql = format!(
         "SELECT id, name, key, outcome, count, attempt, due_at, started_at, ended_at, error, replica
          FROM history INDEXED BY {lines} WHERE {} ORDER BY ended_at DESC, id DESC LIMIT {limit}",

@@ -1,22 +1,19 @@
 //! What a transaction reads. It holds the whole file, so nothing is ever locked by another.
 
-use std::{cell::RefCell, sync::Arc};
+use std::sync::Arc;
 
-use foldhash::HashMap;
 use futures::FutureExt;
 use rusqlite::{Connection, Error, Params, Result, params};
 
 use super::{
     controls,
-    rows::{ROWID, read, select},
+    rows::{read, select},
 };
 use crate::durable::model::{ClaimReader, Control, GroupId, JobKey, Micros, QueueId, Rows, Scope};
 
 pub(super) struct FileReader<'a> {
     db: &'a Connection,
     now: Micros,
-    /// Of the jobs that have been read.
-    pub(super) rowids: RefCell<HashMap<JobKey, i64>>,
 }
 
 /// For a future that awaits only a [`FileReader`].
@@ -28,7 +25,7 @@ pub(super) fn at_once<T>(reads: impl Future<Output = T>) -> T {
 
 impl<'a> FileReader<'a> {
     pub(super) fn new(db: &'a Connection, now: Micros) -> Self {
-        FileReader { db, now, rowids: RefCell::default() }
+        FileReader { db, now }
     }
 
     /// Runs a statement for each of its sets of parameters, and takes at most so many rows of it.
@@ -47,25 +44,13 @@ impl<'a> FileReader<'a> {
         Ok(all)
     }
 
-    fn jobs<P: Params>(
-        &self,
-        sql: &str,
-        parameters: impl IntoIterator<Item = (P, usize)>,
-    ) -> Result<Rows> {
-        self.each(sql, parameters, |row| {
-            let (key, job) = read(row)?;
-            self.rowids.borrow_mut().insert(key.clone(), row.get(ROWID)?);
-            Ok((key, job))
-        })
-    }
-
     /// Each with or without its payload.
     pub(super) fn by_key<'k>(
         &self,
         keys: impl IntoIterator<Item = (&'k JobKey, bool)>,
     ) -> Result<Rows> {
         let keys = keys.into_iter().map(|(job, payload)| ((&job.name, &job.key, payload), 1));
-        self.jobs(select!("?3", "WHERE name = ?1 AND key = ?2"), keys)
+        self.each(select!("?3", "WHERE name = ?1 AND key = ?2"), keys, read)
     }
 }
 
@@ -88,7 +73,7 @@ impl ClaimReader for FileReader<'_> {
         let sql = match scopes.first().and_then(Scope::job_group) {
             None => select!(
                 "false",
-                "INDEXED BY jobs_state WHERE state IN ('running', 'cancelled') AND name = ?1 AND ?2 = ''"
+                "INDEXED BY jobs_state WHERE state <> 'scheduled' AND state IN ('running', 'cancelled') AND name = ?1 AND ?2 = ''"
             ),
             Some(_) => select!(
                 "false",
@@ -110,7 +95,7 @@ impl ClaimReader for FileReader<'_> {
             due.sort_unstable();
             rowids.extend(due.into_iter().take(room).map(|(_, rowid)| ([rowid], 1)));
         }
-        self.jobs(select!("true", "WHERE rowid = ?1"), rowids)
+        self.each(select!("true", "WHERE rowid = ?1"), rowids, read)
     }
 
     async fn turns(
@@ -163,9 +148,10 @@ impl ClaimReader for FileReader<'_> {
             "INDEXED BY jobs_ready WHERE name = ?1 AND job_group = ?2 AND priority = ?3
              AND ready_at <= ?4 ORDER BY ready_at, ticket"
         );
-        self.jobs(
+        self.each(
             sql,
             groups.iter().map(|(it, most)| ((&it.name, &it.group, it.priority, self.now.0), *most)),
+            read,
         )
     }
 }

@@ -7,22 +7,24 @@ use crate::durable::{
     store::Outlook,
 };
 
-/// A `SELECT` of whole rows. The payload is read only if the expression holds.
-macro_rules! select {
-    ($payload:literal, $rest:literal) => {
+/// The columns of whole rows. The payload is read only if the expression holds.
+macro_rules! columns {
+    ($payload:literal) => {
         concat!(
-            "SELECT name, key, state, priority, generation, revision, next_at, wake_at, failed_at,
-                 forget_at, error, spec, progress, paused_at, job_group, ready_at, ticket, CASE WHEN ",
+            "name, key, state, priority, generation, revision, next_at, wake_at, failed_at, forget_at,
+             error, spec, progress, paused_at, job_group, ready_at, ticket, CASE WHEN ",
             $payload,
-            " THEN payload END, rowid
-             FROM jobs ",
-            $rest
+            " THEN payload END, rowid"
         )
     };
 }
-pub(super) use select;
 
-pub(super) const ROWID: usize = 18;
+macro_rules! select {
+    ($payload:literal, $rest:literal) => {
+        concat!("SELECT ", super::rows::columns!($payload), " FROM jobs ", $rest)
+    };
+}
+pub(super) use {columns, select};
 
 pub(super) fn literal(at: Micros) -> String {
     at.0.to_string()
@@ -51,6 +53,7 @@ pub(super) fn read(row: &rusqlite::Row<'_>) -> Result<(JobKey, Row)> {
         ready_at: time(row, 15)?,
         ticket: row.get(16)?,
         payload: row.get(17)?,
+        place: row.get(18)?,
     };
     Ok((key, row))
 }

@@ -1,6 +1,5 @@
 //! A transaction on jobs: reading, and writing what the model decides.
 
-use foldhash::HashMap;
 use rusqlite::{Connection, Result, ToSql, params};
 
 use super::{
@@ -21,7 +20,7 @@ pub(super) fn transact(db: &Connection, transaction: &Transaction, now: Micros) 
     snapshot.budgets.controls.extend(controls::of_scopes(db, &scopes_of(&transaction.wants))?);
     at_once(select(&reader, &transaction.wants, &mut snapshot))?;
     let (writes, mut applied) = transaction.apply(&mut snapshot);
-    write(db, &writes, &reader.rowids.borrow())?;
+    write(db, &writes)?;
     record(db, &applied.new_history())?;
     write_turns(db, &applied)?;
     for (want, claimed) in transaction.wants.iter().zip(&mut applied.claimed) {
@@ -34,7 +33,7 @@ pub(super) fn transact(db: &Connection, transaction: &Transaction, now: Micros) 
     Ok(applied)
 }
 
-fn write(db: &Connection, writes: &[Write<'_>], rowids: &HashMap<JobKey, i64>) -> Result<()> {
+fn write(db: &Connection, writes: &[Write<'_>]) -> Result<()> {
     let mut insert = db.prepare_cached(
         "INSERT INTO jobs (state, priority, generation, revision, next_at, wake_at, failed_at,
              forget_at, error, spec, progress, payload, paused_at, job_group, ready_at, ticket, name, key)
@@ -50,7 +49,7 @@ fn write(db: &Connection, writes: &[Write<'_>], rowids: &HashMap<JobKey, i64>) -
     let mut delete = db.prepare_cached("DELETE FROM jobs WHERE rowid = ?1")?;
     for Write { key, old, new } in writes {
         let Some(row) = new else {
-            delete.execute([rowids[*key]])?;
+            delete.execute([old.map(|old| old.place)])?;
             continue;
         };
         let times =
@@ -75,7 +74,7 @@ fn write(db: &Connection, writes: &[Write<'_>], rowids: &HashMap<JobKey, i64>) -
             spec, progress, payload, paused_at, group, ready_at, ticket
         ];
         let (statement, target): (_, &[&dyn ToSql]) = match old {
-            Some(_) => (&mut update, &[&rowids[*key]]),
+            Some(old) => (&mut update, &[&old.place]),
             None => (&mut insert, &[&key.name, &key.key]),
         };
         statement.execute(rusqlite::params_from_iter(columns.iter().chain(target)))?;
