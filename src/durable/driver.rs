@@ -19,7 +19,9 @@ use super::{
     mailbox::{Inbox, InputSender, Mailbox, RunnerTimer},
     model::{Claim, Micros, Rules},
     run::RunContext,
-    runner::{CallSlot, Command, Input, Pools, Runner, Setup, StoreCall, StoreReply},
+    runner::{
+        BySlot, CallSlot, Command, Input, MAX_AHEAD, Pools, Runner, Setup, StoreCall, StoreReply,
+    },
     store::{Database, Reply, User},
     upkeep::Upkeep,
 };
@@ -72,7 +74,7 @@ pub(super) struct ReplicaDriver<'a> {
     inbox: Inbox,
     pools: PoolLinks,
     submitted: HashMap<i64, Submitted>,
-    calls: [Option<Reply<'a, StoreReply>>; 2],
+    calls: BySlot<Option<Reply<'a, StoreReply>>>,
     /// On the monotonic clock and on the wall clock. `None` once the `TimerActor` has stopped.
     timers: Option<[RunnerTimer; 2]>,
     drops: Option<Pin<Box<Sleep>>>,
@@ -100,7 +102,14 @@ impl<'a> ReplicaDriver<'a> {
         });
         let (by_name, traits) = (by_name.collect(), database.traits());
         let workers = pools.0.iter().map(|(pool, _)| pool.workers()).collect();
-        let setup = Setup { rules, poll: poll.or(traits.poll), traits, handlers: by_name, workers };
+        let setup = Setup {
+            rules,
+            poll: poll.or(traits.poll),
+            traits,
+            handlers: by_name,
+            workers,
+            most_ahead: MAX_AHEAD,
+        };
         ReplicaDriver {
             runner: Runner::new(setup, Rng::new(), mailbox.timers.now()),
             database,
@@ -112,7 +121,7 @@ impl<'a> ReplicaDriver<'a> {
             inbox,
             pools,
             submitted: HashMap::default(),
-            calls: [None, None],
+            calls: Default::default(),
             timers: Some(Default::default()),
             drops: None,
             stopped: None,
@@ -148,11 +157,14 @@ impl<'a> ReplicaDriver<'a> {
                 let time = Micros::reading(self.mailbox.timers.wall_time());
                 self.runner.read_wall_clock(time, self.mailbox.timers.now());
             }
-            let now = self.mailbox.timers.now();
+            let (now, mut has_submitted) = (self.mailbox.timers.now(), false);
             while let Some(command) = self.runner.poll(&mut self.pools, now) {
                 has_begun_call |= matches!(command, Command::Call(..) | Command::AwaitDrops);
+                has_submitted |= matches!(command, Command::Submit { .. });
                 self.obey(command, now);
             }
+            // Workers that were woken for each would run dry, and have to be woken for the next.
+            self.pools.0.iter().filter(|_| has_submitted).for_each(|(pool, _)| pool.start_queued());
         }
         if let Some([timer, wall_timer]) = &mut self.timers {
             timer
@@ -171,7 +183,7 @@ impl<'a> ReplicaDriver<'a> {
     /// What was sent before an answer came is handled before it.
     fn take_inputs(&mut self, cx: &mut Context<'_>) -> Vec<Input> {
         let mut answers = Vec::new();
-        for (call, slot) in self.calls.iter_mut().zip([CallSlot::Main, CallSlot::Claims]) {
+        for (call, slot) in self.calls.iter_mut().zip(CallSlot::ALL) {
             if let Some(Poll::Ready(reply)) = call.as_mut().map(|call| call.poll_unpin(cx)) {
                 *call = None;
                 answers.push(Input::Answered(reply, slot));

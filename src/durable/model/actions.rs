@@ -125,7 +125,7 @@ impl DecodedJob {
             not_before: now,
             unknown: Default::default(),
         });
-        let old = std::mem::replace(&mut self.progress.backfill, new);
+        let old = std::mem::replace(&mut self.progress.backfill, new.map(Box::new));
         Ok(Acted::when(old.is_some() || next.is_some()))
     }
 
@@ -145,14 +145,14 @@ impl DecodedJob {
     pub(super) fn admit_backfill(&mut self, now: Micros) -> Result<(), StoreError> {
         let is_due = self.backfill_at().is_some_and(|at| at <= now);
         let Some(backfill @ Backfill { next: Some(due), .. }) =
-            self.progress.backfill.clone().filter(|_| is_due)
+            self.progress.backfill.as_deref().filter(|_| is_due).cloned()
         else {
             return Ok(());
         };
         let generation = self.row.generation;
         let next =
             self.occurrence_from(Micros(due.0 + 1), now)?.filter(|&next| next <= backfill.end);
-        self.progress.backfill = Some(Backfill { next, ..backfill });
+        self.progress.backfill = Some(Box::new(Backfill { next, ..backfill }));
         if !self.progress.runs.iter().any(|run| (run.generation, run.due) == (generation, due)) {
             self.progress.runs.push(StoredRun {
                 generation,

@@ -19,7 +19,7 @@ use crate::{
 /// How long a job that this build cannot read is left, before any replica looks at it again.
 const UNREADABLE_PAUSE: Duration = Duration::from_secs(10);
 
-/// One job in a transaction. It stays decoded while its runs are renewed and ended.
+/// One job in a transaction. A repeating one stays decoded while its runs are renewed and ended.
 struct Draft<'a> {
     key: &'a JobKey,
     old: Option<&'a Row>,
@@ -78,7 +78,11 @@ impl Transaction {
         };
         for (key, op) in &self.ops {
             let at = (!snapshot.busy.contains(key)).then(|| find(&mut drafts, key));
-            let answer = at.map_or(Ok(Answer::Busy), |at| decider.change(&mut drafts[at], op));
+            let answer = at.map_or(Ok(Answer::Busy), |at| {
+                let answer = decider.change(&mut drafts[at], op);
+                decider.put_away(&mut drafts[at]);
+                answer
+            });
             let event = match *op {
                 _ if answer != Ok(Answer::Acted(Acted::Changed)) => None,
                 Op::Act(action, _) => Some(EventKind::Acted { action, group: None }),
@@ -99,6 +103,7 @@ impl Transaction {
                 let room @ 1.. = want.room - claimed.claims.len() else { break };
                 let at = find(&mut drafts, key);
                 claimed.claims.extend(decider.claim(&mut drafts[at], room));
+                decider.put_away(&mut drafts[at]);
                 claimed.rows += 1;
             }
             let is_wanted =
@@ -131,6 +136,13 @@ impl Decider<'_> {
             draft.row = job.encode(self.now, &self.transaction.rules);
         }
         &mut draft.row
+    }
+
+    /// Encodes a job while it is in the processor's cache, unless decoding it again would cost much.
+    fn put_away(&mut self, draft: &mut Draft<'_>) {
+        if draft.decoded.as_ref().is_some_and(|job| !job.spec.repeats()) {
+            self.row(draft);
+        }
     }
 
     fn job<'d>(
@@ -271,6 +283,7 @@ impl Decider<'_> {
 
     /// Says what follows from what has been spent: the groups' next turns, and the names' limits.
     fn settle(&mut self, snapshot: &Snapshot) {
+        self.applied.has_budgets = !self.budgets.open.is_empty();
         for turn in &snapshot.turns {
             let handled = self.handled.get(&turn.of).map_or(&[][..], Vec::as_slice);
             self.applied.turns.extend(turn.next(

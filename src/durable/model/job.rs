@@ -51,7 +51,7 @@ pub(crate) struct Progress {
     pub(crate) runs: Vec<StoredRun>,
     /// The latest run that failed for good.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) failed: Option<Failure>,
+    pub(crate) failed: Option<Box<Failure>>,
     /// How many occurrences of a repeating job have become runs, whatever its limit was.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) taken: u64,
@@ -67,7 +67,7 @@ pub(crate) struct Progress {
     #[serde(skip_serializing_if = "is_default")]
     pub(super) latest: Option<(String, Micros)>,
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) backfill: Option<Backfill>,
+    pub(crate) backfill: Option<Box<Backfill>>,
 
     #[serde(flatten)]
     unknown: UnknownFields,

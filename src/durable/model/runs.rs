@@ -315,7 +315,7 @@ impl DecodedJob {
     fn fail(&mut self, index: usize, error: String, now: Micros) {
         let run = self.progress.runs.remove(index);
         (self.row.failed_at, self.row.error) = (Some(now), Some(error.clone()));
-        self.progress.failed = Some(Failure { run, error, unknown: Default::default() });
+        self.progress.failed = Some(Box::new(Failure { run, error, unknown: Default::default() }));
         if self.spec.stops_on_failure() {
             self.progress.backfill = None;
             let dropped = Vec::from_iter(self.progress.runs.extract_if(.., |run| run.is_waiting()));

@@ -182,6 +182,8 @@ pub(crate) struct Applied {
     pub(crate) rates: Vec<(Arc<str>, Micros)>,
     /// The names of which nothing more can start, and until when.
     pub(crate) held: Vec<(Arc<str>, Micros)>,
+    /// Whether its claims met a pause, a limit or a group.
+    pub(crate) has_budgets: bool,
 }
 
 impl Applied {

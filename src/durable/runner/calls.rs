@@ -6,7 +6,8 @@ use std::{
 };
 
 use super::{
-    CallSlot, Command, Pools, Runner, StoreCall, StoreReply, claimer::MAX_AHEAD, events::events_of,
+    CallSlot, Command, Pools, Runner, StoreCall, StoreReply, claimer::Claimer, events::events_of,
+    stale::Stale,
 };
 use crate::{
     durable::{
@@ -28,68 +29,77 @@ const PRUNE_BATCH: usize = 2000;
 /// The pause after pruning has caught up, so that each of its commits deletes many rows.
 const PRUNE_PAUSE: Duration = Duration::from_secs(1);
 
-/// Claiming this far ahead shows a backlog of quick jobs.
-const BACKLOG: usize = 32;
-
-/// No more is claimed beside the results while this many wait to be recorded.
-const MAX_OWED: usize = 2 * MAX_AHEAD;
-
 pub(super) struct UnderWay {
     call: StoreCall,
     began: Instant,
     /// The pool of each want.
     pools: Vec<usize>,
+    /// What has been heard of since it began.
+    pub(super) stale: Stale,
 }
 
 impl UnderWay {
-    fn claims(&self) -> bool {
+    pub(super) fn claims(&self) -> bool {
         !self.pools.is_empty()
     }
 }
 
 impl Runner {
     fn has_backlog(&self) -> bool {
-        self.setup.traits.writers > 1 && self.claimers.iter().any(|it| it.ahead >= BACKLOG)
+        self.setup.traits.writers > 1 && self.claimers.iter().any(Claimer::has_backlog)
     }
 
     pub(super) fn is_calling(&self) -> bool {
         self.under_way.iter().any(Option::is_some)
     }
 
-    /// Whether a call may begin in each slot.
-    pub(super) fn free_slots(&self) -> [bool; 2] {
-        let [main, claims] = &self.under_way;
-        let may_claim = self.is_serving() && self.claims.owed.len() < MAX_OWED;
-        match self.has_backlog() {
-            true => [
-                main.is_none(),
-                may_claim && claims.is_none() && !main.as_ref().is_some_and(UnderWay::claims),
-            ],
-            false => [!self.is_calling(), false],
-        }
+    fn is_free(&self, slot: CallSlot) -> bool {
+        self.under_way[slot as usize].is_none()
     }
 
-    /// Whether a want that is due could be sent now.
-    pub(super) fn may_claim(&self) -> bool {
-        self.is_serving() && self.free_slots()[usize::from(self.has_backlog())]
+    pub(super) fn is_main_free(&self) -> bool {
+        if self.has_backlog() { self.is_free(CallSlot::Main) } else { !self.is_calling() }
+    }
+
+    /// Where a want that is due could be sent now.
+    pub(super) fn claim_slot(&self) -> Option<CallSlot> {
+        let [main, claims, more, _] =
+            self.under_way.each_ref().map(|it| it.as_ref().is_some_and(UnderWay::claims));
+        if !self.is_serving() {
+            None
+        } else if !self.has_backlog() {
+            (!self.is_calling()).then_some(CallSlot::Main)
+        } else if main
+            || self.locks_names && (claims || more)
+            // No more is claimed while the results fall behind.
+            || self.claims.owed.len() >= 2 * self.setup.most_ahead
+        {
+            None
+        } else {
+            [CallSlot::Claims, CallSlot::MoreClaims].into_iter().find(|&slot| self.is_free(slot))
+        }
     }
 
     /// Begins the calls that are due. Looking and pruning take turns with the turns.
     pub(super) fn begin_calls(&mut self, pools: &mut dyn Pools, now: Instant) {
-        let ([main, claims], apart) = (self.free_slots(), self.has_backlog());
-        if main && !(self.chores_first && self.begin_chore(now)) {
-            let pools = (!apart && self.is_serving()).then_some(&mut *pools);
+        if self.is_main_free() && !(self.chores_first && self.begin_chore(now)) {
+            let pools = (self.claim_slot() == Some(CallSlot::Main)).then_some(&mut *pools);
             self.chores_first = self.begin_turn(CallSlot::Main, pools, now);
             let _ = self.chores_first || self.begin_chore(now);
         }
-        if claims {
-            self.begin_turn(CallSlot::Claims, Some(pools), now);
+        let is_behind = self.has_backlog() && 2 * self.claims.owed.len() >= self.setup.most_ahead;
+        if is_behind && self.is_free(CallSlot::MoreEndings) {
+            self.begin_turn(CallSlot::MoreEndings, None, now);
+        }
+        if let Some(slot) = self.claim_slot().filter(|&slot| slot != CallSlot::Main) {
+            self.begin_turn(slot, Some(pools), now);
         }
     }
 
     fn begin(&mut self, slot: CallSlot, call: StoreCall, pools: Vec<usize>, began: Instant) {
         self.commands.push_back(Command::Call(call.clone(), slot));
-        self.under_way[slot as usize] = Some(UnderWay { call, began, pools });
+        self.under_way[slot as usize] =
+            Some(UnderWay { call, began, pools, stale: Stale::default() });
     }
 
     fn begin_chore(&mut self, now: Instant) -> bool {
@@ -123,19 +133,20 @@ impl Runner {
                 self.renew_at = now + turn.rules.lease / 3;
             }
             turn.ops = self.claims.take_ops(renews, now);
+        } else if slot == CallSlot::MoreEndings {
+            turn.ops = self.claims.take_owed(now);
         }
         let mut asking = Vec::new();
         if let Some(pools) = pools {
             let claimers = self.claimers.iter_mut().enumerate();
-            let wants =
-                claimers.filter_map(|(pool, it)| Some((pool, it.want(pools, &self.clock, now)?)));
+            let wants = claimers
+                .filter_map(|(pool, it)| Some((pool, it.want(slot, pools, &self.clock, now)?)));
             (asking, turn.wants) = wants.unzip();
         }
         if !turn.wants.is_empty() {
             turn.held = self.claims.held.keys().copied().collect();
-            turn.may_try = self.claims.may_try();
-            self.changed.clear();
-            self.paused.clear();
+            // Of two claims side by side, both could bring a suspect.
+            turn.may_try = slot == CallSlot::Main && self.claims.may_try();
         }
         let is_due = !turn.ops.is_empty() || !turn.wants.is_empty();
         if is_due {
@@ -150,8 +161,11 @@ impl Runner {
         slot: CallSlot,
         now: Instant,
     ) {
-        let UnderWay { call, began, pools } =
+        let UnderWay { call, began, pools, stale } =
             self.under_way[slot as usize].take().expect("each call is answered once");
+        if let StoreCall::Transact(turn) = &call {
+            self.claims.arrived(&turn.ops);
+        }
         // A store that is full can still be read.
         let is_look = matches!(call, StoreCall::Look);
         if reply.is_err() {
@@ -161,7 +175,7 @@ impl Runner {
         }
         match (call, reply) {
             (StoreCall::Transact(turn), Ok(StoreReply::Applied(applied))) => {
-                self.turn_applied(&turn, *applied, (pools, began), now);
+                self.turn_applied(&turn, *applied, (slot, pools, began, &stale), now);
             }
             (_, Ok(StoreReply::Outlook(outlook))) => self.looked(outlook, began, now),
             (_, Ok(StoreReply::Pruned(Pruned { count: PRUNE_BATCH.., last }))) => {
@@ -204,7 +218,7 @@ impl Runner {
         &mut self,
         turn: &Transaction,
         mut applied: Applied,
-        (pools, began): (Vec<usize>, Instant),
+        (slot, pools, began, stale): (CallSlot, Vec<usize>, Instant, &Stale),
         now: Instant,
     ) {
         self.clock.learn(applied.now, Some(began), now);
@@ -218,9 +232,10 @@ impl Runner {
         for ((pool, want), claimed) in
             pools.into_iter().zip(&turn.wants).zip(std::mem::take(&mut applied.claimed))
         {
-            self.claimers[pool].receive(want, &claimed, &applied, now);
-            let start_by = self.claimers[pool].start_by(now, began + turn.rules.lease);
-            self.accept(claimed.claims, start_by, now);
+            self.claimers[pool].receive(slot, want, &claimed, &applied, now);
+            let start_by = self.claimers[pool].start_by(slot, now, began + turn.rules.lease);
+            self.accept(claimed.claims, stale, start_by, now);
+            self.locks_names = applied.has_budgets;
         }
         applied.announcements().for_each(|news| self.hear(news, now));
         if turn.ops.iter().any(|(_, op)| matches!(op, Op::End { .. })) {

@@ -11,7 +11,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{protocol::Pools, store_clock::StoreClock};
+use super::{
+    protocol::{BySlot, CallSlot, Pools},
+    store_clock::StoreClock,
+};
 use crate::{
     durable::model::{Applied, Claimed, FOR_EVER, Head, Micros, QueueId, Want},
     pool::Room,
@@ -21,7 +24,7 @@ use crate::{
 /// A job that ends within this is worth claiming ahead for.
 const QUICK: Duration = Duration::from_millis(10);
 
-pub(super) const MAX_AHEAD: usize = 512;
+pub(crate) const MAX_AHEAD: usize = 512;
 
 /// The longest that a claim waits for a worker here, while another replica may have one.
 const MAX_WAIT: Duration = Duration::from_millis(250);
@@ -39,14 +42,14 @@ fn earlier(a: Option<Micros>, b: Option<Micros>) -> Option<Micros> {
 #[derive(Default)]
 struct KnownQueue {
     head: Head,
-    /// What has been heard since the claim under way was sent, which its answer may not show.
-    heard: Head,
+    /// What has been heard since each claim under way was sent, which its answer may not show.
+    heard: BySlot<Head>,
 }
 
 impl KnownQueue {
     fn hear(&mut self, head: Head) {
         self.head.lower(head);
-        self.heard.lower(head);
+        self.heard.iter_mut().for_each(|heard| heard.lower(head));
     }
 }
 
@@ -57,45 +60,64 @@ impl Head {
     }
 }
 
+/// What a want under way was sent with, and what has happened since.
+#[derive(Default, Clone, Copy)]
+struct Asked {
+    /// It is for workers that are free, and for those ahead.
+    may_go_back: bool,
+    /// A name that was held back may have been let go.
+    has_opened: bool,
+    has_news: bool,
+}
+
 pub(super) struct Claimer {
     pool: usize,
     workers: usize,
     queues: BTreeMap<QueueId, KnownQueue>,
     /// The names that a pause or a limit holds back, and until when.
     held: BTreeMap<Arc<str>, Micros>,
-    /// Whether one may have been let go since the claim under way was sent.
-    has_opened: bool,
+    asked: BySlot<Asked>,
     /// When the jobs with no group last had a turn.
     served_at: Micros,
     /// The pool's last answer.
     room: Room,
     /// Claims that the pool has.
     pub(super) submitted: usize,
-    pub(super) ahead: usize,
+    ahead: usize,
+    most_ahead: usize,
     ran_dry: bool,
     /// Claims in a row that found only locked jobs, and when to try for those again.
     fruitless: u32,
     relock_at: Option<Instant>,
-    has_news: bool,
 }
 
 impl Claimer {
-    pub(super) fn new(pool: usize, workers: usize) -> Self {
+    pub(super) fn new(pool: usize, workers: usize, most_ahead: usize) -> Self {
         Claimer {
             pool,
             workers,
             queues: BTreeMap::new(),
             held: BTreeMap::new(),
-            has_opened: false,
+            asked: Default::default(),
             served_at: Micros(0),
             room: Room::Free(0),
             submitted: 0,
             ahead: 0,
+            most_ahead,
             ran_dry: false,
             fruitless: 0,
             relock_at: None,
-            has_news: false,
         }
+    }
+
+    /// Claiming far ahead shows a backlog of quick jobs.
+    pub(super) fn has_backlog(&self) -> bool {
+        16 * self.ahead >= self.most_ahead
+    }
+
+    /// Two claims side by side can arrive out of order, which a lone worker would show.
+    pub(super) fn may_use(&self, slot: CallSlot) -> bool {
+        slot != CallSlot::MoreClaims || self.ahead == self.most_ahead && self.workers > 1
     }
 
     pub(super) fn hear(&mut self, queue: QueueId, head: Head) {
@@ -107,7 +129,8 @@ impl Claimer {
 
     /// Jobs that were locked may no longer be.
     pub(super) fn try_again(&mut self) {
-        (self.relock_at, self.has_news) = (None, true);
+        self.relock_at = None;
+        self.asked.iter_mut().for_each(|it| it.has_news = true);
     }
 
     /// A place has been freed under a limit of this name, or of one of its groups.
@@ -117,14 +140,14 @@ impl Claimer {
         {
             known.hear(Head { first: Some(at), next: None });
         }
-        self.has_opened = true;
+        self.asked.iter_mut().for_each(|it| it.has_opened = true);
         self.try_again();
     }
 
     /// Any pause or limit may have changed.
     pub(super) fn open_all(&mut self) {
         self.held.clear();
-        self.has_opened = true;
+        self.asked.iter_mut().for_each(|it| it.has_opened = true);
     }
 
     /// When each queue can next be claimed from.
@@ -157,10 +180,14 @@ impl Claimer {
 
     pub(super) fn want(
         &mut self,
+        slot: CallSlot,
         pools: &mut dyn Pools,
         clock: &StoreClock,
         now: Instant,
     ) -> Option<Want> {
+        if !self.may_use(slot) {
+            return None;
+        }
         let ran_dry = std::mem::take(&mut self.ran_dry);
         if self.room == Room::Closed {
             return None;
@@ -171,7 +198,7 @@ impl Claimer {
             return None;
         }
         if ran_dry {
-            self.ahead = (2 * self.ahead).clamp(1, MAX_AHEAD);
+            self.ahead = (2 * self.ahead).clamp(1, self.most_ahead);
         }
         // It waits until half of what is ahead has gone, so that claims come in large batches.
         self.room = pools.room(self.pool, self.ahead.div_ceil(2));
@@ -185,37 +212,45 @@ impl Claimer {
         let (time, mut queues) = (clock.read(now), Vec::new());
         self.held.retain(|_, until| time < *until);
         for (queue, known) in &mut self.queues {
-            known.heard = Head::default();
+            known.heard[slot as usize] = Head::default();
             let first =
                 known.head.first.filter(|&at| at <= time && !self.held.contains_key(&queue.name));
             queues.extend(first.map(|at| (queue.clone(), at)));
         }
-        (self.has_news, self.has_opened) = (false, false);
+        self.asked[slot as usize] =
+            Asked { may_go_back: matches!(self.room, Room::Free(_)), ..Asked::default() };
         Some(Want { queues, room, free, served_at: self.served_at })
     }
 
-    /// When a claim that the last want brought, with this end to its lease, is to go back unstarted.
-    pub(super) fn start_by(&self, now: Instant, expiry: Instant) -> Option<Instant> {
-        matches!(self.room, Room::Free(_)).then(|| expiry.min(now + MAX_WAIT))
+    /// When a claim that a want brought, with this end to its lease, is to go back unstarted.
+    pub(super) fn start_by(
+        &self,
+        slot: CallSlot,
+        now: Instant,
+        expiry: Instant,
+    ) -> Option<Instant> {
+        self.asked[slot as usize].may_go_back.then(|| expiry.min(now + MAX_WAIT))
     }
 
     /// Learns what a want brought.
     pub(super) fn receive(
         &mut self,
+        slot: CallSlot,
         want: &Want,
         claimed: &Claimed,
         applied: &Applied,
         now: Instant,
     ) {
+        let asked = self.asked[slot as usize];
         for ((queue, _), &head) in want.queues.iter().zip(&claimed.heads) {
             let known = self.queues.entry(queue.clone()).or_default();
             known.head = head;
-            known.head.lower(known.heard);
+            known.head.lower(known.heard[slot as usize]);
         }
         self.queues.retain(|_, known| known.head.first.is_some());
         let is_wanted = |name: &Arc<str>| want.queues.iter().any(|(queue, _)| queue.name == *name);
         self.held.extend(
-            applied.held.iter().filter(|(name, _)| !self.has_opened && is_wanted(name)).cloned(),
+            applied.held.iter().filter(|(name, _)| !asked.has_opened && is_wanted(name)).cloned(),
         );
         if claimed.claims.iter().any(|claim| claim.group.is_none()) {
             self.served_at = applied.now;
@@ -225,7 +260,7 @@ impl Claimer {
             .any(|((queue, _), it)| it.first != it.next && !self.held.contains_key(&queue.name));
         let is_locked = claimed.rows == 0 && has_more;
         self.fruitless = if is_locked { self.fruitless.saturating_add(1) } else { 0 };
-        self.relock_at = (is_locked && !self.has_news).then(|| now + RELOCK.delay(self.fruitless));
+        self.relock_at = (is_locked && !asked.has_news).then(|| now + RELOCK.delay(self.fruitless));
         if claimed.rows.max(claimed.claims.len()) < want.room && (is_locked || !has_more) {
             self.ahead /= 2;
         }

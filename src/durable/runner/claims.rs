@@ -1,15 +1,17 @@
 //! The claims that this replica holds: starting them, taking them back, and what the store is owed.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeSet, HashMap, VecDeque},
     time::{Duration, Instant},
 };
 
+use foldhash::fast::FixedState;
 use tokio::sync::oneshot;
 
 use super::{
     Command, Runner,
     held::{Held, HeldState},
+    stale::Stale,
 };
 use crate::{
     durable::model::{Answer, Claim, Ending, JobKey, LeaseStatus, Notes, Op},
@@ -33,8 +35,8 @@ const CHECK_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Claims {
-    /// By token.
-    pub(super) held: BTreeMap<i64, Held>,
+    /// By token. Its order is the same in each run of a simulation.
+    pub(super) held: HashMap<i64, Held, FixedState>,
     /// Those that the store is to hear of at once, in the order in which they ended.
     pub(super) owed: Vec<i64>,
     /// When to send what attempts have noted, and whether to ask after every lease with that.
@@ -82,28 +84,44 @@ impl Claims {
 
     /// What the store is to hear: every ending, the notes that are due, and if it `renews` every lease.
     pub(super) fn take_ops(&mut self, renews: bool, now: Instant) -> Vec<(JobKey, Op)> {
-        let (mut tokens, mut ops) = (std::mem::take(&mut self.owed), Vec::new());
-        let notes = self.note_at.take_if(|(at, _)| *at <= now);
+        let (mut ops, notes) = (self.take_owed(now), self.note_at.take_if(|(at, _)| *at <= now));
+        let unsent = self.held.iter_mut().filter(|(_, held)| !held.is_sent);
         if renews {
-            tokens.extend(self.held.keys());
+            unsent.for_each(|(&token, held)| held.send(token, now, &mut ops));
         } else if let Some((_, checks)) = notes {
-            let running = self
-                .held
-                .iter()
-                .filter(|(_, it)| it.is_in_pool() && it.status == LeaseStatus::Held);
-            ops.extend(
-                running.filter_map(|(&token, it)| {
-                    Some((it.job.clone(), it.unsaved.op(token, checks)?))
-                }),
-            );
-        }
-        let mut seen = foldhash::HashSet::default();
-        for token in tokens.into_iter().filter(|&it| seen.insert(it)) {
-            let Some(held) = self.held.get(&token) else { continue };
-            let own = held.unsaved.op(token, false).into_iter().chain(held.op(token, now));
-            ops.extend(own.map(|op| (held.job.clone(), op)));
+            for (&token, held) in
+                unsent.filter(|(_, it)| it.is_in_pool() && it.status == LeaseStatus::Held)
+            {
+                let op = held.unsaved.op(token, checks);
+                held.is_sent = op.is_some();
+                ops.extend(op.map(|op| (held.job.clone(), op)));
+            }
         }
         ops
+    }
+
+    /// What is owed, but for the claims that another transaction under way has an op on.
+    pub(super) fn take_owed(&mut self, now: Instant) -> Vec<(JobKey, Op)> {
+        let mut ops = Vec::with_capacity(self.owed.len());
+        self.owed.retain(|&token| match self.held.get_mut(&token) {
+            Some(held) if held.is_sent => true,
+            held => {
+                held.into_iter().for_each(|held| held.send(token, now, &mut ops));
+                false
+            }
+        });
+        ops
+    }
+
+    pub(super) fn can_send_owed(&self) -> bool {
+        self.owed.iter().any(|token| self.held.get(token).is_none_or(|held| !held.is_sent))
+    }
+
+    /// The transaction that had these has been answered, or has failed.
+    pub(super) fn arrived(&mut self, ops: &[(JobKey, Op)]) {
+        for token in ops.iter().filter_map(|(_, op)| op.token()) {
+            self.held.entry(token).and_modify(|held| held.is_sent = false);
+        }
     }
 
     pub(super) fn wake_at(&self) -> Option<Instant> {
@@ -113,7 +131,13 @@ impl Claims {
 }
 
 impl Runner {
-    pub(super) fn accept(&mut self, claims: Vec<Claim>, start_by: Option<Instant>, now: Instant) {
+    pub(super) fn accept(
+        &mut self,
+        claims: Vec<Claim>,
+        stale: &Stale,
+        start_by: Option<Instant>,
+        now: Instant,
+    ) {
         let mut queued = Vec::new();
         for claim in claims {
             let (token, (pool, blocks)) = (claim.token, self.setup.handlers[&*claim.job.name]);
@@ -126,8 +150,9 @@ impl Runner {
                 state: HeldState::InPool,
                 status,
                 unsaved: Default::default(),
+                is_sent: false,
             };
-            if !self.is_serving() || self.is_stale(&claim.job) {
+            if !self.is_serving() || stale.has(&claim.job) {
                 held.end(None, now);
                 self.claims.owed.push(token);
             } else if claim.trial.is_some_and(|trial| trial.in_line) {

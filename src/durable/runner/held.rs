@@ -21,6 +21,8 @@ pub(super) struct Held {
     /// As the store last said. Only a claim that is `Lost` is not renewed.
     pub(super) status: LeaseStatus,
     pub(super) unsaved: Unsaved,
+    /// A transaction under way has an op on it, so no other may.
+    pub(super) is_sent: bool,
 }
 
 pub(super) enum HeldState {
@@ -45,8 +47,15 @@ impl Held {
         matches!(self.state, HeldState::InPool)
     }
 
-    /// What the next transaction should do about this claim.
-    pub(super) fn op(&self, token: i64, now: Instant) -> Option<Op> {
+    /// Adds what the next transaction should do about this claim.
+    pub(super) fn send(&mut self, token: i64, now: Instant, ops: &mut Vec<(JobKey, Op)>) {
+        for op in self.unsaved.op(token, false).into_iter().chain(self.op(token, now)) {
+            self.is_sent = true;
+            ops.push((self.job.clone(), op));
+        }
+    }
+
+    fn op(&self, token: i64, now: Instant) -> Option<Op> {
         match self.state {
             HeldState::Ended { ref ending, at, took, .. } => Some(Op::End {
                 token,

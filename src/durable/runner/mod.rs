@@ -3,8 +3,9 @@
 //! It reads no clock and does no I/O, so its tests can run several against a model store.
 //!
 //! Each *turn* is one transaction that records every attempt that has ended, renews the leases if
-//! that is due, and claims more. Under a backlog, claims go in a second transaction beside it. The
-//! runner knows the front of each queue and no more, so nothing here grows with the number of jobs.
+//! that is due, and claims more. Under a backlog, claims and endings go in up to four transactions
+//! side by side. The runner knows the front of each queue and no more, so nothing here grows with
+//! the number of jobs.
 //!
 //! When the store fails, nothing is forgotten: endings wait for the next turn, and a replica never
 //! takes over its own runs, however long the outage.
@@ -17,7 +18,7 @@ mod held;
 mod notes;
 mod protocol;
 mod shutdown;
-
+mod stale;
 mod store_clock;
 #[cfg(test)]
 mod tests;
@@ -30,10 +31,9 @@ use std::{
 };
 
 use fastrand::Rng;
-use foldhash::HashSet;
 
 use super::{
-    model::{Announcement, Head, JobKey, Micros, QueueId, Rules},
+    model::{Announcement, Head, Micros, QueueId, Rules},
     store::Traits,
 };
 use crate::{
@@ -44,10 +44,12 @@ use calls::UnderWay;
 use claimer::Claimer;
 use claims::Claims;
 use shutdown::RunnerPhase;
+use stale::Stale;
 use store_clock::StoreClock;
 
+pub(super) use claimer::MAX_AHEAD;
 pub(super) use events::events_of;
-pub(super) use protocol::{CallSlot, Command, Input, Pools, StoreCall, StoreReply};
+pub(super) use protocol::{BySlot, CallSlot, Command, Input, Pools, StoreCall, StoreReply};
 pub use unfinished::Unfinished;
 
 pub(super) struct Setup {
@@ -58,6 +60,8 @@ pub(super) struct Setup {
     pub(super) handlers: BTreeMap<&'static str, (usize, bool)>,
     /// How many each pool has.
     pub(super) workers: Vec<usize>,
+    /// The most that one claim takes beyond the free workers.
+    pub(super) most_ahead: usize,
 }
 
 pub(super) struct Runner {
@@ -68,17 +72,15 @@ pub(super) struct Runner {
     /// One for each pool.
     claimers: Vec<Claimer>,
     claims: Claims,
-    /// The jobs that have been replaced or cancelled since the claim under way was sent.
-    changed: HashSet<JobKey>,
-    /// The names that have been paused since then, or `None` for all.
-    paused: HashSet<Option<Arc<str>>>,
-    /// Whether the claims have yet to be checked against those.
-    has_changes: bool,
+    /// What has been heard of, and not yet checked against the claims.
+    unchecked: Stale,
     /// Names without a handler that have been reported, and whether each was heard of since the last
     /// look began.
     unknown: BTreeMap<Arc<str>, bool>,
 
-    under_way: [Option<UnderWay>; 2],
+    under_way: BySlot<Option<UnderWay>>,
+    /// Whether the last claim had to keep others from its names, as for groups and limits.
+    locks_names: bool,
     chores_first: bool,
     renew_at: Instant,
     /// When to ask the store for its outlook.
@@ -99,7 +101,11 @@ pub(super) struct Runner {
 
 impl Runner {
     pub(super) fn new(setup: Setup, random: Rng, now: Instant) -> Self {
-        let claimers = setup.workers.iter().enumerate().map(|(pool, &it)| Claimer::new(pool, it));
+        let claimers = setup
+            .workers
+            .iter()
+            .enumerate()
+            .map(|(pool, &it)| Claimer::new(pool, it, setup.most_ahead));
         Runner {
             claimers: claimers.collect(),
             look_at: (!setup.handlers.is_empty()).then_some(now),
@@ -108,11 +114,10 @@ impl Runner {
             commands: VecDeque::new(),
             clock: StoreClock::new(now),
             claims: Claims::default(),
-            changed: HashSet::default(),
-            paused: HashSet::default(),
-            has_changes: false,
+            unchecked: Stale::default(),
             unknown: BTreeMap::new(),
-            under_way: [None, None],
+            under_way: Default::default(),
+            locks_names: false,
             chores_first: true,
             renew_at: now,
             prune: None,
@@ -163,17 +168,20 @@ impl Runner {
     }
 
     pub(super) fn wake_at(&self) -> Option<Instant> {
-        let claiming = self.claimers.iter().filter(|_| self.may_claim());
+        let claiming = self
+            .claimers
+            .iter()
+            .filter(|it| self.claim_slot().is_some_and(|slot| it.may_use(slot)));
         let claiming = claiming.filter_map(|claimer| claimer.wake_at(&self.clock));
         let chores =
             [self.look_at, self.prune.map(|(at, _)| at)].map(|at| at.filter(|_| self.is_serving()));
         let renewing = (!self.claims.held.is_empty()).then_some(self.renew_at);
-        let owing = (!self.claims.owed.is_empty()).then_some(self.resume_at);
+        let owing = self.claims.can_send_owed().then_some(self.resume_at);
         let main = chores
             .into_iter()
             .chain([renewing, owing, self.claims.note_at.map(|(at, _)| at)])
             .flatten()
-            .filter(|_| self.free_slots()[0]);
+            .filter(|_| self.is_main_free());
         let calling = claiming.chain(main).min().filter(|_| self.makes_calls());
         let stopping = if let RunnerPhase::Draining(at) = self.phase { Some(at) } else { None };
         [calling.map(|at| at.max(self.resume_at)), self.claims.wake_at(), stopping]
@@ -212,14 +220,10 @@ impl Runner {
                 }
             }
             Announcement::Changed(job) => {
-                self.changed.insert(job);
-                self.has_changes = true;
+                self.stale_sets().for_each(|it| _ = it.jobs.insert(job.clone()))
             }
             Announcement::Paused(name) => {
-                self.withdraw_where(|job| name.as_ref().is_none_or(|name| *name == job.name), now);
-                if self.is_calling() {
-                    self.paused.insert(name);
-                }
+                self.stale_sets().for_each(|it| _ = it.names.insert(name.clone()))
             }
             Announcement::Opened { name, at } => {
                 if let Some(&(pool, _)) = self.setup.handlers.get(&*name) {
@@ -242,21 +246,18 @@ impl Runner {
         }
     }
 
-    /// Whether the claim under way may not have known of a change to this job.
-    fn is_stale(&self, job: &JobKey) -> bool {
-        self.changed.contains(job)
-            || self.paused.iter().any(|name| name.as_ref().is_none_or(|name| *name == job.name))
+    /// What the claims that are held must be checked against, and those that are on their way.
+    fn stale_sets(&mut self) -> impl Iterator<Item = &mut Stale> {
+        let claiming = self.under_way.iter_mut().flatten().filter(|it| it.claims());
+        claiming.map(|it| &mut it.stale).chain([&mut self.unchecked])
     }
 
     /// A renewal finds out which runs a change has superseded.
     fn check_changes(&mut self, now: Instant) {
-        if std::mem::take(&mut self.has_changes) {
-            let changed = std::mem::take(&mut self.changed);
-            if self.withdraw_where(|job| changed.contains(job), now) {
+        if !self.unchecked.is_empty() {
+            let stale = std::mem::take(&mut self.unchecked);
+            if self.withdraw_where(|job| stale.has(job), now) && !stale.jobs.is_empty() {
                 self.renew_at = now;
-            }
-            if self.is_calling() {
-                self.changed = changed;
             }
         }
     }

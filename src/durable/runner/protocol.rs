@@ -63,13 +63,22 @@ pub(crate) enum Command {
     Exit,
 }
 
-/// At most one call is under way in each.
+/// At most one call is under way in each. All but the first are for a backlog of quick jobs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CallSlot {
     Main,
-    /// For claims, while a backlog makes it worth having them apart from the results.
     Claims,
+    MoreClaims,
+    MoreEndings,
 }
+
+impl CallSlot {
+    pub(crate) const ALL: [CallSlot; 4] =
+        [CallSlot::Main, CallSlot::Claims, CallSlot::MoreClaims, CallSlot::MoreEndings];
+}
+
+/// One for each slot.
+pub(crate) type BySlot<T> = [T; CallSlot::ALL.len()];
 
 #[derive(Debug, Clone)]
 pub(crate) enum StoreCall {

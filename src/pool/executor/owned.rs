@@ -46,6 +46,9 @@ pub(crate) trait AnyExecutor: Send + Sync {
 
     fn room(&self, request: &mut RoomRequest, ahead: usize) -> Room;
 
+    /// Wakes a worker for each job that waits.
+    fn start_queued(&self);
+
     /// Takes back an attempt, with no report. Returns whether it was still queued.
     fn withdraw(self: Arc<Self>, place: QueuePlace) -> bool;
 
@@ -63,6 +66,13 @@ impl<T: Send + 'static> AnyExecutor for Executor<T, ()> {
 
     fn room(&self, request: &mut RoomRequest, ahead: usize) -> Room {
         self.room_for_owner(request, ahead)
+    }
+
+    fn start_queued(&self) {
+        let mut state = self.state.lock();
+        let idle = Vec::from_iter((0..state.queue.ready()).map_while(|_| state.take_idle()));
+        drop(state);
+        idle.into_iter().for_each(|index| self.tasks[index].wake());
     }
 
     fn withdraw(self: Arc<Self>, place: QueuePlace) -> bool {
@@ -86,7 +96,7 @@ impl<T: Send + 'static> AnyExecutor for Executor<T, ()> {
 }
 
 impl<T: Clone + Send + 'static> Executor<T, ()> {
-    /// Returns its place if it was queued. Either way its owner gets a report. With no payload, the
+    /// No worker is woken for it before `start_queued`. Returns its place if it was queued. Either way its owner gets a report. With no payload, the
     /// attempt fails at once.
     pub(in crate::pool) fn submit(
         &self,
@@ -125,7 +135,7 @@ impl<T: Clone + Send + 'static> Executor<T, ()> {
         }
         let place = job.place;
         state.queue.owned.insert(place, job);
-        self.wake_one(state);
+
         Some(place)
     }
 }

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use crate::{
     durable::{
         model::{Claim, Rules},
-        runner::{Pools, Runner, Setup},
+        runner::{MAX_AHEAD, Pools, Runner, Setup},
         store::Traits,
     },
     job::{Attempt, JobError, Outcome, Stop},
@@ -81,7 +81,8 @@ impl Replica {
         let (workers, origin) = (random.usize(1..6), Instant::now());
         let traits = Traits { poll, local_clock: false, writers: random.usize(1..3) };
         let handlers = ["a", "b", "hook"].map(|name| (name, (0, false))).into();
-        let setup = Setup { rules, poll, traits, handlers, workers: vec![workers] };
+        let most_ahead = [2, 4, MAX_AHEAD][random.usize(..3)];
+        let setup = Setup { rules, poll, traits, handlers, workers: vec![workers], most_ahead };
         let runner = Runner::new(setup, random.fork(), origin + time * rate / 1000);
         let pool = FakePool { workers, ..FakePool::default() };
         Replica { runner, pool, origin, rate, frozen_until: time, wake_at: None }

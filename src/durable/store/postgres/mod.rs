@@ -63,6 +63,9 @@ const WRITERS: usize = 2;
 /// Besides the writers', two that look-ups and upkeep share with calls that met a lock.
 const CALLER_CONNECTIONS: usize = WRITERS + 2;
 
+/// All but one are opened only for a backlog.
+const RUNNER_CONNECTIONS: usize = 4;
+
 /// Runs an expression that uses a session, and runs it again after a race.
 macro_rules! run {
     ($postgres:expr, $user:expr, |$session:ident| $work:expr) => {
@@ -160,7 +163,7 @@ impl Postgres {
             let builder = Pool::builder(SessionManager(connector.clone())).max_size(size);
             builder.build().map_err(|cause| StoreError::setting(cause.to_string()))
         };
-        let (callers, runner) = (pool(CALLER_CONNECTIONS)?, pool(WRITERS)?);
+        let (callers, runner) = (pool(CALLER_CONNECTIONS)?, pool(RUNNER_CONNECTIONS)?);
         let (id, lacks) = (RandomState::new().hash_one(()) as i64, Mutex::default());
         let postgres = Postgres {
             connector,
