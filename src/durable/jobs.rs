@@ -224,8 +224,10 @@ impl Jobs {
         async move { jobs.ask(|database| database.finish_upgrade()).await }
     }
 
-    /// Sends `recipient` the events of the jobs that this process runs. An event's topic is the
-    /// job's name, and its key is a `String`. An attempt's outcome is published after its commit.
+    /// Sends `recipient` the events of the jobs that this process runs or acts on. An event's topic
+    /// is the job's name, and its key is a `String`. Outcomes and actions are published after their
+    /// commit. [`cancel`](Jobs::cancel), [`delete`](Jobs::delete), [`retry`](Jobs::retry) and
+    /// [`dismiss`](Jobs::dismiss) publish what [`act`](Jobs::act) does.
     ///
     /// A pool that was given to the builder reports its workers' restarts to its own subscribers.
     pub fn subscribe_events(&self, recipient: Recipient<Event>) {

@@ -46,6 +46,20 @@ fn group_of(key: &JobKey, row: &Row) -> Option<GroupId> {
     Some(GroupId { name: key.name.clone(), group: row.group.clone()?, priority: row.priority })
 }
 
+/// What is published of an action that has changed its job.
+fn event_of(op: &Op, answer: &Answer) -> Option<EventKind> {
+    let action = match (op, answer) {
+        (Op::Retire { .. }, Answer::Acted(Acted::Changed)) => return Some(EventKind::Retired),
+        (Op::Act(action, _), Answer::Acted(Acted::Changed)) => *action,
+        (Op::Cancel, Answer::Cancelled(it)) if *it != CancelOutcome::Gone => Action::Cancel,
+        (Op::Delete, Answer::Found(true)) => Action::Delete,
+        (Op::Retry, Answer::Found(true)) => Action::Retry,
+        (Op::Dismiss, Answer::Found(true)) => Action::Dismiss,
+        _ => return None,
+    };
+    Some(EventKind::Acted { action, group: None })
+}
+
 impl Transaction {
     /// Decides everything. New rows are in key order, so that transactions do not deadlock.
     pub(crate) fn apply<'a>(&'a self, snapshot: &'a mut Snapshot) -> (Vec<Write<'a>>, Applied) {
@@ -79,11 +93,7 @@ impl Transaction {
         for (key, op) in &self.ops {
             let at = (!snapshot.busy.contains(key)).then(|| find(&mut drafts, key));
             let answer = at.map_or(Ok(Answer::Busy), |at| decider.change(&mut drafts[at], op));
-            let event = match *op {
-                _ if answer != Ok(Answer::Acted(Acted::Changed)) => None,
-                Op::Act(action, _) => Some(EventKind::Acted { action, group: None }),
-                _ => Some(EventKind::Retired),
-            };
+            let event = answer.as_ref().ok().and_then(|answer| event_of(op, answer));
             decider.applied.acted.extend(event.map(|kind| (key.clone(), kind)));
             decider.applied.answers.push(answer.unwrap_or_else(Answer::Refused));
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use actix::Actor;
 use actix_chime::{
     Cron, Missed, Retry, Schedule,
     durable::{
@@ -27,6 +28,7 @@ on_both_stores![
     a_backfill_follows_a_calendar_and_can_be_stopped,
     time_and_priority_change_without_the_payload,
     an_action_that_does_not_apply_says_so_and_changes_nothing,
+    a_call_named_after_an_action_publishes_it_if_it_changed_the_job,
     a_bulk_action_counts_what_it_changed,
     a_retired_job_stays_retired_through_a_rolling_deploy,
     an_extra_run_that_waits_holds_up_no_occurrence_and_obeys_a_later_pause,
@@ -331,6 +333,30 @@ async fn an_action_that_does_not_apply_says_so_and_changes_nothing(kind: Kind) {
         (jobs.list(Query::all()).await.unwrap().jobs(), acted(&world)),
         (before.jobs(), Vec::new())
     );
+}
+
+async fn a_call_named_after_an_action_publishes_it_if_it_changed_the_job(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.start().await;
+    for (key, delay) in [("Cancel", 60), ("Retry", 0), ("Dismiss", 0), ("Delete", 0)] {
+        let when = Schedule::after(secs(delay));
+        jobs.schedule(WORK, key, when, &fails(1, How::Error)).await.unwrap();
+    }
+    world.settle().await;
+    jobs.shutdown_now().await;
+
+    let events = world.log.clone().start().recipient();
+    let jobs = world.producer().await;
+    jobs.subscribe_events(events);
+    for _ in 0..2 {
+        jobs.cancel(WORK, "Cancel").await.unwrap();
+        jobs.retry(WORK, "Retry").await.unwrap();
+        jobs.dismiss(WORK, "Dismiss").await.unwrap();
+        jobs.delete(WORK, "Delete").await.unwrap();
+    }
+    world.settle().await;
+    let event = |it| format!("work/{it} Acted {{ action: {it}, group: None }}");
+    assert_eq!(acted(&world), ["Cancel", "Retry", "Dismiss", "Delete"].map(event));
 }
 
 async fn a_bulk_action_counts_what_it_changed(kind: Kind) {
