@@ -217,16 +217,13 @@ impl JobsBuilder {
         let handlers = self.handlers().await?;
         let (mailbox, inbox) = Mailbox::new(self.timers);
         let (calls, call_queue) = mpsc::unbounded_channel();
-        let (lookups, lookup_queue) = mpsc::unbounded_channel();
-        let (controls, control_queue) = mpsc::unbounded_channel();
+        let (tasks, task_queue) = mpsc::unbounded_channel();
         let (report, stopped) = watch::channel(None);
         let events = Arc::new(Publisher::default());
         let jobs = Jobs(Arc::new(JobsInner {
             mailbox: mailbox.clone(),
             calls,
-            lookups,
-            controls,
-            counting: Arc::new(Semaphore::new(1)),
+            tasks,
             turns: Arc::new(Semaphore::new(MAX_CALLS)),
             events: events.clone(),
             own_pool: handlers.own_pool.clone(),
@@ -253,8 +250,7 @@ impl JobsBuilder {
             mailbox,
             inbox,
             calls: call_queue,
-            lookups: lookup_queue,
-            controls: control_queue,
+            tasks: task_queue,
             stopped: report,
         };
         service.start(self.store, limits).await.map(|()| jobs)

@@ -8,6 +8,7 @@ use super::{
     Action, Jobs, StoreError,
     model::{ControlChange, ControlRead, Limit, LimitFor, Scope, check_name},
     runner::Input,
+    tasks::StoreTaskKind,
 };
 use crate::{
     id::Name,
@@ -192,7 +193,7 @@ impl Jobs {
                 events.publish(Event::new(kind, name.map(Name::Shared), None, None));
             }
         };
-        self.ask_behind(None, &self.0.controls, |database| {
+        self.ask_as(StoreTaskKind::Control, |database| {
             database.control(change).inspect(tell).boxed()
         })
         .await

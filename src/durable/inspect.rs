@@ -7,6 +7,7 @@ use super::{
     WaitReason,
     model::{JobKey, Scope},
     store::Scan,
+    tasks::StoreTaskKind,
     waiting::why_waiting,
 };
 
@@ -63,7 +64,7 @@ impl Jobs {
         let jobs = self.clone();
         async move {
             let scan = query.scan()?;
-            jobs.ask_to_count(|database| database.count(scan)).await
+            jobs.ask_as(StoreTaskKind::Count, |database| database.count(scan)).await
         }
     }
 
@@ -80,7 +81,7 @@ impl Jobs {
         let jobs = self.clone();
         async move {
             scope.check()?;
-            jobs.ask_to_count(|database| database.tally(scope))
+            jobs.ask_as(StoreTaskKind::Count, |database| database.tally(scope))
                 .map_ok(JobCounts::of_each_name)
                 .await
         }

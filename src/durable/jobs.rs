@@ -8,7 +8,6 @@ use std::{
 
 use actix::Recipient;
 use foldhash::HashMap;
-use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
@@ -19,8 +18,8 @@ use super::{
     mailbox::Mailbox,
     model::{Answer, Definition, JobKey, Mode, Op},
     runner::{Input, Unfinished},
-    service::StoreTask,
     store::{Database, Reply},
+    tasks::{StoreTask, StoreTaskKind},
 };
 use crate::{
     engine::CancelOutcome,
@@ -47,13 +46,9 @@ pub struct Jobs(pub(super) Arc<JobsInner>);
 pub(super) struct JobsInner {
     pub(super) mailbox: Mailbox,
     pub(super) calls: mpsc::UnboundedSender<Call>,
-    pub(super) lookups: mpsc::UnboundedSender<StoreTask>,
-    /// Pauses and limits, which must not wait behind look-ups.
-    pub(super) controls: mpsc::UnboundedSender<StoreTask>,
+    pub(super) tasks: mpsc::UnboundedSender<(StoreTaskKind, StoreTask)>,
     /// What bounds those channels.
     pub(super) turns: Arc<Semaphore>,
-    /// It has one permit, so that counts never take the place of every quick look-up.
-    pub(super) counting: Arc<Semaphore>,
     pub(super) events: Arc<Publisher>,
     pub(super) own_pool: Option<Pool>,
     pub(super) stopped: watch::Receiver<Option<Unfinished>>,
@@ -296,42 +291,29 @@ impl Jobs {
         &self,
         call: impl FnOnce(&dyn Database) -> Reply<'_, T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.ask_behind(None, &self.0.lookups, call).await
+        self.ask_as(StoreTaskKind::Lookup, call).await
     }
 
-    /// The same for a call that reads every row.
-    pub(super) async fn ask_to_count<T: Send + 'static>(
+    pub(super) async fn ask_as<T: Send + 'static>(
         &self,
-        call: impl FnOnce(&dyn Database) -> Reply<'_, T> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        self.ask_behind(Some(self.0.counting.clone()), &self.0.lookups, call).await
-    }
-
-    pub(super) async fn ask_behind<T: Send + 'static>(
-        &self,
-        line: Option<Arc<Semaphore>>,
-        queue: &mpsc::UnboundedSender<StoreTask>,
+        kind: StoreTaskKind,
         call: impl FnOnce(&dyn Database) -> Reply<'_, T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let _hold = self.0.mailbox.timers.clock().hold();
         let ((reply, answer), turn, made) =
             (oneshot::channel(), self.turn().await?, Instant::now());
-        let place = OptionFuture::from(line.map(Semaphore::acquire_owned)).await;
         let task: StoreTask = Box::new(move |database, timeout| {
             Box::pin(async move {
-                let is_late = made.elapsed() > timeout;
+                let result = match made.elapsed() > timeout {
+                    true => Err(StoreError::late(timeout)),
+                    false => call(database).await,
+                };
                 // The caller may have stopped waiting.
-                reply
-                    .send(if is_late {
-                        Err(StoreError::late(timeout))
-                    } else {
-                        call(database).await
-                    })
-                    .ok();
-                drop((turn, place));
+                reply.send(result).ok();
+                drop(turn);
             })
         });
-        queue.send(task).map_err(|_| StoreError::ShutDown)?;
+        self.0.tasks.send((kind, task)).map_err(|_| StoreError::ShutDown)?;
         answered(answer).await
     }
 

@@ -11,32 +11,33 @@ pub(super) type Inbox = mpsc::UnboundedReceiver<Input>;
 
 pub(super) type InputSender = Arc<dyn Fn(Input) + Send + Sync>;
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(super) struct Mailbox {
-    sender: mpsc::UnboundedSender<Input>,
+    sender: InputSender,
     pub(super) task: TrackedTask,
     pub(super) timers: Timers,
 }
 
 impl Mailbox {
     pub(super) fn new(timers: Timers) -> (Self, Inbox) {
-        let (sender, inbox) = mpsc::unbounded_channel();
-        (Mailbox { sender, task: TrackedTask::new(timers.clock()), timers }, inbox)
+        let (inputs, inbox) = mpsc::unbounded_channel();
+        let task = TrackedTask::new(timers.clock());
+        let runner = task.clone();
+        let sender = Arc::new(move |input| {
+            inputs.send(input).ok();
+            runner.wake();
+        });
+        (Mailbox { sender, task, timers }, inbox)
     }
 
     /// A way to send that does not keep the `TimerActor` alive.
     pub(super) fn sender(&self) -> InputSender {
-        let (sender, task) = (self.sender.clone(), self.task.clone());
-        Arc::new(move |input| {
-            sender.send(input).ok();
-            task.wake();
-        })
+        self.sender.clone()
     }
 
     /// Does nothing once the runner has ended.
     pub(super) fn send(&self, input: Input) {
-        self.sender.send(input).ok();
-        self.task.wake();
+        (self.sender)(input);
     }
 }
 

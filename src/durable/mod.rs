@@ -59,6 +59,7 @@ mod run;
 mod runner;
 mod service;
 mod store;
+mod tasks;
 mod upkeep;
 mod waiting;
 

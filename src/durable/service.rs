@@ -5,7 +5,6 @@
 
 use std::{sync::Arc, thread, time::Duration};
 
-use futures::{StreamExt, future::BoxFuture};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{
@@ -17,15 +16,10 @@ use super::{
     model::{Applied, ControlChange, Micros, Rules},
     runner::{Input, events_of},
     store::Database,
+    tasks::{self, StoreTask, StoreTaskKind},
     upkeep::Upkeep,
 };
 use crate::observe::Publisher;
-
-/// Changes wait for a connection behind no more than these.
-const LOOKUPS_AT_ONCE: usize = 2;
-
-/// A call on the store that shares no transaction. It answers its caller itself.
-pub(super) type StoreTask = Box<dyn FnOnce(&dyn Database, Duration) -> BoxFuture<'_, ()> + Send>;
 
 pub(super) struct Service {
     pub(super) rules: Rules,
@@ -37,8 +31,7 @@ pub(super) struct Service {
     pub(super) mailbox: Mailbox,
     pub(super) inbox: Inbox,
     pub(super) calls: mpsc::UnboundedReceiver<Call>,
-    pub(super) lookups: mpsc::UnboundedReceiver<StoreTask>,
-    pub(super) controls: mpsc::UnboundedReceiver<StoreTask>,
+    pub(super) tasks: mpsc::UnboundedReceiver<(StoreTaskKind, StoreTask)>,
     pub(super) stopped: watch::Sender<Option<Unfinished>>,
 }
 
@@ -127,20 +120,10 @@ impl Service {
             unfinished
         });
         let calls = committer.serve(self.calls, on_stop());
-        let (store, timeout) = (&*database, self.call_timeout);
-        let serve = |mut tasks: mpsc::UnboundedReceiver<StoreTask>, at_once| {
-            let tasks =
-                futures::stream::poll_fn(move |cx| tasks.poll_recv(cx)).take_until(on_stop());
-            tasks.for_each_concurrent(at_once, move |task| task(store, timeout))
-        };
-        let (lookups, controls) = (serve(self.lookups, LOOKUPS_AT_ONCE), serve(self.controls, 1));
-        let (unfinished, ..) = tokio::join!(
-            running,
-            calls,
-            lookups,
-            controls,
-            upkeep.run(&*database, stopping.clone())
-        );
+        let tasks = tasks::serve(self.tasks, &*database, self.call_timeout, on_stop());
+        // The first heartbeat comes before the first look-up.
+        let upkeep = upkeep.run(&*database, stopping.clone());
+        let (unfinished, ..) = tokio::join!(running, calls, upkeep, tasks);
         // The store is closed before anyone is told, so that its file can be moved at once.
         drop((driver, committer));
         drop(database);

@@ -202,19 +202,3 @@ async fn a_store_that_is_down_gives_a_clear_page_until_it_is_back() {
     eventually("it is back", async || http.get("overview").await.body.contains("All is well"))
         .await;
 }
-
-#[actix::test]
-async fn counts_that_take_long_hold_up_no_other_look_up() {
-    let server = Server::start("", &[]);
-    let (timers, url) = (TimerActor::builder().start().unwrap(), server.database().await);
-    let jobs = Jobs::builder(&timers, Store::postgres(&url)).start().await.unwrap();
-    let client = crate::server::connect(&url).await;
-    client.batch_execute("BEGIN; LOCK chime.jobs").await.unwrap();
-    let look_up = async {
-        jobs.replicas().await.unwrap();
-        client.batch_execute("COMMIT").await.unwrap();
-    };
-    let (first, second, ()) =
-        futures::join!(jobs.count(Query::all()), jobs.count(Query::all()), look_up);
-    assert_eq!((first, second), (Ok(0), Ok(0)));
-}

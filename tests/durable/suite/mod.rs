@@ -10,6 +10,7 @@ mod groups;
 mod handlers;
 mod history;
 mod limits;
+mod lookups;
 mod opening;
 mod repeating;
 mod replicas;
