@@ -31,6 +31,7 @@ on_both_stores![
     a_call_named_after_an_action_publishes_it_if_it_changed_the_job,
     a_bulk_action_counts_what_it_changed,
     a_retired_job_stays_retired_through_a_rolling_deploy,
+    a_retired_job_stays_retired_when_the_first_release_rewrites_it,
     an_extra_run_that_waits_holds_up_no_occurrence_and_obeys_a_later_pause,
     a_backfill_ends_with_an_edit_and_a_repeated_move_runs_nothing_twice,
 ];
@@ -432,6 +433,37 @@ async fn a_retired_job_stays_retired_through_a_rolling_deploy(kind: Kind) {
 
     assert_eq!(declare(&new, "rate", 3).await, Stored::Replaced);
     assert_eq!(info(&new, "rate").await.due_time(), Some(at(30)));
+}
+
+async fn a_retired_job_stays_retired_when_the_first_release_rewrites_it(kind: Kind) {
+    let world = World::new(kind).await;
+    let declare = async |jobs: &Jobs, revision| {
+        let when = Schedule::fixed_delay(secs(2));
+        jobs.declare(WORK, "key", revision, when, &takes(3)).await.unwrap()
+    };
+    let (old, new) = (world.start().await, world.producer().await);
+    declare(&old, 1).await;
+    world.pass(3).await;
+    assert_eq!(new.retire(Query::all(), 2).await, Ok(1));
+
+    // With each write, such as to renew this attempt's lease, it drops the fields that it does not know.
+    let (gather, progress) = match kind {
+        Kind::Sqlite => ("json_group_object", "progress"),
+        Kind::Postgres => ("json_object_agg", "progress::json"),
+    };
+    let rewrite = format!(
+        "UPDATE jobs SET progress = (
+             SELECT {gather}(field.key, field.value) FROM json_each({progress}) AS field
+             WHERE field.key IN ('generation', 'drawn_us', 'left', 'end', 'skipped', 'runs', 'failed'))"
+    );
+    world.sql.execute(&rewrite).await;
+    // The end of an attempt is what gives a fixed delay its next occurrence.
+    world.pass(9).await;
+    world.sql.execute(&rewrite).await;
+    assert_eq!((world.log.times(), state(&new, "key").await), (vec![2], Some(JobState::Finished)));
+    assert_eq!(declare(&old, 1).await, Stored::Kept);
+    assert_eq!(new.retire(Query::all(), 3).await, Ok(0));
+    assert_eq!(declare(&new, 2).await, Stored::Replaced);
 }
 
 async fn an_extra_run_that_waits_holds_up_no_occurrence_and_obeys_a_later_pause(kind: Kind) {
