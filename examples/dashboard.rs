@@ -128,7 +128,7 @@ async fn start_jobs(timers: &Timers, pool: &Pool, store: Store) -> Result<Jobs, 
     let mut builder = Jobs::builder(timers, store)
         .pool(pool)
         // The replica that keeps the least history wins, and the store may be somebody else's.
-        .history(Duration::from_secs(100 * 365 * 86_400), u32::MAX)
+        .keep_history(Duration::from_secs(100 * 365 * 86_400), u32::MAX)
         .remember(Duration::from_secs(900))
         .limit(WEBHOOK, LimitFor::EachGroup, Limit::none().concurrency(2).rate(4.0, 4))
         .limit(EXPORT, LimitFor::Name, Limit::none().concurrency(2));

@@ -91,7 +91,7 @@ async fn apply(jobs: &Jobs, words: &[&str]) -> Result<String, Box<dyn Error>> {
 async fn act(jobs: &Jobs, key: &str, action: Action, done: &str) -> Result<String, Box<dyn Error>> {
     match jobs.act(REMIND, key, action).await? {
         Acted::Changed | Acted::Unchanged => Ok(format!("{done} {key}")),
-        Acted::WrongState(state) => Err(format!("the reminder is {state:?}").to_lowercase().into()),
+        Acted::WrongState(state) => Err(format!("the reminder is {}", state.as_str()).into()),
         _ => Err("there is no such reminder".into()),
     }
 }

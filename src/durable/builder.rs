@@ -141,8 +141,8 @@ impl JobsBuilder {
     ///
     /// Of the replicas that handle a name, the last to start wins, even if it declares none.
     /// [`Jobs::set_limit`] wins over them all.
-    pub fn limit<T>(mut self, name: JobName<T>, of: LimitFor, limit: Limit) -> Self {
-        self.limits.push((name.as_str(), of, limit));
+    pub fn limit<T>(mut self, name: JobName<T>, applies_to: LimitFor, limit: Limit) -> Self {
+        self.limits.push((name.as_str(), applies_to, limit));
         self
     }
 
@@ -178,7 +178,7 @@ impl JobsBuilder {
 
     /// How much history each name keeps: runs that ended within `age`, up to 100 years, and about
     /// the last `count` of them. The default is 30 days and 100,000. The replica that keeps least wins.
-    pub fn history(self, age: Duration, count: u32) -> Self {
+    pub fn keep_history(self, age: Duration, count: u32) -> Self {
         JobsBuilder { history: Retention { age, count }, ..self }
     }
 

@@ -22,7 +22,7 @@ pub struct LimitInfo {
     name: String,
     applies_to: LimitFor,
     limit: Limit,
-    is_set: bool,
+    is_declared: bool,
 }
 
 impl LimitInfo {
@@ -41,9 +41,10 @@ impl LimitInfo {
         self.limit
     }
 
-    /// Whether it comes from [`Jobs::set_limit`], and not from a replica's declaration.
-    pub fn is_set(&self) -> bool {
-        self.is_set
+    /// Whether a replica has [declared](super::JobsBuilder::limit) it. If not, it comes from
+    /// [`Jobs::set_limit`].
+    pub fn is_declared(&self) -> bool {
+        self.is_declared
     }
 }
 
@@ -135,13 +136,14 @@ impl Jobs {
     pub fn set_limit<N: AsRef<str>>(
         &self,
         name: N,
-        of: LimitFor,
+        applies_to: LimitFor,
         limit: Option<Limit>,
     ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<N> {
         let name = Arc::<str>::from(name.as_ref());
-        let checked =
-            check_name(&name).and(of.check()).and(limit.as_ref().map_or(Ok(()), Limit::check));
-        let change = ControlChange::SetLimit(name.clone(), of, limit);
+        let checked = check_name(&name)
+            .and(applies_to.check())
+            .and(limit.as_ref().map_or(Ok(()), Limit::check));
+        let change = ControlChange::SetLimit(name.clone(), applies_to, limit);
         self.clone().control(checked, change, (EventKind::LimitChanged, Some(name)))
     }
 
@@ -164,12 +166,12 @@ impl Jobs {
                 for (applies_to, layers) in
                     [(own, control.limits.own), (LimitFor::EachGroup, control.limits.each_group)]
                 {
-                    let (name, is_set) = (scope.columns().0.into(), layers.set.is_some());
+                    let (name, is_declared) = (scope.columns().0.into(), layers.set.is_none());
                     limits.extend(layers.in_force().map(|limit| LimitInfo {
                         name,
                         applies_to,
                         limit,
-                        is_set,
+                        is_declared,
                     }));
                 }
             }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{model::JobState, store::Tally};
 
 /// The jobs of one name, by state.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JobCounts {
     name: String,
     by_state: Vec<(JobState, i64)>,
@@ -19,7 +19,9 @@ impl JobCounts {
         for (name, stage, count) in tally.counts {
             let counts = names.entry(name).or_insert_with_key(|name| JobCounts {
                 name: name.to_string(),
-                ..JobCounts::default()
+                by_state: Vec::new(),
+                due: 0,
+                oldest_due: None,
             });
             counts.by_state.push((stage.state(), count));
         }

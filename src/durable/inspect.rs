@@ -121,13 +121,10 @@ impl Jobs {
         }
     }
 
-    /// The first 1,000 groups, by name and group, whose due jobs a limit has put off. A group is listed
-    /// once a replica has found its own limit full.
-    ///
-    /// # Errors
-    ///
-    /// As for [`replicas`](Jobs::replicas).
-    pub fn limited_groups(
+    /// The first 1,000 groups, by name and group, whose due jobs a limit has put off. A group is
+    /// listed once a replica has found its own limit full.
+    #[cfg_attr(not(feature = "dashboard"), allow(dead_code))]
+    pub(crate) fn limited_groups(
         &self,
     ) -> impl Future<Output = Result<Vec<Scope>, StoreError>> + Send + use<> {
         let jobs = self.clone();

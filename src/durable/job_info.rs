@@ -35,7 +35,7 @@ pub struct JobInfo {
     #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
     progress: Option<(u64, u64)>,
     #[cfg_attr(feature = "serde", serde(skip))]
-    last_result: Option<(RunOutcome, Timestamp)>,
+    latest: Option<(RunOutcome, Timestamp)>,
     #[cfg_attr(feature = "serde", serde(skip))]
     revision: Option<u32>,
     #[cfg_attr(feature = "serde", serde(skip))]
@@ -63,9 +63,7 @@ impl JobInfo {
             group: row.group.as_deref().map(Into::into),
             paused_at: row.paused_at.map(Micros::timestamp),
             progress: job.and_then(|job| job.progress.runs.iter().find_map(|run| run.done)),
-            last_result: job
-                .and_then(DecodedJob::latest)
-                .map(|(outcome, at)| (outcome, at.timestamp())),
+            latest: job.and_then(DecodedJob::latest).map(|(outcome, at)| (outcome, at.timestamp())),
             revision: row.revision.and_then(|revision| revision.try_into().ok()),
             backfill: job.and_then(|job| Some(job.progress.backfill.as_ref()?.next?.timestamp())),
             upcoming: job.map(DecodedJob::upcoming),
@@ -145,9 +143,14 @@ impl JobInfo {
         self.progress
     }
 
-    /// How its latest attempt ended, and when. The [history](super::Jobs::history) has the rest.
-    pub fn last_result(&self) -> Option<(RunOutcome, Timestamp)> {
-        self.last_result
+    /// How its latest attempt ended. The [history](super::Jobs::history) has the rest.
+    pub fn last_outcome(&self) -> Option<RunOutcome> {
+        self.latest.map(|(outcome, _)| outcome)
+    }
+
+    /// When its latest attempt ended.
+    pub fn last_ended_at(&self) -> Option<Timestamp> {
+        self.latest.map(|(_, at)| at)
     }
 
     /// The revision of a job that was [declared](super::Jobs::declare).
@@ -166,7 +169,7 @@ impl JobInfo {
     }
 
     /// Its schedule in plain English. The words may change in any release.
-    pub fn schedule(&self) -> String {
+    pub fn describe_schedule(&self) -> String {
         self.upcoming
             .as_ref()
             .map_or("a schedule that this build cannot read".into(), Upcoming::describe)

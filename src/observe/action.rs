@@ -1,6 +1,6 @@
 //! What somebody can do to a stored job.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use jiff::Timestamp;
 
@@ -17,11 +17,8 @@ pub enum Action {
     /// Adds one run now, even if the job itself is paused, and leaves the schedule as it is. If a run
     /// already waits, such as for a retry, that one goes now instead.
     RunNow,
-    /// Runs the past occurrences of a calendar or a fixed rate, oldest first and one at a time, each
-    /// with its own due time and id. The schedule goes on beside it.
-    ///
-    /// It replaces a backfill that is under way, so an empty range stops one. So does an edit of the
-    /// schedule's times.
+    /// Runs past occurrences. [`Action::backfill`] makes one.
+    #[non_exhaustive]
     Backfill {
         /// The earliest due time.
         from: Timestamp,
@@ -44,4 +41,18 @@ pub enum Action {
     Cancel,
     /// As [`delete`](crate::durable::Jobs::delete).
     Delete,
+}
+
+impl Action {
+    /// Runs the occurrences of a calendar or a fixed rate that were due in `range`, oldest first and
+    /// one at a time, with at least `pace` between their starts. The schedule goes on beside it.
+    ///
+    /// Each has its own due time and id. Those from before the job was stored run too, and those
+    /// that have run already run again, with the same id.
+    ///
+    /// It replaces a backfill that is under way, so an empty range stops one. So does an edit of the
+    /// schedule's times.
+    pub const fn backfill(range: RangeInclusive<Timestamp>, pace: Duration) -> Self {
+        Action::Backfill { from: *range.start(), to: *range.end(), pace }
+    }
 }

@@ -33,14 +33,14 @@ async fn a_bad_value_is_refused_with_its_cause_and_changes_nothing() {
     let before = site.job("a").await;
     for (form, cause) in [
         ("do=explode", "not an action"),
-        ("do=priority&priority=200", "-128 to 127"),
+        ("do=set_priority&priority=200", "-128 to 127"),
         ("do=reschedule&at=soon", "such as 2027"),
         ("do=reschedule&at=2030-01-01+10:00&zone=Mars/Base", "Mars/Base"),
         ("do=backfill&from=2020-01-02&to=2020-01-01&pace=1s", "ends before"),
         ("do=backfill&from=2020-01-01&to=2020-01-02&pace=-1", "duration"),
         ("do=set_limit&name=mail&concurrency=0", "pause the jobs instead"),
-        ("do=set_limit&name=mail&rate=NaN", "positive"),
-        ("do=set_limit&name=mail&of=each_group&group=acme", "one group"),
+        ("do=set_limit&name=mail&per_second=NaN", "positive"),
+        ("do=set_limit&name=mail&applies_to=each_group&group=acme", "one group"),
         ("do=delete&all=state%3Dfaild", "not a state"),
         ("do=delete&all=nmae%3Dother", "not a part of a filter"),
         ("do=retire&revision=", "revision"),

@@ -141,7 +141,7 @@ async fn actions_in_bulk_touch_what_they_said_and_nothing_else() {
         browser.press(button).await;
         assert_eq!(site.jobs.pauses().await.unwrap(), pauses);
     }
-    for (field, text) in [("name", "mail"), ("concurrency", "3"), ("rate", "2.5")] {
+    for (field, text) in [("name", "mail"), ("concurrency", "3"), ("per_second", "2.5")] {
         browser.fill(&format!("#set-limit [name={field}]"), text).await;
     }
     browser.press("Set limit").await;

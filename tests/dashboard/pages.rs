@@ -160,10 +160,9 @@ async fn both_stores_count_what_is_due_and_list_the_groups_that_a_limit_holds() 
         };
         eventually("two have run", async || due(Scope::all()).await == [3, 1]).await;
         assert_eq!(due(Scope::all().group("busy")).await, [2]);
-        let busy = [Scope::all().name(MAIL).group("busy")];
-        eventually("one group is held", async || jobs.limited_groups().await.unwrap() == busy)
-            .await;
-        assert_eq!(http.json("limits").await["limits"][0]["waiting_groups"][0][0], "busy");
+        let held =
+            async || each(&http.json("limits").await["limits"][0]["waiting_groups"], "group");
+        eventually("one group is held", async || held().await == json!(["busy"])).await;
         let page = jobs.list(Query::all().name(ORPHAN).without_payloads().limit(1)).await.unwrap();
         let next = jobs.list(page.next().unwrap()).await.unwrap();
         assert_eq!([&page, &next].map(|it| it.jobs()[0].payload_json()), ["", ""]);

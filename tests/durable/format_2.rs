@@ -58,7 +58,7 @@ async fn write_fixtures() {
         jobs.declare(WORK, "rule", 2, Schedule::calendar(rule), &note("")).await.unwrap();
         jobs.retire(Query::all(), 2).await.unwrap();
         world.settle().await;
-        let backfill = Action::Backfill { from: at(-30 * 86_400), to: at(0), pace: secs(15) };
+        let backfill = Action::backfill(at(-30 * 86_400)..=at(0), secs(15));
         for (key, action) in
             [("cancelled", Action::Cancel), ("paused", Action::Pause), ("rule", backfill)]
         {

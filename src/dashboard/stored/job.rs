@@ -131,7 +131,7 @@ pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
     let page = JobDetails {
         buttons: verbs.map(|verb| view.button(verb, "job", &job.id)).collect(),
         job,
-        schedule: info.schedule(),
+        schedule: info.describe_schedule(),
         next_times: next_times.into_iter().map(|at| visit.relative(at)).collect(),
         waiting,
         revision: info.revision(),

@@ -19,11 +19,11 @@ pub(super) struct JobLine {
     pub(super) state: &'static str,
     pub(super) group: Option<String>,
     pub(super) priority: i8,
-    pub(super) due: Option<RelativeTime>,
+    pub(super) due_time: Option<RelativeTime>,
     pub(super) attempts: u32,
     pub(super) error: Option<String>,
     pub(super) failed_at: Option<RelativeTime>,
-    pub(super) last_ended: Option<RelativeTime>,
+    pub(super) last_ended_at: Option<RelativeTime>,
     pub(super) progress: Option<(u64, u64)>,
 }
 
@@ -36,11 +36,11 @@ impl JobLine {
             state: job.state().as_str(),
             group: job.group().map(Into::into),
             priority: job.priority(),
-            due: job.due_time().map(|at| visit.relative(at)),
+            due_time: job.due_time().map(|at| visit.relative(at)),
             attempts: job.attempts(),
             error: job.error().map(Into::into),
             failed_at: job.failed_at().map(|at| visit.relative(at)),
-            last_ended: job.last_result().map(|(_, at)| visit.relative(at)),
+            last_ended_at: job.last_ended_at().map(|at| visit.relative(at)),
             progress: job.progress(),
         }
     }
@@ -49,12 +49,12 @@ impl JobLine {
 #[derive(Serialize)]
 pub(super) struct RunLine {
     pub(super) outcome: RunOutcome,
-    pub(super) due: ShownTime,
+    pub(super) due_time: ShownTime,
     pub(super) occurrences: u64,
     pub(super) attempt: Option<u32>,
-    pub(super) started: Option<ShownTime>,
-    pub(super) ended: RelativeTime,
-    pub(super) took: Option<Lapse>,
+    pub(super) started_at: Option<ShownTime>,
+    pub(super) ended_at: RelativeTime,
+    pub(super) duration: Option<Lapse>,
     pub(super) error: Option<String>,
     pub(super) replica: Option<String>,
 }
@@ -63,12 +63,12 @@ impl RunLine {
     pub(super) fn new(visit: &Visit, run: &RunRecord) -> Self {
         RunLine {
             outcome: run.outcome(),
-            due: ShownTime(run.due_time()),
+            due_time: ShownTime(run.due_time()),
             occurrences: run.occurrences(),
             attempt: run.attempt(),
-            started: run.started_at().map(ShownTime),
-            ended: visit.relative(run.ended_at()),
-            took: run.duration().map(Lapse),
+            started_at: run.started_at().map(ShownTime),
+            ended_at: visit.relative(run.ended_at()),
+            duration: run.duration().map(Lapse),
             error: run.error().map(Into::into),
             replica: run.replica().map(Into::into),
         }

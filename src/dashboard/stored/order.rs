@@ -61,7 +61,7 @@ impl Order {
         if matches!(verb, Verb::SetLimit | Verb::ClearLimit) {
             let exact = nested("limit");
             let field = |name| exact.as_ref().map_or(form.typed(name), |it| it.exact(name));
-            let of = match (&*field("of").to_ascii_lowercase(), field("group")) {
+            let of = match (&*field("applies_to").to_ascii_lowercase(), field("group")) {
                 ("" | "name", "") => LimitFor::Name,
                 ("each_group", "") => LimitFor::EachGroup,
                 ("" | "group", group) => LimitFor::Group(group.into()),
@@ -133,7 +133,7 @@ pub(super) fn action(verb: Verb, form: &FormFields) -> Result<Option<Action>, Tr
         Verb::Cancel => Action::Cancel,
         Verb::Delete => Action::Delete,
         Verb::Reschedule => Action::Reschedule(time(form, "at")?),
-        Verb::Priority => {
+        Verb::SetPriority => {
             let priority = number(form, "priority", "a whole number from -128 to 127")?;
             Action::SetPriority(priority.ok_or(Trouble::bad("Give a priority."))?)
         }
@@ -150,16 +150,16 @@ pub(super) fn action(verb: Verb, form: &FormFields) -> Result<Option<Action>, Tr
 
 fn number<T: FromStr>(form: &FormFields, name: &str, kind: &str) -> Result<Option<T>, Trouble> {
     let text = Some(form.typed(name)).filter(|it| !it.is_empty());
-    let refusal = |text| Trouble::bad(format!("The {name} must be {kind}, and {text:?} is not."));
+    let refusal = |text| Trouble::bad(format!("`{name}` must be {kind}, and {text:?} is not."));
     text.map(|text| text.parse().map_err(|_| refusal(text))).transpose()
 }
 
 fn limit(form: &FormFields) -> Result<Limit, Trouble> {
     let concurrency = number(form, "concurrency", "a whole number")?;
     let limit = concurrency.map_or(Limit::none(), |most| Limit::none().concurrency(most));
-    match (number(form, "rate", "a number")?, number(form, "burst", "a whole number")?) {
+    match (number(form, "per_second", "a number")?, number(form, "burst", "a whole number")?) {
         (Some(rate), burst) => Ok(limit.rate(rate, burst.unwrap_or(1))),
-        (None, Some(_)) => Err(Trouble::bad("A burst needs a rate.")),
+        (None, Some(_)) => Err(Trouble::bad("A burst needs `per_second` too.")),
         (None, None) => Ok(limit),
     }
 }

@@ -58,7 +58,7 @@ pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
         schedules.push(ScheduleLine {
             buttons: verbs.map(|verb| view.button(verb, "job", &job.id)).collect(),
             job,
-            schedule: info.schedule(),
+            schedule: info.describe_schedule(),
             revision: info.revision(),
             runs: history.runs().iter().map(|run| RunLine::new(visit, run)).collect(),
         });

@@ -9,7 +9,7 @@ pub(super) enum Verb {
     Pause,
     Resume,
     Reschedule,
-    Priority,
+    SetPriority,
     Backfill,
     Dismiss,
     Cancel,
@@ -24,7 +24,7 @@ use Verb::*;
 impl Verb {
     /// Those that apply to jobs, in the order of their buttons.
     pub(super) const ON_JOBS: [Verb; 10] =
-        [RunNow, Retry, Pause, Resume, Reschedule, Priority, Backfill, Dismiss, Cancel, Delete];
+        [RunNow, Retry, Pause, Resume, Reschedule, SetPriority, Backfill, Dismiss, Cancel, Delete];
 
     pub(super) fn parse(word: &str) -> Option<Verb> {
         let mut all = Verb::ON_JOBS.into_iter().chain([Retire, SetLimit, ClearLimit]);
@@ -58,8 +58,8 @@ impl Verb {
                 "Rescheduled",
                 "This moves the run that waits, or else the next one.",
             ],
-            Priority => [
-                "priority",
+            SetPriority => [
+                "set_priority",
                 "Reprioritize",
                 "Reprioritized",
                 "Lower goes first. It holds until the job is declared or scheduled again.",
@@ -118,7 +118,7 @@ impl Verb {
     pub(super) fn label(self) -> String {
         match self {
             RunNow => "Run now".into(),
-            Priority => "Priority…".into(),
+            SetPriority => "Priority…".into(),
             _ if self.needs_input() || self.is_destructive() => format!("{}…", self.command()),
             _ => self.command().into(),
         }
@@ -129,7 +129,7 @@ impl Verb {
     }
 
     pub(super) fn needs_input(self) -> bool {
-        matches!(self, Reschedule | Priority | Backfill)
+        matches!(self, Reschedule | SetPriority | Backfill)
     }
 
     /// Whether its button is worth showing. The store decides what it does.

@@ -29,7 +29,7 @@ pub enum RunOutcome {
     /// failure stopped the job while they waited.
     Missed,
     /// The occurrences came while an earlier run was unfinished.
-    Overlapped,
+    Skipped,
     /// The occurrences came during a pause, and the job's `Missed` policy left them out.
     Paused,
     /// The attempt asked to be tried again later.
@@ -49,7 +49,7 @@ impl RunOutcome {
             TakenOver,
             Cancelled,
             Missed,
-            Overlapped,
+            Skipped,
             Paused,
             Snoozed,
         ];
@@ -66,7 +66,7 @@ impl RunOutcome {
             RunOutcome::TakenOver => "taken_over",
             RunOutcome::Cancelled => "cancelled",
             RunOutcome::Missed => "missed",
-            RunOutcome::Overlapped => "overlapped",
+            RunOutcome::Skipped => "skipped",
             RunOutcome::Paused => "paused",
             RunOutcome::Snoozed => "snoozed",
             RunOutcome::Unknown => "unknown",

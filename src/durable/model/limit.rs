@@ -11,7 +11,7 @@ use crate::durable::StoreError;
 /// use actix_chime::durable::Limit;
 ///
 /// let limit = Limit::none().concurrency(4).rate(50.0, 10);
-/// assert_eq!((limit.max_running(), limit.per_second(), limit.burst()), (Some(4), Some(50.0), Some(10)));
+/// assert_eq!((limit.max_concurrency(), limit.per_second(), limit.burst()), (Some(4), Some(50.0), Some(10)));
 /// ```
 // These fields are a file format too.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -66,7 +66,7 @@ impl Limit {
     }
 
     /// How many may run at once.
-    pub fn max_running(&self) -> Option<u32> {
+    pub fn max_concurrency(&self) -> Option<u32> {
         self.concurrency
     }
 

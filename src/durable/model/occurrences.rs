@@ -49,7 +49,7 @@ impl DecodedJob {
         let mut kept = waiting.occurrences.iter().map(|it| it.due).peekable();
         if let Some(first) = offered.find(|due| kept.next_if_eq(due).is_none()) {
             let (first, count) = (Micros::deadline(first), (fires.len() - added) as u64);
-            self.record_not_run(RunOutcome::Overlapped, first, count, now);
+            self.record_not_run(RunOutcome::Skipped, first, count, now);
         }
         series.spend(added as u64);
         self.progress.taken += if series.repeats() { added as u64 } else { 0 };

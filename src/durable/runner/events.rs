@@ -20,7 +20,7 @@ pub(crate) fn events_of(applied: &Applied) -> impl Iterator<Item = Event> {
         RunOutcome::Missed | RunOutcome::Paused => {
             repeat_n(event(job, EventKind::Missed { count: record.count }), 1)
         }
-        RunOutcome::Overlapped => repeat_n(event(job, EventKind::Skipped), record.count as usize),
+        RunOutcome::Skipped => repeat_n(event(job, EventKind::Skipped), record.count as usize),
         RunOutcome::Failed => {
             let error = record.error.clone().unwrap_or_default();
             let kind = EventKind::Failed(JobError::of(JobFailureKind::WorkerStopped, error).0);

@@ -224,8 +224,7 @@ async fn a_backfill_runs_each_past_occurrence_at_its_pace(kind: Kind) {
     let jobs = world.start().await;
     jobs.declare(WORK, "key", 0, Schedule::every(secs(10)), &takes(1)).await.unwrap();
     world.pass(12).await;
-    act_twice(&world, &jobs, "key", Action::Backfill { from: at(-25), to: at(99), pace: secs(4) })
-        .await;
+    act_twice(&world, &jobs, "key", Action::backfill(at(-25)..=at(99), secs(4))).await;
     world.pass(5).await;
     assert_eq!(info(&jobs, "key").await.backfill_next(), Some(at(0)));
     jobs.shutdown_now().await;
@@ -246,21 +245,9 @@ async fn a_backfill_follows_a_calendar_and_can_be_stopped(kind: Kind) {
     jobs.declare(WORK, "key", 0, Schedule::cron(Cron::new("0 2 * * *", "UTC").unwrap()), &note(""))
         .await
         .unwrap();
-    act_twice(
-        &world,
-        &jobs,
-        "key",
-        Action::Backfill { from: at(-30 * day), to: at(0), pace: secs(1) },
-    )
-    .await;
+    act_twice(&world, &jobs, "key", Action::backfill(at(-30 * day)..=at(0), secs(1))).await;
     world.pass(2).await;
-    act_twice(
-        &world,
-        &jobs,
-        "key",
-        Action::Backfill { from: at(0), to: at(-1), pace: Duration::ZERO },
-    )
-    .await;
+    act_twice(&world, &jobs, "key", Action::backfill(at(0)..=at(-1), Duration::ZERO)).await;
     world.pass(2).await;
     assert_eq!(world.log.map(|it| it.due), [-30, -29, -28].map(|days| days * day + 14 * 3600));
 }
@@ -290,8 +277,7 @@ async fn time_and_priority_change_without_the_payload(kind: Kind) {
 async fn an_action_that_does_not_apply_says_so_and_changes_nothing(kind: Kind) {
     use Action::*;
     let world = World::new(kind).await;
-    let (jobs, backfill) =
-        (world.start().await, Backfill { from: at(-9), to: at(0), pace: secs(0) });
+    let (jobs, backfill) = (world.start().await, Action::backfill(at(-9)..=at(0), secs(0)));
     for (key, script) in
         [("finished", note("")), ("failed", fails(1, How::Error)), ("running", takes(9))]
     {
@@ -471,8 +457,7 @@ async fn an_extra_run_that_waits_holds_up_no_occurrence_and_obeys_a_later_pause(
     let (jobs, when) = (world.start().await, Schedule::every(secs(10)).retry(Retry::attempts(2)));
     jobs.declare(WORK, "key", 0, when, &fails(1, How::RetryAfter(600))).await.unwrap();
     // Its one run has begun and not ended when it is asked for again.
-    act_twice(&world, &jobs, "key", Action::Backfill { from: at(-10), to: at(-10), pace: secs(0) })
-        .await;
+    act_twice(&world, &jobs, "key", Action::backfill(at(-10)..=at(-10), secs(0))).await;
     world.pass(1).await;
     act(&jobs, "key", Action::RunNow).await;
     world.pass(9).await;
@@ -486,8 +471,7 @@ async fn a_backfill_ends_with_an_edit_and_a_repeated_move_runs_nothing_twice(kin
     let world = World::new(kind).await;
     let (jobs, every) = (world.start().await, |period| Schedule::every(secs(period)).until(at(99)));
     jobs.declare(WORK, "key", 0, every(50), &note("")).await.unwrap();
-    act_twice(&world, &jobs, "key", Action::Backfill { from: at(-500), to: at(0), pace: secs(1) })
-        .await;
+    act_twice(&world, &jobs, "key", Action::backfill(at(-500)..=at(0), secs(1))).await;
     jobs.declare(WORK, "key", 0, every(40), &note("")).await.unwrap();
     world.pass(3).await;
     act_twice(&world, &jobs, "key", Action::Reschedule(at(2))).await;

@@ -16,7 +16,7 @@ on_both_stores![
     the_history_of_a_name_is_paged_newest_first_from_both_places,
     counts_are_by_name_and_state_with_the_oldest_due,
     listings_narrow_by_group_and_by_key_prefix,
-    a_job_shows_its_schedule_its_next_times_and_its_last_result,
+    a_job_shows_its_schedule_its_next_times_and_its_last_outcome,
     a_job_says_why_it_waits,
 ];
 
@@ -35,7 +35,7 @@ async fn each_attempt_and_each_occurrence_without_one_has_a_line(kind: Kind) {
     world.settle().await;
     assert_eq!(
         past(&jobs, "key").await,
-        ["10 retrying", "20 overlapped x1", "10 finished", "30 missed x2"]
+        ["10 retrying", "20 skipped x1", "10 finished", "30 missed x2"]
     );
 
     let page = jobs.history(History::of_job(WORK, "key")).await.unwrap();
@@ -183,7 +183,7 @@ async fn listings_narrow_by_group_and_by_key_prefix(kind: Kind) {
     }
 }
 
-async fn a_job_shows_its_schedule_its_next_times_and_its_last_result(kind: Kind) {
+async fn a_job_shows_its_schedule_its_next_times_and_its_last_outcome(kind: Kind) {
     let world = World::new(kind).await;
     let jobs = world.start().await;
     let noon = Schedule::cron(Cron::new("0 12 * * *", "Europe/Berlin").unwrap());
@@ -209,21 +209,22 @@ async fn a_job_shows_its_schedule_its_next_times_and_its_last_result(kind: Kind)
         info(&jobs, "once").await,
     ];
     assert!(
-        cron.schedule().contains("12") && cron.schedule().contains("Europe/Berlin"),
+        cron.describe_schedule().contains("12")
+            && cron.describe_schedule().contains("Europe/Berlin"),
         "{}",
-        cron.schedule()
+        cron.describe_schedule()
     );
     assert_eq!(
-        (cron.next_times(2), cron.last_result(), cron.revision()),
+        (cron.next_times(2), cron.last_outcome().zip(cron.last_ended_at()), cron.revision()),
         (vec![at(22 * 3600), at(46 * 3600)], None, Some(3))
     );
     assert_eq!(
-        (rate.next_times(5), rate.last_result(), rate.group()),
+        (rate.next_times(5), rate.last_outcome().zip(rate.last_ended_at()), rate.group()),
         (vec![at(4), at(6)], Some((RunOutcome::Failed, at(2))), Some("a"))
     );
     assert_eq!(until.next_times(5), [at(5), at(10)]);
     assert_eq!(
-        (once.next_times(5), once.last_result()),
+        (once.next_times(5), once.last_outcome().zip(once.last_ended_at())),
         (vec![], Some((RunOutcome::Finished, at(1))))
     );
 }

@@ -161,7 +161,7 @@ async fn a_limit_changes_while_running_and_what_is_set_wins(kind: Kind) {
                 .await
                 .unwrap()
                 .iter()
-                .map(|it| (it.applies_to().clone(), it.limit(), it.is_set())),
+                .map(|it| (it.applies_to().clone(), it.limit(), !it.is_declared())),
         )
     };
     let jobs = start(&world, &each(Limit::none().rate(0.001, 1))).await;

@@ -42,7 +42,7 @@ async fn replicas_are_listed_until_they_leave_or_die(kind: Kind) {
 
 async fn history_is_bounded_by_count_and_by_age(kind: Kind) {
     let world = World::new(kind).await;
-    let jobs = world.builder().lease(secs(3)).history(secs(5), 30).start().await.unwrap();
+    let jobs = world.builder().lease(secs(3)).keep_history(secs(5), 30).start().await.unwrap();
     let other = "INSERT INTO history (name, key, outcome, count, attempt, due_at, ended_at)
                  SELECT 'other', key, outcome, count, attempt, due_at, ended_at FROM history LIMIT 3";
     world.sql.fill(100, "0", r#"'{"fails":1}'"#).await;

@@ -136,7 +136,9 @@ impl Ledger {
                     .filter_map(|(_, row)| row.progress.as_ref())
                     .map(|it| it.matches("token").count());
                 assert!(
-                    limit.max_running().is_none_or(|most| leases.sum::<usize>() <= most as usize),
+                    limit
+                        .max_concurrency()
+                        .is_none_or(|most| leases.sum::<usize>() <= most as usize),
                     "too many run in {scope:?}"
                 );
                 // A clock that was set back has forgotten what lies ahead of it.
@@ -196,7 +198,7 @@ impl Ledger {
     }
 
     pub(super) fn settle(&self, table: &Table, is_calm: bool) {
-        use RunOutcome::{Failed, Finished, Missed, Overlapped, Paused, Retrying, Snoozed};
+        use RunOutcome::{Failed, Finished, Missed, Paused, Retrying, Skipped, Snoozed};
         assert!(
             !is_calm || self.passed.values().all(|&count| count <= 24),
             "a group starved: {:?}",
@@ -220,7 +222,7 @@ impl Ledger {
                     );
                 }
                 Promise::Repeats { occurrences, .. } => {
-                    let accounted = count(&[Finished, Missed, Overlapped, Paused]);
+                    let accounted = count(&[Finished, Missed, Skipped, Paused]);
                     assert_eq!((stage, accounted), (Some(Stage::Finished), occurrences), "{job:?}");
                     continue;
                 }
