@@ -79,11 +79,12 @@ impl Jobs {
     }
 }
 
-/// Containers and most shells have the host's name in the environment.
+/// A container has the host's name in its environment. Under systemd or a shell, only Linux does.
 fn default_name() -> String {
-    let host =
-        std::env::var("HOSTNAME").ok().filter(|host| check_name(host).is_ok() && host.len() < 100);
-    format!("{}:{}", host.as_deref().unwrap_or("pid"), std::process::id())
+    let of_kernel = || std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
+    let host = std::env::var("HOSTNAME").ok().or_else(of_kernel);
+    let host = host.as_deref().map(str::trim).filter(|it| check_name(it).is_ok() && it.len() < 100);
+    format!("{}:{}", host.unwrap_or("pid"), std::process::id())
 }
 
 impl JobsBuilder {
@@ -183,7 +184,8 @@ impl JobsBuilder {
     }
 
     /// What this process is called in the history and among the [replicas](Jobs::replicas), in 1 to
-    /// 128 bytes. The default is the variable `HOSTNAME` and the process's id.
+    /// 128 bytes. The default is the host's name, or the variable `HOSTNAME` if that is set, and the
+    /// process's id.
     pub fn replica_name(mut self, name: impl Into<Arc<str>>) -> Self {
         self.rules.replica = name.into();
         self

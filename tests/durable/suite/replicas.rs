@@ -240,3 +240,13 @@ async fn a_result_that_a_shutdown_cannot_record_is_counted_and_its_job_kept(kind
     world.pass(6).await;
     assert_eq!((state(&next, "key").await, world.log.times()), (Some(JobState::Failed), vec![0]));
 }
+
+#[cfg(target_os = "linux")]
+#[actix::test]
+async fn a_replica_is_named_after_its_host_unless_it_is_given_a_name() {
+    let world = World::new(Kind::Sqlite).await;
+    let of_kernel = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
+    let host = std::env::var("HOSTNAME").unwrap_or(of_kernel.trim().into());
+    let replicas = world.producer().await.replicas().await.unwrap();
+    assert_eq!(replicas[0].name(), format!("{host}:{}", std::process::id()));
+}
