@@ -81,6 +81,8 @@ pub use model::{
     RunOutcome, Scope, Stored,
 };
 pub use name::JobName;
+#[cfg(feature = "dashboard")]
+pub(crate) use operate::check_job;
 pub use replica::ReplicaInfo;
 pub use run::{Run, RunId};
 pub use runner::Unfinished;

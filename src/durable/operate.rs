@@ -10,6 +10,12 @@ use super::{
 /// How many jobs a bulk action changes in one commit.
 const BULK_BATCH: usize = 500;
 
+/// Refuses a name and a key as an action on them would.
+#[cfg(feature = "dashboard")]
+pub(crate) fn check_job(name: &str, key: &str) -> Result<(), StoreError> {
+    JobKey::new(name, key).map(drop)
+}
+
 impl Jobs {
     /// Does something to one job, and publishes [`Acted`](crate::EventKind::Acted) if that changed it.
     ///

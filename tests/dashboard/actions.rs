@@ -1,8 +1,9 @@
 //! Forms as a program sends them, and values that are refused.
 
+use actix_chime::{Schedule, durable::Query};
 use serde_json::{Value, json};
 
-use crate::site::Site;
+use crate::site::{HOUR, MAIL, Site};
 
 async fn act(site: &Site, form: &str) -> (u16, Value) {
     let answer = site.http.send("POST", "/act?format=json", &[], form).await;
@@ -45,11 +46,46 @@ async fn a_bad_value_is_refused_with_its_cause_and_changes_nothing() {
         ("do=delete&all=nmae%3Dother", "not a part of a filter"),
         ("do=retire&revision=", "revision"),
     ] {
-        let (status, said) =
-            act(&site, &format!("{form}&confirmed=yes&job=name%3Dmail%26key%3Da")).await;
+        let is_on_a_job = !form.contains("limit") && !form.contains("retire");
+        let job = if is_on_a_job { "&job=name%3Dmail%26key%3Da" } else { "" };
+        let (status, said) = act(&site, &format!("{form}&confirmed=yes{job}")).await;
         assert!(status == 400 && said.to_string().contains(cause), "{form}: {status} {said}");
     }
     assert_eq!(act(&site, "do=delete&confirmed=yes").await.0, 400);
     assert_eq!(site.job("a").await, before);
     assert_eq!(site.jobs.limits().await.unwrap(), []);
+}
+
+#[actix::test]
+async fn a_slip_in_a_form_never_widens_what_it_acts_on() {
+    let site = Site::start().await;
+    site.add(&["a"]).await;
+    site.jobs.declare(MAIL, "b", 5, Schedule::every(HOUR), &String::new()).await.unwrap();
+    let before = site.jobs.list(Query::all()).await.unwrap();
+    for (form, cause) in [
+        ("do=pause&scope=gruop%3Dacme", "gruop"),
+        ("do=pause&scope=mail", "not a part of a scope"),
+        ("do=pause&scope=name=mail&group=acme", "group"),
+        ("do=pause&name=&gruop=acme", "gruop"),
+        ("do=pause&name=mail&key=a", "key"),
+        ("do=pause&all=state=failed&name=mail", "name"),
+        ("do=delete&all=state=scheduled&name=other", "name"),
+        ("do=delete&all=name%3Dother&all=", "twice"),
+        ("do=delete&all=name%3Dother%26name%3D", "twice"),
+        ("do=delete&job=name%3Dmail%26key%3Da&job=name%3Dmail", "A key is"),
+        ("do=retire&revision=2&nmae=other", "nmae"),
+        ("do=set_limit&name=mail&concurency=1", "concurency"),
+    ] {
+        let (status, said) = act(&site, &format!("{form}&confirmed=yes")).await;
+        assert!(status == 400 && said.to_string().contains(cause), "{form}: {status} {said}");
+    }
+    assert_eq!(act(&site, "do=delete&all=key%3D%2B&confirmed=yes").await.1["changed"], 0);
+    assert_eq!(site.jobs.list(Query::all()).await.unwrap().jobs(), before.jobs());
+    assert_eq!(site.jobs.pauses().await.unwrap(), []);
+    assert_eq!(site.jobs.limits().await.unwrap(), []);
+
+    let (_, question) = act(&site, "do=retire&revision=2&name=mail").await;
+    assert_eq!(question["which"], "declared jobs named mail with a revision below 2");
+    let (_, receipt) = act(&site, "do=pause&group=acme").await;
+    assert_eq!(receipt["said"], "Paused jobs in the group acme.");
 }

@@ -26,9 +26,6 @@ const MAX_FORM: usize = 1 << 20;
 /// How long a form waits for its count or its action. An action that takes longer goes on by itself.
 const ACT_PATIENCE: Duration = Duration::from_secs(10);
 
-/// The fields that the question asks for, and so must not repeat as hidden ones.
-const INPUTS: [&str; 7] = ["at", "from", "to", "pace", "priority", "zone", "confirmed"];
-
 #[derive(Template, Serialize)]
 #[template(path = "question.html")]
 struct Question<'a> {
@@ -142,8 +139,9 @@ async fn question(
 }
 
 impl Question<'_> {
+    /// The form's fields, but for those that the question asks for.
     fn hidden(&self) -> impl Iterator<Item = &(String, String)> {
-        self.form.0.iter().filter(|it| !INPUTS.contains(&&*it.0))
+        self.form.0.iter().filter(|it| it.0 != "confirmed" && !self.verb.inputs().contains(&&*it.0))
     }
 }
 
@@ -173,7 +171,7 @@ async fn count(jobs: &Jobs, order: &Order) -> Result<u64, StoreError> {
             sum_pages(jobs, Query::failures().name(name), |job| cause_of(job) == *cause, length)
                 .await
         }
-        Order::Retire(query, revision) => {
+        Order::Retire(_, query, revision) => {
             let is_older = |job: &JobInfo| {
                 job.revision() < Some(*revision) && job.state() != JobState::Finished
             };
@@ -218,7 +216,7 @@ async fn carry_out(
         (Order::Whole(scope), Some(Action::Pause)) => one(jobs.pause(scope).await?, already),
         (Order::Whole(scope), _) => one(jobs.resume(scope).await?, already),
         (Order::Limit(name, of, limit), _) => one(jobs.set_limit(name, of, limit).await?, already),
-        (Order::Retire(query, revision), _) => many(jobs.retire(query, revision).await?, ""),
+        (Order::Retire(_, query, revision), _) => many(jobs.retire(query, revision).await?, ""),
         (Order::Matching(_, query), Some(action)) => {
             many(jobs.act_on_all(query, action).await?, "")
         }

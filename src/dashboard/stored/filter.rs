@@ -22,7 +22,15 @@ pub(super) struct JobFilter {
 }
 
 impl JobFilter {
-    /// A name is chosen from a list, so its spaces are its own.
+    pub(super) const FIELDS: [&str; 4] = ["state", "name", "group", "key"];
+
+    /// As an action's form has it. Trimming a space off a key or a group would widen the filter.
+    pub(super) fn exact(fields: &FormFields) -> Self {
+        let [group, key] = ["group", "key"].map(|field| fields.exact(field).into());
+        JobFilter { group, key, ..JobFilter::of(fields) }
+    }
+
+    /// As it was typed. A name is chosen from a list, so its spaces are its own.
     pub(super) fn of(fields: &FormFields) -> Self {
         JobFilter {
             state: fields.typed("state").to_ascii_lowercase(),
@@ -57,12 +65,10 @@ impl JobFilter {
     }
 
     pub(super) fn pairs(&self) -> Vec<(&str, &str)> {
-        vec![
-            ("state", &self.state),
-            ("name", &self.name),
-            ("group", &self.group),
-            ("key", &self.key),
-        ]
+        JobFilter::FIELDS
+            .into_iter()
+            .zip([&*self.state, &self.name, &self.group, &self.key])
+            .collect()
     }
 
     pub(super) fn encoded(&self) -> String {

@@ -1,6 +1,6 @@
 //! Reading a form: which jobs it means, and the values that an action needs.
 
-use std::{str::FromStr, time::Duration};
+use std::{collections::BTreeSet, str::FromStr, time::Duration};
 
 use jiff::{Span, SpanRelativeTo, Timestamp, civil::DateTime};
 
@@ -11,11 +11,14 @@ use super::{
 };
 use crate::{
     dashboard::visit::{FormFields, Trouble},
-    durable::{Action, Limit, LimitFor, Query, Scope},
+    durable::{Action, Limit, LimitFor, Query, Scope, check_job},
 };
 
 /// The most jobs that a form may name one by one.
 const MOST_CHOSEN: usize = 1000;
+
+/// The fields that say which limit is meant.
+const LIMIT_TARGET: [&str; 3] = ["name", "applies_to", "group"];
 
 pub(super) enum Order {
     /// Names and keys.
@@ -28,76 +31,117 @@ pub(super) enum Order {
     },
     /// A pause or its end, which covers jobs that are stored later too.
     Whole(Scope),
-    Retire(Query, u32),
+    Retire(JobFilter, Query, u32),
     Limit(String, LimitFor, Option<Limit>),
 }
 
+/// Refuses any other field, and one that is given twice. To pass over a field that is mistyped, or
+/// that has slipped out of a value which was not encoded, would be to act on more than was meant.
+fn check_fields(fields: &FormFields, known: &[&str], whole: &str) -> Result<(), Trouble> {
+    let mut seen = Vec::new();
+    for (field, _) in &fields.0 {
+        if !known.contains(&&**field) {
+            let known = known.join(", ");
+            return Err(Trouble::bad(format!("{field:?} is not a part of {whole}: {known}.")));
+        } else if !seen.contains(&field) {
+            seen.push(field);
+        } else if field != "job" {
+            return Err(Trouble::bad(format!("{field:?} is given twice.")));
+        }
+    }
+    Ok(())
+}
+
+/// A value that is a query string itself.
+fn nested(value: &str, known: &[&str], whole: &str) -> Result<FormFields, Trouble> {
+    let fields = FormFields::parse(value);
+    check_fields(&fields, known, whole).map(|()| fields)
+}
+
 impl Order {
+    /// A row's button has exact values, in a query string, and a form has what was typed.
     pub(super) fn read(verb: Verb, form: &FormFields) -> Result<Order, Trouble> {
-        let nested =
-            |name| form.0.iter().find(|it| it.0 == name).map(|it| FormFields::parse(&it.1));
-        // A row's button has the exact name and group, and a form has what was typed.
-        let scope = nested("scope").map(|it| scope_of(it.exact("name"), it.exact("group")));
-        let typed = form
-            .0
-            .iter()
-            .any(|it| it.0 == "name")
-            .then(|| scope_of(form.typed("name"), form.typed("group")));
-        if let (Verb::Pause | Verb::Resume, Some(scope)) = (verb, scope.or(typed)) {
-            return Ok(Order::Whole(scope));
-        }
-        if verb == Verb::Retire {
-            let filter = JobFilter {
-                state: "declared".into(),
-                name: form.typed("name").into(),
-                ..JobFilter::default()
-            };
-            let revision = number(form, "revision", "a whole number")?;
-            return Ok(Order::Retire(
-                filter.query()?,
-                revision.ok_or(Trouble::bad("Give a revision."))?,
-            ));
-        }
-        if matches!(verb, Verb::SetLimit | Verb::ClearLimit) {
-            let exact = nested("limit");
-            let field = |name| exact.as_ref().map_or(form.typed(name), |it| it.exact(name));
-            let of = match (&*field("applies_to").to_ascii_lowercase(), field("group")) {
-                ("" | "name", "") => LimitFor::Name,
-                ("each_group", "") => LimitFor::EachGroup,
-                ("" | "group", group) => LimitFor::Group(group.into()),
-                _ => {
-                    return Err(Trouble::bad(
-                        "A limit is for all of a name's jobs, for each group, or for one group. Only the last takes a group.",
-                    ));
-                }
-            };
-            let limit = (verb == Verb::SetLimit).then(|| limit(form)).transpose()?;
-            return Ok(Order::Limit(field("name").into(), of, limit));
-        }
-        if let Some(it) = nested("cause") {
-            return Ok(Order::WithCause {
-                name: it.exact("name").into(),
-                cause: it.exact("error").into(),
-            });
-        }
-        if let Some(fields) = nested("all") {
-            let filter = JobFilter::of(&fields);
-            // To pass over a mistyped field would be to act on more jobs than were meant.
-            let is_known = |field: &str| filter.pairs().iter().any(|it| it.0 == field);
-            if let Some((field, _)) = fields.0.iter().find(|it| !is_known(&it.0)) {
-                return Err(Trouble::bad(format!("{field:?} is not a part of a filter.")));
+        let has = |field| form.0.iter().any(|it| it.0 == field);
+        let takes = |fields: &[&str]| {
+            let known = [fields, verb.inputs(), &["do", "confirmed", "back", "then"]].concat();
+            check_fields(form, &known, "this form")
+        };
+        match verb {
+            Verb::Pause | Verb::Resume if has("scope") => {
+                takes(&["scope"])?;
+                let it = nested(form.exact("scope"), &["name", "group"], "a scope")?;
+                Ok(Order::Whole(scope_of(it.exact("name"), it.exact("group"))))
             }
-            return filter.query().map(|query| Order::Matching(filter, query));
+            Verb::Pause | Verb::Resume if !has("all") && (has("name") || has("group")) => {
+                takes(&["name", "group"])?;
+                Ok(Order::Whole(scope_of(form.typed("name"), form.typed("group"))))
+            }
+            Verb::Retire => {
+                takes(&["revision", "name"])?;
+                let (state, name) = ("declared".into(), form.typed("name").into());
+                let filter = JobFilter { state, name, ..JobFilter::default() };
+                let revision = number(form, "revision", "a whole number")?;
+                let revision = revision.ok_or(Trouble::bad("Give a revision."))?;
+                filter.query().map(|query| Order::Retire(filter, query, revision))
+            }
+            Verb::ClearLimit if has("limit") => {
+                takes(&["limit"])?;
+                let it = nested(form.exact("limit"), &LIMIT_TARGET, "a limit")?;
+                Order::limit(LIMIT_TARGET.map(|field| it.exact(field)), None)
+            }
+            Verb::ClearLimit => {
+                takes(&LIMIT_TARGET)?;
+                Order::limit(LIMIT_TARGET.map(|field| form.typed(field)), None)
+            }
+            Verb::SetLimit => {
+                takes(&[LIMIT_TARGET, ["concurrency", "per_second", "burst"]].concat())?;
+                Order::limit(LIMIT_TARGET.map(|field| form.typed(field)), Some(limit(form)?))
+            }
+            _ if has("cause") => {
+                takes(&["cause"])?;
+                let it = nested(form.exact("cause"), &["name", "error"], "a cause")?;
+                Ok(Order::WithCause {
+                    name: it.exact("name").into(),
+                    cause: it.exact("error").into(),
+                })
+            }
+            // Rows may be ticked as well, and "all that match" includes them.
+            _ if has("all") => {
+                takes(&["all", "job"])?;
+                let it = nested(form.exact("all"), &JobFilter::FIELDS, "a filter")?;
+                let filter = JobFilter::exact(&it);
+                filter.query().map(|query| Order::Matching(filter, query))
+            }
+            _ => takes(&["job"]).and_then(|()| Order::chosen(form)),
         }
-        let chosen = form.0.iter().filter(|it| it.0 == "job").map(|it| FormFields::parse(&it.1));
-        let mut chosen = Vec::from_iter(
-            chosen.map(|it| (it.exact("name").to_owned(), it.exact("key").to_owned())),
-        );
-        chosen.sort();
-        chosen.dedup();
+    }
+
+    fn limit([name, applies_to, group]: [&str; 3], limit: Option<Limit>) -> Result<Order, Trouble> {
+        let applies_to = match (&*applies_to.to_ascii_lowercase(), group) {
+            ("" | "name", "") => LimitFor::Name,
+            ("each_group", "") => LimitFor::EachGroup,
+            ("" | "group", group) => LimitFor::Group(group.into()),
+            _ => {
+                return Err(Trouble::bad(
+                    "A limit is for all of a name's jobs, for each group, or for one group. \
+                     Only the last takes a group.",
+                ));
+            }
+        };
+        Ok(Order::Limit(name.into(), applies_to, limit))
+    }
+
+    /// One job that is refused must stop the form before any other has changed.
+    fn chosen(form: &FormFields) -> Result<Order, Trouble> {
+        let mut chosen = BTreeSet::new();
+        for (_, job) in form.0.iter().filter(|it| it.0 == "job") {
+            let job = nested(job, &["name", "key"], "a job")?;
+            check_job(job.exact("name"), job.exact("key"))?;
+            chosen.insert((job.exact("name").to_owned(), job.exact("key").to_owned()));
+        }
         match chosen.len() {
             0 => Err(Trouble::bad("No job is selected. Tick some jobs first.")),
-            1..=MOST_CHOSEN => Ok(Order::Chosen(chosen)),
+            1..=MOST_CHOSEN => Ok(Order::Chosen(chosen.into_iter().collect())),
             _ => {
                 Err(Trouble::bad(format!("A form names at most {MOST_CHOSEN} jobs. Use a filter.")))
             }
@@ -114,7 +158,9 @@ impl Order {
                 format!("all jobs named {name} that failed with: {cause}")
             }
             Order::Whole(scope) => scope_in_words(scope),
-            Order::Retire(_, revision) => format!("declared jobs with a revision below {revision}"),
+            Order::Retire(filter, _, revision) => {
+                format!("{} with a revision below {revision}", filter.in_words())
+            }
             Order::Limit(name, LimitFor::Name, _) => name.clone(),
             Order::Limit(name, LimitFor::EachGroup, _) => format!("each group of {name}"),
             Order::Limit(name, LimitFor::Group(group), _) => format!("{name} in the group {group}"),
@@ -142,7 +188,7 @@ pub(super) fn action(verb: Verb, form: &FormFields) -> Result<Option<Action>, Tr
             if to < from {
                 return Err(Trouble::bad("The range ends before it begins."));
             }
-            Action::Backfill { from, to, pace: pace(form.typed("pace"))? }
+            Action::backfill(from..=to, pace(form.typed("pace"))?)
         }
         Verb::Retire | Verb::SetLimit | Verb::ClearLimit => return Ok(None),
     }))

@@ -128,8 +128,18 @@ impl Verb {
         matches!(self, Dismiss | Cancel | Delete | Retire)
     }
 
+    /// The fields that its question asks for.
+    pub(super) fn inputs(self) -> &'static [&'static str] {
+        match self {
+            Reschedule => &["at", "zone"],
+            SetPriority => &["priority"],
+            Backfill => &["from", "to", "pace", "zone"],
+            _ => &[],
+        }
+    }
+
     pub(super) fn needs_input(self) -> bool {
-        matches!(self, Reschedule | SetPriority | Backfill)
+        !self.inputs().is_empty()
     }
 
     /// Whether its button is worth showing. The store decides what it does.
