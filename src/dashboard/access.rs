@@ -2,7 +2,10 @@
 
 use std::{fmt, net::IpAddr, sync::Arc};
 
-use actix_web::{HttpRequest, HttpResponse, http::uri::Authority};
+use actix_web::{
+    HttpRequest, HttpResponse,
+    http::{Version, uri::Authority},
+};
 use futures::{FutureExt, future::LocalBoxFuture};
 
 use super::guard;
@@ -41,8 +44,9 @@ impl Access {
 
     /// Lets whoever is on this machine look and act with no login, and refuses everybody else.
     ///
-    /// The request must come from a loopback address, name `localhost` or such an address as its host,
-    /// and have no proxy's header. A proxy on this machine that hides all three would let anybody in.
+    /// The request must come from a loopback address, name `localhost` or such an address as its
+    /// host, and show no sign of a proxy. A proxy on this machine that hides all three would let
+    /// anybody in.
     pub fn loopback() -> Self {
         Access::by(async |request: HttpRequest| {
             let is_local = |ip: IpAddr| ip.to_canonical().is_loopback();
@@ -52,11 +56,8 @@ impl Access {
                 it.host().eq_ignore_ascii_case("localhost")
                     || it.host().trim_matches(['[', ']']).parse().is_ok_and(is_local)
             });
-            let is_forwarded = ["forwarded", "x-forwarded-for", "x-real-ip"]
-                .iter()
-                .any(|name| request.headers().contains_key(*name));
             match request.peer_addr().map(|peer| peer.ip()) {
-                Some(ip) if is_local(ip) && names_loopback && !is_forwarded => {
+                Some(ip) if is_local(ip) && names_loopback && !is_forwarded(&request) => {
                     Permit::act(ip.to_string())
                 }
                 _ => Permit::refuse(),
@@ -67,6 +68,16 @@ impl Access {
     pub(super) async fn decide(&self, request: &HttpRequest) -> Verdict {
         (self.0)(request.clone()).await.0
     }
+}
+
+/// With a bare `proxy_pass`, nginx adds no header and names the upstream as the host. It has long
+/// spoken HTTP/1.0 there by default, which no browser does.
+fn is_forwarded(request: &HttpRequest) -> bool {
+    let is_a_proxys = |name: &str| {
+        name.starts_with("x-forwarded-") || ["forwarded", "via", "x-real-ip"].contains(&name)
+    };
+    request.version() < Version::HTTP_11
+        || request.headers().keys().any(|it| is_a_proxys(it.as_str()))
 }
 
 impl fmt::Debug for Access {

@@ -4,7 +4,7 @@ use actix_chime::{
     dashboard::{Access, Dashboard, Permit},
     durable::JobState,
 };
-use actix_web::{App, HttpRequest, HttpResponse, test};
+use actix_web::{App, HttpRequest, HttpResponse, http::Version, test};
 
 use crate::{
     http::Http,
@@ -57,6 +57,8 @@ async fn loopback_access_refuses_other_peers_other_names_and_proxies() {
         ("192.0.2.1:1", "localhost", "x-other", 403),
         ("127.0.0.1:1", "other.example", "x-other", 403),
         ("127.0.0.1:1", "localhost", "x-forwarded-for", 403),
+        ("127.0.0.1:1", "localhost", "x-forwarded-proto", 403),
+        ("127.0.0.1:1", "localhost", "via", 403),
     ] {
         let request =
             test::TestRequest::get().peer_addr(peer.parse().unwrap()).insert_header(("host", host));
@@ -67,6 +69,10 @@ async fn loopback_access_refuses_other_peers_other_names_and_proxies() {
             "{peer} {host} {header}"
         );
     }
+    let as_nginx = test::TestRequest::get().version(Version::HTTP_10);
+    let as_nginx = as_nginx.peer_addr("127.0.0.1:1".parse().unwrap());
+    let as_nginx = as_nginx.insert_header(("host", "127.0.0.1:8080")).to_request();
+    assert_eq!(test::call_service(&app, as_nginx).await.status(), 403);
 }
 
 #[actix::test]
