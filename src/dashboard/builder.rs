@@ -30,6 +30,7 @@ impl Dashboard {
             access,
             pools: Vec::new(),
             trend: Default::default(),
+            trial_turn: Arc::default(),
             #[cfg(any(feature = "sqlite", feature = "postgres"))]
             store: None,
             #[cfg(any(feature = "sqlite", feature = "postgres"))]

@@ -76,7 +76,7 @@ async fn route(visit: &Visit, body: web::Payload) -> Result<HttpResponse, Troubl
     match &*visit.page {
         "" | "overview" => overview::page(visit).await,
         "process" => process::page(visit).await,
-        "schedules" => Ok(visit.show("Schedules", &trial::CalendarTrial::new(visit))),
+        "schedules" => Ok(visit.show("Schedules", &trial::CalendarTrial::new(visit).await)),
         _ => {
             let cause =
                 "Check the address. The pages of stored jobs need `DashboardBuilder::jobs`.";

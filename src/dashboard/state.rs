@@ -1,5 +1,7 @@
 //! What the pages and the sampler share.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -15,6 +17,8 @@ pub(super) struct DashboardState {
     pub(super) pools: Vec<(String, ReadPool)>,
     /// Of this process's timers and pools.
     pub(super) trend: Mutex<Trend>,
+    /// Held while a pattern or a rule is tried.
+    pub(super) trial_turn: Arc<tokio::sync::Mutex<()>>,
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(super) store: Option<Surveyor>,
     #[cfg(any(feature = "sqlite", feature = "postgres"))]

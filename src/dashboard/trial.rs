@@ -1,14 +1,20 @@
 //! The box that tries a cron pattern or a recurrence rule.
 
+use actix_web::web;
 use askama::{Template, filters::HtmlSafe};
+use jiff::Timestamp;
 use serde::Serialize;
+use tokio::time::timeout;
 
-use super::{text::RelativeTime, visit::Visit};
+use super::{
+    text::RelativeTime,
+    visit::{PAGE_PATIENCE, Visit},
+};
 use crate::schedule::{Calendar, Dialect};
 
 const DIALECTS: [Dialect; 4] = [Dialect::Crontab, Dialect::Quartz, Dialect::Spring, Dialect::Aws];
 
-#[derive(Default, Template, Serialize)]
+#[derive(Clone, Default, Template, Serialize)]
 #[template(path = "trial.html")]
 pub(super) struct CalendarTrial {
     pattern: String,
@@ -19,36 +25,66 @@ pub(super) struct CalendarTrial {
     error: Option<String>,
     description: Option<String>,
     warnings: Vec<String>,
-    /// In the calendar's own zone, and as an instant.
-    runs: Vec<(String, RelativeTime)>,
+    runs: Vec<TrialRun>,
+}
+
+#[derive(Clone, Serialize)]
+struct TrialRun {
+    due_time: RelativeTime,
+    /// The same in the calendar's own zone.
+    local: String,
 }
 
 impl HtmlSafe for CalendarTrial {}
 
 impl CalendarTrial {
-    pub(super) fn new(visit: &Visit) -> Self {
+    /// A rule can take long to read, and anybody who may look can send one. So it is read away from
+    /// the application's workers, and one at a time.
+    pub(super) async fn new(visit: &Visit) -> Self {
         let [pattern, zone, asked] = ["pattern", "zone", "dialect"].map(|it| visit.query.typed(it));
         let dialect = DIALECTS.into_iter().find(|it| it.to_string().eq_ignore_ascii_case(asked));
-        let mut trial = CalendarTrial {
+        let form = CalendarTrial {
             pattern: pattern.into(),
             zone: if zone.is_empty() && !pattern.is_empty() { "UTC" } else { zone }.into(),
             dialects: DIALECTS.map(|it| (it.to_string(), Some(it) == dialect)).into(),
             ..CalendarTrial::default()
         };
         if dialect.is_none() && !asked.is_empty() {
-            trial.error = Some("the dialect is crontab, quartz, spring or aws".into());
-        } else if !pattern.is_empty() {
-            match Calendar::parse(pattern, &trial.zone, dialect) {
-                Err(error) => trial.error = Some(error.to_string()),
-                Ok(calendar) => {
-                    trial.description = Some(calendar.describe());
-                    trial.warnings = calendar.warnings().iter().map(|it| it.to_string()).collect();
-                    trial.runs.extend(calendar.runs_after(visit.now).take(6).map(|run| {
-                        (run.strftime("%a %F %T %Z").to_string(), visit.relative(run.timestamp()))
-                    }));
-                }
-            }
+            return form.refused("the dialect is crontab, quartz, spring or aws");
+        } else if pattern.is_empty() || visit.is_refresh() {
+            return form;
         }
-        trial
+        let (trial, now) = (form.clone(), visit.now);
+        let tried = timeout(PAGE_PATIENCE, async {
+            let turn = visit.state.trial_turn.clone().lock_owned().await;
+            web::block(move || {
+                let _turn = turn;
+                trial.tried(dialect, now)
+            })
+            .await
+        });
+        let tried = tried.await.ok().and_then(Result::ok);
+        tried.unwrap_or_else(|| form.refused("this rule, or one before it, took too long to read"))
+    }
+
+    fn tried(self, dialect: Option<Dialect>, now: Timestamp) -> Self {
+        let calendar = match Calendar::parse(&self.pattern, &self.zone, dialect) {
+            Ok(calendar) => calendar,
+            Err(error) => return self.refused(error),
+        };
+        let runs = calendar.runs_after(now).take(6).map(|run| TrialRun {
+            due_time: RelativeTime { at: run.timestamp(), now },
+            local: run.strftime("%a %F %T %Z").to_string(),
+        });
+        CalendarTrial {
+            description: Some(calendar.describe()),
+            warnings: calendar.warnings().iter().map(|it| it.to_string()).collect(),
+            runs: runs.collect(),
+            ..self
+        }
+    }
+
+    fn refused(self, cause: impl ToString) -> Self {
+        CalendarTrial { error: Some(cause.to_string()), ..self }
     }
 }

@@ -102,6 +102,11 @@ impl Visit {
         RelativeTime { at, now: self.now }
     }
 
+    /// Whether the script asks, for only the parts of the page that change by themselves.
+    pub(super) fn is_refresh(&self) -> bool {
+        self.request.headers().contains_key("chime-refresh")
+    }
+
     pub(super) fn wants_json(&self) -> bool {
         self.query.typed("format").eq_ignore_ascii_case("json")
             || header_text(&self.request, "accept")
@@ -156,7 +161,7 @@ impl Visit {
         let cookies = headers.get_all(header::COOKIE).filter_map(|it| it.to_str().ok());
         let mut cookies =
             cookies.flat_map(|it| it.split(';')).filter_map(|it| it.trim().split_once('='));
-        let said = cookies.find(|it| it.0 == SAID_COOKIE && !headers.contains_key("chime-refresh"));
+        let said = cookies.find(|it| it.0 == SAID_COOKIE && !self.is_refresh());
         said.map(|it| FormFields::parse(it.1))
     }
 

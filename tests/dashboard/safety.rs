@@ -117,3 +117,37 @@ async fn payloads_can_be_hidden() {
         assert!(answer.status == 200 && !answer.body.contains("hush"));
     }
 }
+
+#[actix::test]
+async fn a_rule_that_takes_long_to_try_holds_up_no_other_request() {
+    let site = Site::start().await;
+    let rule = "DTSTART:20200101T000000Z+RRULE:FREQ=DAILY;COUNT=1000000;BYSETPOS=1;BYHOUR=1,2";
+    let page = format!("schedules?pattern={rule}");
+    let (trial, mut served) = (actix::spawn(async move { site.http.get(&page).await }), 0);
+    while !trial.is_finished() {
+        assert_eq!(site.http.get("icon.svg").await.status, 200);
+        served += 1;
+    }
+    assert_eq!(trial.await.unwrap().status, 200);
+    assert!(served > 20, "the server's one worker answered only {served} others meanwhile");
+}
+
+#[actix::test]
+async fn odd_urls_and_cursors_get_an_answer() {
+    let site = Site::start().await;
+    site.add(&["a"]).await;
+    for (page, status) in [
+        ("process?after=18446744073709551615", 200),
+        ("process?after=18446744073709551616", 400),
+        ("process?topic=%00&after=4294967295", 200),
+        ("jobs?after_name=%ff&after_key=%ff", 200),
+        ("jobs?after_name=mail", 400),
+        ("schedules?after_name=mail&after_key=%00", 400),
+        ("job?name=mail&key=a&page=200", 200),
+        ("job?name=mail&key=a&page=0", 400),
+        ("jobs?%&&=&%zz=%", 200),
+        ("/%ff/../jobs", 404),
+    ] {
+        assert_eq!(site.http.get(page).await.status, status, "{page}");
+    }
+}

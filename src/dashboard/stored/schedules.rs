@@ -63,6 +63,6 @@ pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
             runs: history.runs().iter().map(|run| RunLine::new(visit, run)).collect(),
         });
     }
-    let (paging, trial) = (Paging::new(visit, &[], &page), CalendarTrial::new(visit));
+    let (paging, trial) = (Paging::new(visit, &[], &page), CalendarTrial::new(visit).await);
     Ok(visit.show("Schedules", &SchedulesPage { schedules, paging, trial, may_act: visit.may_act }))
 }
