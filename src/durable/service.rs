@@ -121,7 +121,7 @@ impl Service {
         });
         let calls = committer.serve(self.calls, on_stop());
         let tasks = tasks::serve(self.tasks, &*database, self.call_timeout, on_stop());
-        // The first heartbeat comes before the first look-up.
+        // The first heartbeat starts before any look-up, so a store in memory lists it at once.
         let upkeep = upkeep.run(&*database, stopping.clone());
         let (unfinished, ..) = tokio::join!(running, calls, upkeep, tasks);
         // The store is closed before anyone is told, so that its file can be moved at once.

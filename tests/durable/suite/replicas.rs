@@ -247,6 +247,7 @@ async fn a_replica_is_named_after_its_host_unless_it_is_given_a_name() {
     let world = World::new(Kind::Sqlite).await;
     let of_kernel = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
     let host = std::env::var("HOSTNAME").unwrap_or(of_kernel.trim().into());
-    let replicas = world.producer().await.replicas().await.unwrap();
-    assert_eq!(replicas[0].name(), format!("{host}:{}", std::process::id()));
+    let jobs = world.producer().await;
+    eventually("it has checked in", async || !jobs.replicas().await.unwrap().is_empty()).await;
+    assert_eq!(jobs.replicas().await.unwrap()[0].name(), format!("{host}:{}", std::process::id()));
 }
