@@ -21,8 +21,8 @@ type PoolReader = Arc<dyn Fn() -> PoolStats + Send + Sync>;
 /// Sends figures named `chime_…` to the recorder of the [`metrics`](https://docs.rs/metrics/0.25)
 /// crate, such as `metrics-exporter-prometheus`. `docs/dashboard.md` lists them.
 ///
-/// Install the recorder, make one of these for the process, and [`refresh`](Metrics::refresh) it before
-/// each scrape. Until one has been made, nothing is measured.
+/// Install the recorder, make one of these for the process, and [`refresh`](Metrics::refresh) it
+/// before each scrape. Until one has been made, nothing is measured.
 ///
 /// ```
 /// # actix::System::new().block_on(async {
@@ -78,8 +78,25 @@ impl Metrics {
         self
     }
 
-    /// Adds the counts and ages of stored jobs, which are the same on every replica. Each refresh then
-    /// [counts](Jobs::counts) the store.
+    /// Adds the counts and ages of stored jobs, which are the same on every replica. Each refresh
+    /// then [counts](Jobs::counts) the store.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # use metrics_exporter_prometheus::PrometheusBuilder;
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let timers = TimerActor::builder().start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// let prometheus = PrometheusBuilder::new().install_recorder()?;
+    /// jobs.schedule(MAIL, "a", Schedule::after(Duration::from_secs(60)), &()).await?;
+    ///
+    /// Metrics::new(&timers).jobs(&jobs).refresh().await;
+    /// assert!(prometheus.render().contains(r#"chime_jobs{name="mail",state="scheduled"} 1"#));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub fn jobs(self, jobs: &Jobs) -> Self {
         start_error_counters();

@@ -10,12 +10,14 @@ use futures::{FutureExt, future::LocalBoxFuture};
 
 use super::guard;
 
-/// Decides, for each request, who is asking and what they may do. A dashboard cannot start without one.
+/// Decides, for each request, who is asking and what they may do. A dashboard cannot start without
+/// one.
 #[derive(Clone)]
 pub struct Access(Arc<dyn Fn(HttpRequest) -> LocalBoxFuture<'static, Permit> + Send + Sync>);
 
 impl Access {
-    /// Asks your own code, which can read a session or whatever a middleware has left in the request.
+    /// Asks your own code, which can read a session or whatever a middleware has left in the
+    /// request.
     ///
     /// ```
     /// # actix::System::new().block_on(async {
@@ -47,6 +49,21 @@ impl Access {
     /// The request must come from a loopback address, name `localhost` or such an address as its
     /// host, and show no sign of a proxy. A proxy on this machine that hides all three would let
     /// anybody in.
+    ///
+    /// ```
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::{TimerActor, dashboard::*};
+    /// # use actix_web::{App, test};
+    /// # let timers = TimerActor::builder().start()?;
+    /// let dashboard = Dashboard::builder(&timers, Access::loopback()).start()?;
+    /// let app = test::init_service(App::new().service(dashboard.at("/chime"))).await;
+    /// for (peer, status) in [("127.0.0.1:50000", 200), ("192.0.2.1:50000", 403)] {
+    ///     let request = test::TestRequest::get().uri("/chime/").peer_addr(peer.parse()?);
+    ///     let request = request.insert_header(("host", "localhost")).to_request();
+    ///     assert_eq!(test::call_service(&app, request).await.status(), status);
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn loopback() -> Self {
         Access::by(async |request: HttpRequest| {
             let is_local = |ip: IpAddr| ip.to_canonical().is_loopback();
@@ -86,7 +103,29 @@ impl fmt::Debug for Access {
     }
 }
 
-/// What one request may do. [`Access::by`] has an example.
+/// What one request may do.
+///
+/// ```
+/// # actix::System::new().block_on(async {
+/// # use actix_chime::{TimerActor, dashboard::*};
+/// # use actix_web::{App, HttpMessage, HttpRequest, HttpResponse, test};
+/// # let timers = TimerActor::builder().start()?;
+/// struct Login(String);
+///
+/// let access = Access::by(async |request: HttpRequest| match request.extensions().get::<Login>() {
+///     Some(Login(who)) => Permit::look(who),
+///     None => Permit::refuse_with(HttpResponse::Unauthorized().finish()),
+/// });
+/// let dashboard = Dashboard::builder(&timers, access).start()?;
+/// let app = test::init_service(App::new().service(dashboard.at("/chime"))).await;
+///
+/// let request = || test::TestRequest::get().uri("/chime/").to_request();
+/// let (stranger, viewer) = (request(), request());
+/// viewer.extensions_mut().insert(Login("ada".into()));
+/// assert_eq!(test::call_service(&app, stranger).await.status(), 401);
+/// assert_eq!(test::call_service(&app, viewer).await.status(), 200);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct Permit(Verdict);

@@ -12,7 +12,8 @@ use super::{access::Access, routes, sampler, state::DashboardState};
 use crate::durable::Jobs;
 use crate::{actor::Timers, pool::Pool};
 
-/// The pages, and the thread that gathers their counts and charts. The [module](super) has an example.
+/// The pages, and the thread that gathers their counts and charts. The [module](super) has an
+/// example.
 ///
 /// Start one for the process, outside the closure of `HttpServer::new`. Cloning is cheap, and the
 /// thread ends with the last clone and the last service.
@@ -38,8 +39,8 @@ impl Dashboard {
         })
     }
 
-    /// The service, which takes everything under `path`. It can be wrapped in middleware or nested in
-    /// a scope, since the pages link to each other by relative URLs.
+    /// The service, which takes everything under `path`. It can be wrapped in middleware or nested
+    /// in a scope, since the pages link to each other by relative URLs.
     pub fn at(&self, path: &str) -> Scope {
         let dashboard = self.clone();
         let serve = move |request: HttpRequest, body: web::Payload| {
@@ -51,6 +52,30 @@ impl Dashboard {
 }
 
 /// Says what a [`Dashboard`] shows.
+///
+/// ```
+/// # #[cfg(feature = "sqlite")]
+/// # actix::System::new().block_on(async {
+/// # use std::time::Duration;
+/// # use actix_chime::{dashboard::*, durable::*, *};
+/// # use actix_web::{App, test};
+/// # const MAIL: JobName<()> = JobName::new("mail");
+/// # let timers = TimerActor::builder().start()?;
+/// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+/// # let access = Access::by(async |_| Permit::look("test"));
+/// let pool = Pool::builder().start_tasks(&timers, "chores").await?;
+/// let dashboard = Dashboard::builder(&timers, access).pool(&pool).jobs(&jobs).hide_payloads();
+/// let app = test::init_service(App::new().service(dashboard.start()?.at("/chime"))).await;
+/// let page = async |uri: &str| -> serde_json::Value {
+///     test::call_and_read_body_json(&app, test::TestRequest::get().uri(uri).to_request()).await
+/// };
+///
+/// jobs.schedule(MAIL, "a", Schedule::after(Duration::from_secs(60)), &()).await?;
+/// let job = page("/chime/job?name=mail&key=a&format=json").await;
+/// assert!(job["state"] == "scheduled" && job["payload"].is_null());
+/// assert_eq!(page("/chime/process?format=json").await["pools"][0]["name"], "chores");
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[must_use = "call `start`"]
 pub struct DashboardBuilder(DashboardState);
 

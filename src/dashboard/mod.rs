@@ -1,7 +1,7 @@
 //! Web pages to see and steer timers, pools and stored jobs, as one actix-web service.
 //!
-//! Start a [`Dashboard`] with a decision on [`Access`], and mount it under any path. It needs no store.
-//! `docs/dashboard.md` describes the pages, their JSON, and what keeps them safe.
+//! Start a [`Dashboard`] with a decision on [`Access`], and mount it under any path. It needs no
+//! store. `docs/dashboard.md` describes the pages, their JSON, and what keeps them safe.
 //!
 //! ```
 //! # actix::System::new().block_on(async {

@@ -11,7 +11,8 @@ use super::{
 };
 use crate::{actor::GetStats, observe::TopicStats};
 
-/// It runs until the sender is dropped. It has its own runtime, so that it shares none with the timers.
+/// It runs until the sender is dropped. It has its own runtime, so that it shares none with the
+/// timers.
 pub(super) fn start(state: Arc<DashboardState>) -> io::Result<oneshot::Sender<()>> {
     let (sender, dropped) = oneshot::channel();
     let (failed, started) = std::sync::mpsc::channel();

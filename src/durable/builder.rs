@@ -89,7 +89,8 @@ fn default_name() -> String {
 
 impl JobsBuilder {
     /// Runs the jobs of this name with an asynchronous closure. Its future need not be `Send`, and
-    /// must not block. It is called for each attempt, so clone its state into an `async move` block.
+    /// must not block. It is called for each attempt, so clone its state into an `async move`
+    /// block.
     pub fn handler<T, F>(
         mut self,
         name: JobName<T>,
@@ -131,8 +132,26 @@ impl JobsBuilder {
         JobsBuilder { pool: Some(pool.clone()), ..self }
     }
 
-    /// Runs the closure of this name on a pool of its own, so that other names cannot take its workers,
-    /// nor it theirs. Shut the pool down after the [`Jobs`].
+    /// Runs the closure of this name on a pool of its own, so that other names cannot take its
+    /// workers, nor it theirs. Shut the pool down after the [`Jobs`].
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// let mailers = Pool::builder().workers(20).start_tasks(&timers, "mailers").await?;
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |_| Ok(()));
+    /// let jobs = jobs.pool_for(MAIL, &mailers).start().await?;
+    ///
+    /// jobs.schedule(MAIL, "a", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::ZERO).await;
+    /// assert_eq!(mailers.stats().finished(), 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn pool_for<T>(mut self, name: JobName<T>, pool: &Pool) -> Self {
         self.pools.insert(name.as_str(), pool.clone());
         self
@@ -142,6 +161,25 @@ impl JobsBuilder {
     ///
     /// Of the replicas that handle a name, the last to start wins, even if it declares none.
     /// [`Jobs::set_limit`] wins over them all.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |_| Ok(()));
+    /// let jobs = jobs.limit(MAIL, LimitFor::Name, Limit::none().rate(1.0, 2)).start().await?;
+    ///
+    /// for key in ["a", "b", "c"] {
+    ///     jobs.schedule(MAIL, key, Schedule::after(Duration::ZERO), &()).await?;
+    /// }
+    /// clock.advance(Duration::ZERO).await;
+    /// assert_eq!(jobs.count(Query::in_state(JobState::Finished)).await?, 2);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn limit<T>(mut self, name: JobName<T>, applies_to: LimitFor, limit: Limit) -> Self {
         self.limits.push((name.as_str(), applies_to, limit));
         self
@@ -178,14 +216,30 @@ impl JobsBuilder {
     }
 
     /// How much history each name keeps: runs that ended within `age`, up to 100 years, and about
-    /// the last `count` of them. The default is 30 days and 100,000. The replica that keeps least wins.
+    /// the last `count` of them. The default is 30 days and 100,000. The replica that keeps least
+    /// wins.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let timers = TimerActor::builder().start()?;
+    /// let year = Duration::from_secs(365 * 86_400);
+    /// let keeping = |age| Jobs::builder(&timers, Store::memory()).keep_history(age, 1_000_000);
+    /// assert!(keeping(2 * year).start().await.is_ok());
+    /// assert!(matches!(keeping(200 * year).start().await, Err(StoreError::Setting(_))));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn keep_history(self, age: Duration, count: u32) -> Self {
         JobsBuilder { history: Retention { age, count }, ..self }
     }
 
     /// What this process is called in the history and among the [replicas](Jobs::replicas), in 1 to
-    /// 128 bytes. The default is the host's name, or the variable `HOSTNAME` if that is set, and the
-    /// process's id.
+    /// 128 bytes. The default is the host's name, or the variable `HOSTNAME` if that is set, and
+    /// the process's id.
+    ///
+    /// [`Jobs::replicas`] has an example.
     pub fn replica_name(mut self, name: impl Into<Arc<str>>) -> Self {
         self.rules.replica = name.into();
         self
@@ -210,8 +264,9 @@ impl JobsBuilder {
     /// # Errors
     ///
     /// [`StoreError::Setting`] or [`StoreError::InvalidName`] for a bad setting, location or name,
-    /// two handlers for one name, or a pool or a limit for a name that has none. [`StoreError::NotOurs`] or [`StoreError::NewerSchema`] for a
-    /// store that is then left untouched. A fault of the database.
+    /// two handlers for one name, or a pool or a limit for a name that has none.
+    /// [`StoreError::NotOurs`] or [`StoreError::NewerSchema`] for a store that is then left
+    /// untouched. A fault of the database.
     pub async fn start(mut self) -> Result<Jobs, StoreError> {
         self.check()?;
         let _hold = self.timers.clock().hold();

@@ -178,8 +178,8 @@ impl<F: Fn(&Applied)> Committer<F> {
     }
 }
 
-/// Passes each call to a writer, and all of one job's calls to the same. So it is with all calls of a
-/// name that has groups, whose jobs are to run in the order in which they were stored.
+/// Passes each call to a writer, and all of one job's calls to the same. So it is with all calls of
+/// a name that has groups, whose jobs are to run in the order in which they were stored.
 async fn deal(
     mut calls: UnboundedReceiver<Call>,
     writers: Vec<UnboundedSender<Call>>,

@@ -16,6 +16,8 @@ use crate::{
 };
 
 /// A limit that is in force.
+///
+/// [`Jobs::limits`] has an example.
 #[derive(Debug, Clone, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct LimitInfo {
@@ -49,11 +51,11 @@ impl LimitInfo {
 }
 
 impl Jobs {
-    /// Starts no further attempt in this scope, on any replica, until it is resumed. Returns whether it
-    /// was not paused already.
+    /// Starts no further attempt in this scope, on any replica, until it is resumed. Returns
+    /// whether it was not paused already.
     ///
-    /// Attempts that are running go on, and so may one that was just about to start. Jobs can still be
-    /// stored, and the pause outlasts restarts.
+    /// Attempts that are running go on, and so may one that was just about to start. Jobs can still
+    /// be stored, and the pause outlasts restarts.
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
@@ -78,9 +80,21 @@ impl Jobs {
         self.clone().control(scope.check(), ControlChange::Pause(scope.clone()), (kind, scope.name))
     }
 
-    /// Ends the pause of exactly this scope, and returns whether it had one. A wider pause, a narrower
-    /// one and a job's own all stay. What came due meanwhile follows each job's
+    /// Ends the pause of exactly this scope, and returns whether it had one. A wider pause, a
+    /// narrower one and a job's own all stay. What came due meanwhile follows each job's
     /// [`Missed`](crate::Missed) policy.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::{durable::*, *};
+    /// # let timers = TimerActor::builder().start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// jobs.pause(Scope::all().group("acme")).await?;
+    /// assert!(!jobs.resume(Scope::all()).await?);
+    /// assert!(jobs.resume(Scope::all().group("acme")).await?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///
@@ -99,6 +113,8 @@ impl Jobs {
 
     /// The scopes that are paused, in order.
     ///
+    /// [`pause`](Jobs::pause) has an example.
+    ///
     /// # Errors
     ///
     /// [`StoreError::NotMigrated`], or a fault of the database.
@@ -114,8 +130,8 @@ impl Jobs {
         }
     }
 
-    /// Sets a limit for all replicas, in place of the [declared](super::JobsBuilder::limit) one, and
-    /// returns whether that changed anything. It outlasts restarts, until it is set to `None`.
+    /// Sets a limit for all replicas, in place of the [declared](super::JobsBuilder::limit) one,
+    /// and returns whether that changed anything. It outlasts restarts, until it is set to `None`.
     ///
     /// A lower limit stops no attempt that is running. A new rate begins with its whole burst.
     ///
@@ -148,6 +164,22 @@ impl Jobs {
     }
 
     /// The limits that are in force, by name.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let timers = TimerActor::builder().start()?;
+    /// let two = Limit::none().concurrency(2);
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |_| Ok(()));
+    /// let jobs = jobs.limit(MAIL, LimitFor::EachGroup, two).start().await?;
+    ///
+    /// let info = &jobs.limits().await?[0];
+    /// assert_eq!((info.name(), info.applies_to()), ("mail", &LimitFor::EachGroup));
+    /// assert_eq!((info.limit(), info.is_declared()), (two, true));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///

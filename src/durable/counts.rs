@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{model::JobState, store::Tally};
 
 /// The jobs of one name, by state.
+///
+/// [`Jobs::counts`](super::Jobs::counts) has an example.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JobCounts {
     name: String,

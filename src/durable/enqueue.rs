@@ -16,13 +16,18 @@ use crate::schedule::When;
 /// The job exists only if that commits.
 ///
 /// The statement has one `text` parameter, and returns one `text`: `created`, `replaced` or `kept`.
-/// A job that it replaces begins afresh, even if both repeat.
+/// It needs the schema, which [`start`](super::JobsBuilder::start) makes.
+///
+/// A job that it replaces begins afresh, even if both repeat: the runs that were due or waiting for
+/// a retry are dropped, and a `limit` counts from 0. [`Jobs::schedule`](super::Jobs::schedule)
+/// would keep them.
 ///
 /// ```
 /// use std::time::Duration;
 ///
 /// use actix_chime::durable::{Enqueue, JobName};
 /// use actix_chime::{Retry, Schedule};
+/// use tokio_postgres::{Error, Transaction};
 ///
 /// const WELCOME: JobName<u64> = JobName::new("welcome");
 ///
@@ -30,8 +35,8 @@ use crate::schedule::When;
 /// let job = Enqueue::new(WELCOME, "user-42", when, &42)?;
 /// assert_eq!(job.sql(), "SELECT chime.put($1) AS outcome");
 ///
-/// async fn sign_up(transaction: &tokio_postgres::Transaction<'_>, job: &Enqueue) -> Result<u64, tokio_postgres::Error> {
-///     transaction.execute(job.sql(), &[&job.parameter()]).await
+/// async fn store(job: &Enqueue, transaction: &Transaction<'_>) -> Result<String, Error> {
+///     transaction.query_one(job.sql(), &[&job.parameter()]).await?.try_get(0)
 /// }
 /// # Ok::<(), actix_chime::durable::StoreError>(())
 /// ```
@@ -48,7 +53,8 @@ impl Enqueue {
     ///
     /// # Errors
     ///
-    /// A name, key, group, payload or schedule that [`Jobs::schedule`](super::Jobs::schedule) would refuse.
+    /// A name, key, group, payload or schedule that [`Jobs::schedule`](super::Jobs::schedule) would
+    /// refuse.
     pub fn new<T: Serialize + DeserializeOwned, K>(
         name: JobName<T>,
         key: &str,
@@ -60,7 +66,17 @@ impl Enqueue {
         definition.to_argument(&job, Micros::reading(Timestamp::now())).map(Enqueue)
     }
 
-    /// Keeps the job that has this name and key, as [`schedule_if_absent`](super::Jobs::schedule_if_absent) does.
+    /// Keeps the job that has this name and key, as
+    /// [`schedule_if_absent`](super::Jobs::schedule_if_absent) does.
+    ///
+    /// ```
+    /// # use actix_chime::{Schedule, durable::*};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// let replacing = Enqueue::new(MAIL, "a", Schedule::after(std::time::Duration::ZERO), &())?;
+    /// let keeping = replacing.clone().if_absent();
+    /// assert!(keeping.sql() == replacing.sql() && keeping.parameter() != replacing.parameter());
+    /// # Ok::<(), StoreError>(())
+    /// ```
     pub fn if_absent(mut self) -> Self {
         self.0["if_absent"] = true.into();
         self

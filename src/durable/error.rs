@@ -29,7 +29,8 @@ pub enum StoreError {
     /// An earlier release is still using the store. The text says how that shows.
     #[error("a replica of an earlier release is alive: {0}")]
     OldBuild(String),
-    /// The call needs a step of the schema that has not been taken, or a grant. The text says which.
+    /// The call needs a step of the schema that has not been taken, or a grant. The text says
+    /// which.
     #[error("the store is not ready for this: {0}")]
     NotMigrated(String),
     /// The file, or the PostgreSQL schema `chime`, holds something else.
@@ -62,11 +63,12 @@ pub enum StoreError {
     /// The group's name is empty, longer than [`MAX_GROUP`](super::MAX_GROUP), or holds a NUL.
     #[error("a group's name is 1 to {} bytes, without NUL", super::MAX_GROUP)]
     InvalidGroup,
-    /// A checkpoint's JSON is longer than [`MAX_CHECKPOINT`](super::MAX_CHECKPOINT), or does not convert.
+    /// A checkpoint's JSON is longer than [`MAX_CHECKPOINT`](super::MAX_CHECKPOINT), or does not
+    /// convert.
     #[error("bad checkpoint: {0}")]
     Checkpoint(String),
-    /// The attempt is no longer the job's: it has ended, the job was cancelled or replaced, or another
-    /// replica took it over.
+    /// The attempt is no longer the job's: it has ended, the job was cancelled or replaced, or
+    /// another replica took it over.
     #[error("the attempt is no longer the job's")]
     Superseded,
 }

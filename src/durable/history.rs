@@ -12,6 +12,8 @@ use super::{
 };
 
 /// Whose [history](super::Jobs::history) to read. It comes newest first, 100 lines to a page.
+///
+/// [`Jobs::history`](super::Jobs::history) has an example.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct History(HistoryScan);
@@ -69,6 +71,8 @@ impl History {
 }
 
 /// One page of a history.
+///
+/// [`Jobs::history`](super::Jobs::history) has an example.
 #[derive(Debug, Clone)]
 pub struct HistoryPage {
     runs: Vec<RunRecord>,
@@ -88,6 +92,29 @@ impl HistoryPage {
 }
 
 /// A line of history: one attempt, or occurrences in a row that had none.
+///
+/// ```
+/// # #[cfg(feature = "sqlite")]
+/// # actix::System::new().block_on(async {
+/// # use std::time::Duration;
+/// # use actix_chime::{durable::*, *};
+/// # const MAIL: JobName<()> = JobName::new("mail");
+/// # let clock = ManualClock::new();
+/// # let timers = TimerActor::builder().clock(&clock).start()?;
+/// let bounce = async |_| Err(JobError::new("bounced"));
+/// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, bounce);
+/// let jobs = jobs.replica_name("worker-1").start().await?;
+/// jobs.schedule(MAIL, "a", Schedule::after(Duration::ZERO), &()).await?;
+/// clock.advance(Duration::from_secs(1)).await;
+///
+/// let page = jobs.history(History::of_name(MAIL)).await?;
+/// let run = &page.runs()[0];
+/// assert_eq!((run.name(), run.key(), run.replica()), ("mail", "a", Some("worker-1")));
+/// assert_eq!((run.outcome(), run.error()), (RunOutcome::Failed, Some("bounced")));
+/// assert_eq!((run.attempt(), run.occurrences(), run.duration()), (Some(1), 1, Some(Duration::ZERO)));
+/// assert!(run.due_time() <= run.ended_at() && run.started_at() == Some(run.ended_at()));
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct RunRecord {

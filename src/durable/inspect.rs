@@ -54,6 +54,21 @@ impl Jobs {
 
     /// How many jobs a query finds, on all its pages.
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let timers = TimerActor::builder().start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// for key in ["a", "b", "c"] {
+    ///     jobs.schedule(MAIL, key, Schedule::after(Duration::from_secs(60)), &()).await?;
+    /// }
+    /// assert_eq!(jobs.count(Query::all().name(MAIL).limit(1)).await?, 3);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`list`](Jobs::list).
@@ -68,8 +83,29 @@ impl Jobs {
         }
     }
 
-    /// For each name that has jobs, in order: how many are in each state, and how long the oldest has
-    /// been due. It counts them at each call.
+    /// For each name that has jobs, in order: how many are in each state, and how long the oldest
+    /// has been due. It counts them at each call.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// let minute = Duration::from_secs(60);
+    /// jobs.schedule(MAIL, "soon", Schedule::after(minute), &()).await?;
+    /// jobs.schedule(MAIL, "later", Schedule::after(9 * minute), &()).await?;
+    /// clock.advance(3 * minute).await;
+    ///
+    /// // Nothing here has a handler for them.
+    /// let mail = &jobs.counts(Scope::all()).await?[0];
+    /// assert_eq!((mail.name(), mail.total(), mail.in_state(JobState::Scheduled)), ("mail", 2, 2));
+    /// assert_eq!((mail.due(), mail.oldest_due().map(|it| it.as_secs_f64().round())), (1, Some(120.0)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///
@@ -89,6 +125,26 @@ impl Jobs {
 
     /// One page of what has run, and of what has not and why.
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |_| Ok(())).start().await?;
+    /// let minute = Duration::from_secs(60);
+    /// jobs.declare(MAIL, "digest", 1, Schedule::every(minute).limit(3), &()).await?;
+    /// clock.advance(4 * minute).await;
+    ///
+    /// let page = jobs.history(History::of_job(MAIL, "digest").limit(2)).await?;
+    /// let rest = jobs.history(page.next().unwrap()).await?;
+    /// assert_eq!((page.runs().len(), rest.runs().len(), rest.next()), (2, 1, None));
+    /// assert_eq!(jobs.history(History::of_name(MAIL)).await?.runs().len(), 3);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`list`](Jobs::list), or [`StoreError::NotMigrated`].
@@ -101,6 +157,25 @@ impl Jobs {
     }
 
     /// Why a job is not running. `None` if it is, or has ended, or does not exist.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// jobs.schedule(MAIL, "a", Schedule::after(Duration::ZERO).group("acme"), &()).await?;
+    /// clock.advance(Duration::from_secs(1)).await;
+    /// assert_eq!(jobs.why_waiting(MAIL, "a").await?, Some(WaitReason::NoHandler));
+    ///
+    /// let acme = Scope::all().group("acme");
+    /// jobs.pause(acme.clone()).await?;
+    /// assert_eq!(jobs.why_waiting(MAIL, "a").await?, Some(WaitReason::PausedWith(acme)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///
@@ -131,8 +206,23 @@ impl Jobs {
         async move { jobs.ask(|database| database.limited_groups()).await }
     }
 
-    /// The processes whose heartbeats the store has had lately, by name. One that has died is
-    /// listed for up to 30 s more. Builds of format 1 have no heartbeat.
+    /// The processes whose heartbeats the store has had lately, by name. One is listed a moment
+    /// after its start, and for up to 30 s after it has died. The first release has no heartbeat.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let timers = TimerActor::builder().start()?;
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |_| Ok(()));
+    /// let jobs = jobs.replica_name("worker-1").start().await?;
+    ///
+    /// let replica = &jobs.replicas().await?[0];
+    /// assert_eq!((replica.name(), replica.handlers()), ("worker-1", &["mail".to_owned()][..]));
+    /// assert!(!replica.version().is_empty() && replica.started_at() <= replica.seen_at());
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///

@@ -14,7 +14,29 @@ use crate::schedule::TraceContext;
 
 /// A stored job, as it was when it was read.
 ///
-/// With the feature `serde` it serializes without its payload, as a timer's listing does.
+/// With the feature `serde` it serializes where the job stands, but not its payload, schedule,
+/// revision, trace or last outcome.
+///
+/// ```
+/// # #[cfg(feature = "sqlite")]
+/// # actix::System::new().block_on(async {
+/// # use std::time::Duration;
+/// # use actix_chime::{durable::*, *};
+/// # const MAIL: JobName<()> = JobName::new("mail");
+/// # let clock = ManualClock::new();
+/// # let timers = TimerActor::builder().clock(&clock).start()?;
+/// # let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |_| Ok(())).start().await?;
+/// let hour = Duration::from_secs(3600);
+/// jobs.declare(MAIL, "digest", 7, Schedule::every(hour).group("acme"), &()).await?;
+/// clock.advance(hour + hour / 2).await;
+///
+/// let job = jobs.get(MAIL, "digest").await?.unwrap();
+/// assert_eq!((job.group(), job.revision(), job.paused_at()), (Some("acme"), Some(7), None));
+/// assert_eq!(job.last_outcome(), Some(RunOutcome::Finished));
+/// assert!(job.last_ended_at() < job.due_time());
+/// assert_eq!((job.progress(), job.backfill_next(), job.trace_context()), (None, None, None));
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct JobInfo {
@@ -169,14 +191,43 @@ impl JobInfo {
     }
 
     /// Its schedule in plain English. The words may change in any release.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let timers = TimerActor::builder().start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// let nightly = Schedule::cron(Cron::new("30 2 * * *", "UTC")?);
+    /// jobs.declare(MAIL, "digest", 1, nightly, &()).await?;
+    /// assert!(jobs.get(MAIL, "digest").await?.unwrap().describe_schedule().contains("02:30"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn describe_schedule(&self) -> String {
         self.upcoming
             .as_ref()
             .map_or("a schedule that this build cannot read".into(), Upcoming::describe)
     }
 
-    /// When its next occurrences are due, without jitter, up to `most` and at most 1,000. A fixed delay
-    /// knows only the first.
+    /// When its next occurrences are due, without jitter, up to `most` and at most 1,000. A fixed
+    /// delay knows only the first.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let timers = TimerActor::builder().start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// let hour = Duration::from_secs(3600);
+    /// jobs.declare(MAIL, "digest", 1, Schedule::every(hour).limit(2), &()).await?;
+    /// let job = jobs.get(MAIL, "digest").await?.unwrap();
+    /// let first = job.due_time().unwrap();
+    /// assert_eq!(job.next_times(5), [first, first + hour]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn next_times(&self, most: usize) -> Vec<Timestamp> {
         let times = self.upcoming.iter().flat_map(|it| it.times(most.min(1000)));
         times.map(Micros::timestamp).collect()

@@ -142,10 +142,10 @@ impl Jobs {
     /// Removes a job that has yet to finish, with its pending runs and retries.
     ///
     /// An attempt that is running is told through [`is_cancelled`](super::Run::is_cancelled): at
-    /// once, but in another process on SQLite at its next [poll](super::JobsBuilder::poll). The answer is then
-    /// [`Running`](CancelOutcome::Running): that attempt may complete, and no other will follow. It
-    /// is [`Gone`](CancelOutcome::Gone) for a job that has finished, has failed with no occurrence
-    /// left, or never existed.
+    /// once, but in another process on SQLite at its next [poll](super::JobsBuilder::poll). The
+    /// answer is then [`Running`](CancelOutcome::Running): that attempt may complete, and no other
+    /// will follow. It is [`Gone`](CancelOutcome::Gone) for a job that has finished, has failed
+    /// with no occurrence left, or never existed.
     ///
     /// # Errors
     ///
@@ -209,6 +209,16 @@ impl Jobs {
     /// back, so that no replica which would ignore this release's features can start again.
     ///
     /// It is safe to repeat. On PostgreSQL it needs the right to update `chime.store_version`.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::{durable::*, *};
+    /// # let timers = TimerActor::builder().start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// assert_eq!(jobs.finish_upgrade().await, Ok(()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///

@@ -8,7 +8,32 @@ use super::{
 
 pub(super) const MAX_PAGE: usize = 1000;
 
-/// Which jobs to [`list`](super::Jobs::list), count or act on. They come ordered by name and then key, bytewise.
+/// Which jobs to [`list`](super::Jobs::list), count or act on. They come ordered by name and then
+/// key, bytewise.
+///
+/// ```
+/// # #[cfg(feature = "sqlite")]
+/// # actix::System::new().block_on(async {
+/// # use std::time::Duration;
+/// # use actix_chime::{durable::*, *};
+/// # const MAIL: JobName<()> = JobName::new("mail");
+/// # let timers = TimerActor::builder().start()?;
+/// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+/// let hourly = || Schedule::every(Duration::from_secs(3600));
+/// jobs.declare(MAIL, "digest", 1, hourly(), &()).await?;
+/// jobs.schedule(MAIL, "acme/report", hourly().group("acme"), &()).await?;
+///
+/// for (query, key) in [
+///     (Query::declared(), "digest"),
+///     (Query::all().group("acme"), "acme/report"),
+///     (Query::all().key_prefix("acme/"), "acme/report"),
+/// ] {
+///     let page = jobs.list(query.without_payloads()).await?;
+///     let found = Vec::from_iter(page.jobs().iter().map(|job| (job.key(), job.payload_json())));
+///     assert_eq!(found, [(key, "")]);
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Query {

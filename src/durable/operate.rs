@@ -17,7 +17,8 @@ pub(crate) fn check_job(name: &str, key: &str) -> Result<(), StoreError> {
 }
 
 impl Jobs {
-    /// Does something to one job, and publishes [`Acted`](crate::EventKind::Acted) if that changed it.
+    /// Does something to one job, and publishes [`Acted`](crate::EventKind::Acted) if that changed
+    /// it.
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
@@ -36,8 +37,8 @@ impl Jobs {
     ///
     /// # Errors
     ///
-    /// A name, key or time that is refused, [`StoreError::Unreadable`], [`StoreError::NotMigrated`],
-    /// or a fault of the database.
+    /// A name, key or time that is refused, [`StoreError::Unreadable`],
+    /// [`StoreError::NotMigrated`], or a fault of the database.
     pub fn act<N: AsRef<str>>(
         &self,
         name: N,
@@ -48,10 +49,29 @@ impl Jobs {
         async move { jobs.change(job?, Op::Act(action, Filter::All)).await }
     }
 
-    /// Does something to the jobs on all pages of a query, 500 to a commit, and returns how many changed.
+    /// Does something to the jobs on all pages of a query, 500 to a commit, and returns how many
+    /// changed.
     ///
-    /// A job that has left the query's state by its turn is left alone, and so is one that this build
-    /// cannot read, unless it is being cancelled or deleted. Dropping the future stops it between batches.
+    /// A job that has left the query's state by its turn is left alone, and so is one that this
+    /// build cannot read, unless it is being cancelled or deleted. Dropping the future stops it
+    /// between batches.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let timers = TimerActor::builder().start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// for (key, tenant) in [("a", "acme"), ("b", "acme"), ("c", "globex")] {
+    ///     let when = Schedule::after(Duration::from_secs(60)).group(tenant);
+    ///     jobs.schedule(MAIL, key, when, &()).await?;
+    /// }
+    /// assert_eq!(jobs.act_on_all(Query::all().group("acme"), Action::Cancel).await?, 2);
+    /// assert_eq!(jobs.count(Query::all()).await?, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///
@@ -65,20 +85,40 @@ impl Jobs {
         async move { jobs.change_all(query, op, |_| true).await }
     }
 
-    /// Ends the declared jobs that this revision no longer declares, and returns how many. Call it at
-    /// each start, after every [`declare`](Jobs::declare). Give them all one revision for the whole
-    /// build, and raise it whenever a declaration changes or goes.
+    /// Ends the declared jobs that this revision no longer declares, and returns how many. Call it
+    /// at each start, after every [`declare`](Jobs::declare). Give them all one revision for the
+    /// whole build, and raise it whenever a declaration changes or goes.
     ///
-    /// Of the jobs that `query` finds, it retires each that has a lower revision and was not declared
-    /// through this `Jobs`. So narrow the query if another service declares jobs in the same store.
+    /// Of the jobs that `query` finds, it retires each that has a lower revision and was not
+    /// declared through this `Jobs`. So narrow the query if another service declares jobs in the
+    /// same store.
     ///
     /// A retired job stays as a finished one with this revision, so an older replica that restarts
     /// during the deploy cannot bring it back. An attempt that is running goes on.
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let timers = TimerActor::builder().start()?;
+    /// # let folder = tempfile::tempdir()?;
+    /// # let start = || Jobs::builder(&timers, Store::sqlite(folder.path().join("jobs.db"))).start();
+    /// let hourly = || Schedule::every(Duration::from_secs(3600));
+    /// let (old, new) = (start().await?, start().await?);
+    /// old.declare(MAIL, "dropped", 1, hourly(), &()).await?;
+    ///
+    /// new.declare(MAIL, "kept", 2, hourly(), &()).await?;
+    /// assert_eq!(new.retire(Query::all(), 2).await?, 1);
+    /// assert_eq!(old.declare(MAIL, "dropped", 1, hourly(), &()).await?, Stored::Kept);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     ///
-    /// [`StoreError::Setting`] if this `Jobs` has declared a job with a lower revision, which an older
-    /// replica's call could then retire. Otherwise as for [`act_on_all`](Jobs::act_on_all).
+    /// [`StoreError::Setting`] if this `Jobs` has declared a job with a lower revision, which an
+    /// older replica's call could then retire. Otherwise as for [`act_on_all`](Jobs::act_on_all).
     pub fn retire(
         &self,
         query: Query,

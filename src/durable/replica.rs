@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 
 /// A process that uses the store, as of its last heartbeat.
+///
+/// [`Jobs::replicas`](super::Jobs::replicas) has an example.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct ReplicaInfo {

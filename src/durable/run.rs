@@ -66,6 +66,29 @@ impl RunContext {
 }
 
 /// One attempt at one occurrence of a stored job.
+///
+/// ```
+/// # #[cfg(feature = "sqlite")]
+/// # actix::System::new().block_on(async {
+/// # use std::time::Duration;
+/// # use actix_chime::{durable::*, *};
+/// # const MAIL: JobName<()> = JobName::new("mail");
+/// # let clock = ManualClock::new();
+/// # let timers = TimerActor::builder().clock(&clock).start()?;
+/// let parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+/// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, move |run| async move {
+///     assert_eq!((run.name(), run.key(), run.group()), ("mail", "a", Some("acme")));
+///     assert_eq!(run.trace_context().map(TraceContext::traceparent), Some(parent));
+///     Ok(())
+/// });
+/// let jobs = jobs.start().await?;
+///
+/// let when = Schedule::after(Duration::ZERO).group("acme");
+/// jobs.schedule(MAIL, "a", when.trace_context(TraceContext::new(parent, "")?), &()).await?;
+/// clock.advance(Duration::from_secs(1)).await;
+/// assert_eq!(jobs.get(MAIL, "a").await?.unwrap().state(), JobState::Finished);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 pub struct Run<T> {
     payload: T,
     /// A panic leaves nothing of it half changed.
@@ -161,18 +184,79 @@ impl<T> Run<T> {
     }
 
     /// Waits until the attempt [should stop](Run::is_cancelled), as one branch of a `select!`.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |run| {
+    ///     run.cancelled().await;
+    ///     Ok(())
+    /// });
+    /// let jobs = jobs.start().await?;
+    /// jobs.schedule(MAIL, "a", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::from_secs(1)).await;
+    ///
+    /// assert_eq!(jobs.cancel(MAIL, "a").await?, CancelOutcome::Running);
+    /// clock.advance(Duration::from_secs(1)).await;
+    /// let history = jobs.history(History::of_job(MAIL, "a")).await?;
+    /// assert_eq!(history.runs()[0].outcome(), RunOutcome::Cancelled);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn cancelled(&self) -> impl Future<Output = ()> + Send + use<T> {
         self.context.cancelled.clone().wait()
     }
 
     /// The error that says "not now": return it, and the occurrence runs again after `delay`, with
     /// the same [`attempt`](Run::attempt). It holds no worker and no place under a limit meanwhile.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// let not_now = async |run: Run<()>| Err(run.snooze(Duration::from_secs(60)));
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, not_now).start().await?;
+    /// jobs.schedule(MAIL, "a", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::from_secs(1)).await;
+    ///
+    /// let job = jobs.get(MAIL, "a").await?.unwrap();
+    /// assert_eq!((job.last_outcome(), job.attempts()), (Some(RunOutcome::Snoozed), 0));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn snooze(&self, delay: Duration) -> JobError {
         JobError::snooze(delay, ())
     }
 
-    /// Says that `done` of `total` is done, for [`JobInfo::progress`](super::JobInfo::progress). It is
-    /// stored within a second. Call it as often as you like: a step of under a thousandth is left out.
+    /// Says that `done` of `total` is done, for [`JobInfo::progress`](super::JobInfo::progress). It
+    /// is stored within a second. Call it as often as you like: a step of under a thousandth is
+    /// left out.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |run| {
+    ///     run.report_progress(3, 10);
+    ///     std::future::pending().await
+    /// });
+    /// let jobs = jobs.start().await?;
+    /// jobs.schedule(MAIL, "a", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::from_secs(2)).await;
+    /// assert_eq!(jobs.get(MAIL, "a").await?.unwrap().progress(), Some((3, 10)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn report_progress(&self, done: u64, total: u64) {
         let thousandths =
             (u128::from(done) * 1000).checked_div(total.into()).unwrap_or(done.into());
@@ -182,10 +266,32 @@ impl<T> Run<T> {
         }
     }
 
-    /// Saves a value that later attempts at this occurrence read with [`checkpoint`](Run::checkpoint).
+    /// Saves a value that later attempts at this occurrence read with
+    /// [`checkpoint`](Run::checkpoint).
     ///
     /// Saving begins at once, so a blocking handler can drop the future. The future ends after the
     /// commit, and waits while the database is down.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |run| {
+    ///     let sent = run.checkpoint::<u32>()?.unwrap_or(0) + 100;
+    ///     run.save_checkpoint(&sent).await?;
+    ///     Err(JobError::new(format!("cut off after {sent}")))
+    /// });
+    /// let jobs = jobs.start().await?;
+    /// let when = Schedule::after(Duration::ZERO).retry(Retry::attempts(2));
+    /// jobs.schedule(MAIL, "a", when, &()).await?;
+    /// clock.advance(Duration::from_secs(2)).await;
+    /// assert_eq!(jobs.get(MAIL, "a").await?.unwrap().error(), Some("cut off after 200"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///
@@ -213,6 +319,8 @@ impl<T> Run<T> {
     }
 
     /// What an earlier attempt at this occurrence saved last.
+    ///
+    /// [`save_checkpoint`](Run::save_checkpoint) has an example.
     ///
     /// # Errors
     ///

@@ -10,6 +10,8 @@ use super::{
 };
 
 /// Why a job [waits](super::Jobs::why_waiting). Where several hold, it is the first in this list.
+///
+/// [`Jobs::why_waiting`](super::Jobs::why_waiting) has an example.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]

@@ -5,17 +5,19 @@ use std::{ops::RangeInclusive, time::Duration};
 use jiff::Timestamp;
 
 /// What to do to a stored job, with [`act`](crate::durable::Jobs::act), or to many, with
-/// [`act_on_all`](crate::durable::Jobs::act_on_all). Each is safe to repeat.
+/// [`act_on_all`](crate::durable::Jobs::act_on_all). Both have examples. Each action is safe to
+/// repeat.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action {
     /// Starts no further attempt until it is resumed. One that is running goes on. The pause
     /// outlasts a restart, and the job's being declared or scheduled again.
     Pause,
-    /// Ends the job's own pause. What came due meanwhile follows its [`Missed`](crate::Missed) policy.
+    /// Ends the job's own pause. What came due meanwhile follows its [`Missed`](crate::Missed)
+    /// policy.
     Resume,
-    /// Adds one run now, even if the job itself is paused, and leaves the schedule as it is. If a run
-    /// already waits, such as for a retry, that one goes now instead.
+    /// Adds one run now, even if the job itself is paused, and leaves the schedule as it is. If a
+    /// run already waits, such as for a retry, that one goes now instead.
     RunNow,
     /// Runs past occurrences. [`Action::backfill`] makes one.
     #[non_exhaustive]
@@ -27,9 +29,9 @@ pub enum Action {
         /// The least time from the start of one run to that of the next.
         pace: Duration,
     },
-    /// Moves the run that waits, or else the next occurrence. A fixed rate goes on from there, and a
-    /// calendar with its first time after that. An occurrence is not moved past the end of its schedule,
-    /// nor back to one that has run.
+    /// Moves the run that waits, or else the next occurrence. A fixed rate goes on from there, and
+    /// a calendar with its first time after that. An occurrence is not moved past the end of its
+    /// schedule, nor back to one that has run.
     Reschedule(Timestamp),
     /// Changes the priority, until the job is declared or scheduled again.
     SetPriority(i8),
@@ -44,14 +46,34 @@ pub enum Action {
 }
 
 impl Action {
-    /// Runs the occurrences of a calendar or a fixed rate that were due in `range`, oldest first and
-    /// one at a time, with at least `pace` between their starts. The schedule goes on beside it.
+    /// Runs the occurrences of a calendar or a fixed rate that were due in `range`, oldest first
+    /// and one at a time, with at least `pace` between their starts. The schedule goes on beside
+    /// it.
     ///
     /// Each has its own due time and id. Those from before the job was stored run too, and those
     /// that have run already run again, with the same id.
     ///
-    /// It replaces a backfill that is under way, so an empty range stops one. So does an edit of the
-    /// schedule's times.
+    /// It replaces a backfill that is under way, so an empty range stops one. So does an edit of
+    /// the schedule's times.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |_| Ok(())).start().await?;
+    /// let (now, hour) = (timers.wall_time(), Duration::from_secs(3600));
+    /// jobs.declare(MAIL, "digest", 1, Schedule::every(24 * hour), &()).await?;
+    ///
+    /// let three_days = Action::backfill(now - 84 * hour..=now - 12 * hour, Duration::from_secs(10));
+    /// jobs.act(MAIL, "digest", three_days).await?;
+    /// clock.advance(Duration::from_secs(60)).await;
+    /// assert_eq!(jobs.history(History::of_job(MAIL, "digest")).await?.runs().len(), 3);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub const fn backfill(range: RangeInclusive<Timestamp>, pace: Duration) -> Self {
         Action::Backfill { from: *range.start(), to: *range.end(), pace }
     }

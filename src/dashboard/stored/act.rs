@@ -23,7 +23,8 @@ use crate::{
 
 const MAX_FORM: usize = 1 << 20;
 
-/// How long a form waits for its count or its action. An action that takes longer goes on by itself.
+/// How long a form waits for its count or its action. An action that takes longer goes on by
+/// itself.
 const ACT_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Template, Serialize)]

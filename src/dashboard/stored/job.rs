@@ -38,7 +38,8 @@ struct JobDetails {
     buttons: Vec<PostButton>,
 }
 
-/// The furthest page of runs. A history has no cursor that fits in a URL, so earlier pages are read too.
+/// The furthest page of runs. A history has no cursor that fits in a URL, so earlier pages are read
+/// too.
 const LAST_PAGE: usize = 200;
 
 fn reason_in_words(reason: WaitReason) -> String {

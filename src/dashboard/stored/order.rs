@@ -168,7 +168,8 @@ impl Order {
     }
 }
 
-/// What a verb does to each job, with the values from its form. `None` if it is not done job by job.
+/// What a verb does to each job, with the values from its form. `None` if it is not done job by
+/// job.
 pub(super) fn action(verb: Verb, form: &FormFields) -> Result<Option<Action>, Trouble> {
     Ok(Some(match verb {
         Verb::RunNow => Action::RunNow,

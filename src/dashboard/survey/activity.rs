@@ -10,8 +10,8 @@ use crate::{
     durable::{History, JobCounts, Jobs, RunOutcome, RunRecord, StoreError},
 };
 
-/// The pages of history that one survey reads of a name. Most names need only the first, and none is so
-/// large that a page's look-up waits long behind it.
+/// The pages of history that one survey reads of a name. Most names need only the first, and none
+/// is so large that a page's look-up waits long behind it.
 const PAGES: [usize; 11] = [50, 200, 250, 250, 250, 250, 250, 250, 250, 250, 250];
 
 /// Steps are read again for this long, since a line is committed after the time that it carries.
@@ -47,8 +47,8 @@ fn sample_of(run: &RunRecord) -> Sample {
 
 /// Brings the trend from the `last` survey up to `now`.
 ///
-/// Where a name has more new lines than are read, the steps before them are given their average rate.
-/// The first survey guesses nothing: its trend begins where every name's lines do.
+/// Where a name has more new lines than are read, the steps before them are given their average
+/// rate. The first survey guesses nothing: its trend begins where every name's lines do.
 pub(super) async fn record(
     jobs: &Jobs,
     counts: &[JobCounts],

@@ -33,7 +33,8 @@ const SHORTEST_REST: Duration = Duration::from_secs(1);
 /// shorter one still gives each step of the trend its own backlog.
 const IDLE_REST: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(30));
 
-/// How long a page waits for a survey that it has asked for. On a large store it shows the last one.
+/// How long a page waits for a survey that it has asked for. On a large store it shows the last
+/// one.
 const WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Default)]

@@ -12,6 +12,8 @@ use crate::{
 };
 
 /// What an [`Action`](crate::durable::Action) did.
+///
+/// [`Jobs::act`](crate::durable::Jobs::act) has an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Acted {

@@ -10,6 +10,10 @@ use super::Micros;
 const MAX_ERROR: usize = 4096;
 
 /// What became of an attempt, or of occurrences that had none.
+///
+/// ```
+/// assert_eq!(actix_chime::durable::RunOutcome::TakenOver.as_str(), "taken_over");
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RunOutcome {

@@ -11,7 +11,11 @@ use crate::durable::StoreError;
 /// use actix_chime::durable::Limit;
 ///
 /// let limit = Limit::none().concurrency(4).rate(50.0, 10);
-/// assert_eq!((limit.max_concurrency(), limit.per_second(), limit.burst()), (Some(4), Some(50.0), Some(10)));
+/// assert_eq!(limit.max_concurrency(), Some(4));
+/// assert_eq!((limit.per_second(), limit.burst()), (Some(50.0), Some(10)));
+///
+/// let json = r#"{"concurrency":4,"rate":{"per_second":50.0,"burst":10}}"#;
+/// assert_eq!(serde_json::to_string(&limit).unwrap(), json);
 /// ```
 // These fields are a file format too.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +34,8 @@ pub(super) struct Rate {
 }
 
 /// Which of a name's jobs count towards a [`Limit`].
+///
+/// [`Jobs::set_limit`](crate::durable::Jobs::set_limit) has an example.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
