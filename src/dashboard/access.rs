@@ -2,17 +2,22 @@
 
 use std::{fmt, net::IpAddr, sync::Arc};
 
-use actix_web::{HttpRequest, HttpResponse, http::uri::Authority};
+use actix_web::{
+    HttpRequest, HttpResponse,
+    http::{Version, uri::Authority},
+};
 use futures::{FutureExt, future::LocalBoxFuture};
 
 use super::guard;
 
-/// Decides, for each request, who is asking and what they may do. A dashboard cannot start without one.
+/// Decides, for each request, who is asking and what they may do. A dashboard cannot start without
+/// one.
 #[derive(Clone)]
 pub struct Access(Arc<dyn Fn(HttpRequest) -> LocalBoxFuture<'static, Permit> + Send + Sync>);
 
 impl Access {
-    /// Asks your own code, which can read a session or whatever a middleware has left in the request.
+    /// Asks your own code, which can read a session or whatever a middleware has left in the
+    /// request.
     ///
     /// ```
     /// # actix::System::new().block_on(async {
@@ -41,8 +46,24 @@ impl Access {
 
     /// Lets whoever is on this machine look and act with no login, and refuses everybody else.
     ///
-    /// The request must come from a loopback address, name `localhost` or such an address as its host,
-    /// and have no proxy's header. A proxy on this machine that hides all three would let anybody in.
+    /// The request must come from a loopback address, name `localhost` or such an address as its
+    /// host, and show no sign of a proxy. A proxy on this machine that hides all three would let
+    /// anybody in.
+    ///
+    /// ```
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::{TimerActor, dashboard::*};
+    /// # use actix_web::{App, test};
+    /// # let timers = TimerActor::builder().start()?;
+    /// let dashboard = Dashboard::builder(&timers, Access::loopback()).start()?;
+    /// let app = test::init_service(App::new().service(dashboard.at("/chime"))).await;
+    /// for (peer, status) in [("127.0.0.1:50000", 200), ("192.0.2.1:50000", 403)] {
+    ///     let request = test::TestRequest::get().uri("/chime/").peer_addr(peer.parse()?);
+    ///     let request = request.insert_header(("host", "localhost")).to_request();
+    ///     assert_eq!(test::call_service(&app, request).await.status(), status);
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn loopback() -> Self {
         Access::by(async |request: HttpRequest| {
             let is_local = |ip: IpAddr| ip.to_canonical().is_loopback();
@@ -52,11 +73,8 @@ impl Access {
                 it.host().eq_ignore_ascii_case("localhost")
                     || it.host().trim_matches(['[', ']']).parse().is_ok_and(is_local)
             });
-            let is_forwarded = ["forwarded", "x-forwarded-for", "x-real-ip"]
-                .iter()
-                .any(|name| request.headers().contains_key(*name));
             match request.peer_addr().map(|peer| peer.ip()) {
-                Some(ip) if is_local(ip) && names_loopback && !is_forwarded => {
+                Some(ip) if is_local(ip) && names_loopback && !is_forwarded(&request) => {
                     Permit::act(ip.to_string())
                 }
                 _ => Permit::refuse(),
@@ -69,13 +87,45 @@ impl Access {
     }
 }
 
+/// With a bare `proxy_pass`, nginx adds no header and names the upstream as the host. It has long
+/// spoken HTTP/1.0 there by default, which no browser does.
+fn is_forwarded(request: &HttpRequest) -> bool {
+    let is_a_proxys = |name: &str| {
+        name.starts_with("x-forwarded-") || ["forwarded", "via", "x-real-ip"].contains(&name)
+    };
+    request.version() < Version::HTTP_11
+        || request.headers().keys().any(|it| is_a_proxys(it.as_str()))
+}
+
 impl fmt::Debug for Access {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Access").finish_non_exhaustive()
     }
 }
 
-/// What one request may do. [`Access::by`] has an example.
+/// What one request may do.
+///
+/// ```
+/// # actix::System::new().block_on(async {
+/// # use actix_chime::{TimerActor, dashboard::*};
+/// # use actix_web::{App, HttpMessage, HttpRequest, HttpResponse, test};
+/// # let timers = TimerActor::builder().start()?;
+/// struct Login(String);
+///
+/// let access = Access::by(async |request: HttpRequest| match request.extensions().get::<Login>() {
+///     Some(Login(who)) => Permit::look(who),
+///     None => Permit::refuse_with(HttpResponse::Unauthorized().finish()),
+/// });
+/// let dashboard = Dashboard::builder(&timers, access).start()?;
+/// let app = test::init_service(App::new().service(dashboard.at("/chime"))).await;
+///
+/// let request = || test::TestRequest::get().uri("/chime/").to_request();
+/// let (stranger, viewer) = (request(), request());
+/// viewer.extensions_mut().insert(Login("ada".into()));
+/// assert_eq!(test::call_service(&app, stranger).await.status(), 401);
+/// assert_eq!(test::call_service(&app, viewer).await.status(), 200);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct Permit(Verdict);

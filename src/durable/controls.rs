@@ -8,6 +8,7 @@ use super::{
     Action, Jobs, StoreError,
     model::{ControlChange, ControlRead, Limit, LimitFor, Scope, check_name},
     runner::Input,
+    tasks::StoreTaskKind,
 };
 use crate::{
     id::Name,
@@ -15,13 +16,15 @@ use crate::{
 };
 
 /// A limit that is in force.
+///
+/// [`Jobs::limits`] has an example.
 #[derive(Debug, Clone, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct LimitInfo {
     name: String,
     applies_to: LimitFor,
     limit: Limit,
-    is_set: bool,
+    is_declared: bool,
 }
 
 impl LimitInfo {
@@ -40,18 +43,19 @@ impl LimitInfo {
         self.limit
     }
 
-    /// Whether it comes from [`Jobs::set_limit`], and not from a replica's declaration.
-    pub fn is_set(&self) -> bool {
-        self.is_set
+    /// Whether a replica has [declared](super::JobsBuilder::limit) it. If not, it comes from
+    /// [`Jobs::set_limit`].
+    pub fn is_declared(&self) -> bool {
+        self.is_declared
     }
 }
 
 impl Jobs {
-    /// Starts no further attempt in this scope, on any replica, until it is resumed. Returns whether it
-    /// was not paused already.
+    /// Starts no further attempt in this scope, on any replica, until it is resumed. Returns
+    /// whether it was not paused already.
     ///
-    /// Attempts that are running go on, and so may one that was just about to start. Jobs can still be
-    /// stored, and the pause outlasts restarts.
+    /// Attempts that are running go on, and so may one that was just about to start. Jobs can still
+    /// be stored, and the pause outlasts restarts.
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
@@ -76,9 +80,21 @@ impl Jobs {
         self.clone().control(scope.check(), ControlChange::Pause(scope.clone()), (kind, scope.name))
     }
 
-    /// Ends the pause of exactly this scope, and returns whether it had one. A wider pause, a narrower
-    /// one and a job's own all stay. What came due meanwhile follows each job's
+    /// Ends the pause of exactly this scope, and returns whether it had one. A wider pause, a
+    /// narrower one and a job's own all stay. What came due meanwhile follows each job's
     /// [`Missed`](crate::Missed) policy.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::{durable::*, *};
+    /// # let timers = TimerActor::builder().start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// jobs.pause(Scope::all().group("acme")).await?;
+    /// assert!(!jobs.resume(Scope::all()).await?);
+    /// assert!(jobs.resume(Scope::all().group("acme")).await?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///
@@ -97,6 +113,8 @@ impl Jobs {
 
     /// The scopes that are paused, in order.
     ///
+    /// [`pause`](Jobs::pause) has an example.
+    ///
     /// # Errors
     ///
     /// [`StoreError::NotMigrated`], or a fault of the database.
@@ -112,8 +130,8 @@ impl Jobs {
         }
     }
 
-    /// Sets a limit for all replicas, in place of the [declared](super::JobsBuilder::limit) one, and
-    /// returns whether that changed anything. It outlasts restarts, until it is set to `None`.
+    /// Sets a limit for all replicas, in place of the [declared](super::JobsBuilder::limit) one,
+    /// and returns whether that changed anything. It outlasts restarts, until it is set to `None`.
     ///
     /// A lower limit stops no attempt that is running. A new rate begins with its whole burst.
     ///
@@ -134,17 +152,34 @@ impl Jobs {
     pub fn set_limit<N: AsRef<str>>(
         &self,
         name: N,
-        of: LimitFor,
+        applies_to: LimitFor,
         limit: Option<Limit>,
     ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<N> {
         let name = Arc::<str>::from(name.as_ref());
-        let checked =
-            check_name(&name).and(of.check()).and(limit.as_ref().map_or(Ok(()), Limit::check));
-        let change = ControlChange::SetLimit(name.clone(), of, limit);
+        let checked = check_name(&name)
+            .and(applies_to.check())
+            .and(limit.as_ref().map_or(Ok(()), Limit::check));
+        let change = ControlChange::SetLimit(name.clone(), applies_to, limit);
         self.clone().control(checked, change, (EventKind::LimitChanged, Some(name)))
     }
 
     /// The limits that are in force, by name.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let timers = TimerActor::builder().start()?;
+    /// let two = Limit::none().concurrency(2);
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |_| Ok(()));
+    /// let jobs = jobs.limit(MAIL, LimitFor::EachGroup, two).start().await?;
+    ///
+    /// let info = &jobs.limits().await?[0];
+    /// assert_eq!((info.name(), info.applies_to()), ("mail", &LimitFor::EachGroup));
+    /// assert_eq!((info.limit(), info.is_declared()), (two, true));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///
@@ -163,12 +198,12 @@ impl Jobs {
                 for (applies_to, layers) in
                     [(own, control.limits.own), (LimitFor::EachGroup, control.limits.each_group)]
                 {
-                    let (name, is_set) = (scope.columns().0.into(), layers.set.is_some());
+                    let (name, is_declared) = (scope.columns().0.into(), layers.set.is_none());
                     limits.extend(layers.in_force().map(|limit| LimitInfo {
                         name,
                         applies_to,
                         limit,
-                        is_set,
+                        is_declared,
                     }));
                 }
             }
@@ -192,7 +227,7 @@ impl Jobs {
                 events.publish(Event::new(kind, name.map(Name::Shared), None, None));
             }
         };
-        self.ask_behind(None, &self.0.controls, |database| {
+        self.ask_as(StoreTaskKind::Control, |database| {
             database.control(change).inspect(tell).boxed()
         })
         .await

@@ -8,7 +8,6 @@ use std::{
 
 use actix::Recipient;
 use foldhash::HashMap;
-use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
@@ -19,8 +18,8 @@ use super::{
     mailbox::Mailbox,
     model::{Answer, Definition, JobKey, Mode, Op},
     runner::{Input, Unfinished},
-    service::StoreTask,
     store::{Database, Reply},
+    tasks::{StoreTask, StoreTaskKind},
 };
 use crate::{
     engine::CancelOutcome,
@@ -47,13 +46,9 @@ pub struct Jobs(pub(super) Arc<JobsInner>);
 pub(super) struct JobsInner {
     pub(super) mailbox: Mailbox,
     pub(super) calls: mpsc::UnboundedSender<Call>,
-    pub(super) lookups: mpsc::UnboundedSender<StoreTask>,
-    /// Pauses and limits, which must not wait behind look-ups.
-    pub(super) controls: mpsc::UnboundedSender<StoreTask>,
+    pub(super) tasks: mpsc::UnboundedSender<(StoreTaskKind, StoreTask)>,
     /// What bounds those channels.
     pub(super) turns: Arc<Semaphore>,
-    /// It has one permit, so that counts never take the place of every quick look-up.
-    pub(super) counting: Arc<Semaphore>,
     pub(super) events: Arc<Publisher>,
     pub(super) own_pool: Option<Pool>,
     pub(super) stopped: watch::Receiver<Option<Unfinished>>,
@@ -147,10 +142,10 @@ impl Jobs {
     /// Removes a job that has yet to finish, with its pending runs and retries.
     ///
     /// An attempt that is running is told through [`is_cancelled`](super::Run::is_cancelled): at
-    /// once, but in another process on SQLite at its next [poll](super::JobsBuilder::poll). The answer is then
-    /// [`Running`](CancelOutcome::Running): that attempt may complete, and no other will follow. It
-    /// is [`Gone`](CancelOutcome::Gone) for a job that has finished, has failed with no occurrence
-    /// left, or never existed.
+    /// once, but in another process on SQLite at its next [poll](super::JobsBuilder::poll). The
+    /// answer is then [`Running`](CancelOutcome::Running): that attempt may complete, and no other
+    /// will follow. It is [`Gone`](CancelOutcome::Gone) for a job that has finished, has failed
+    /// with no occurrence left, or never existed.
     ///
     /// # Errors
     ///
@@ -215,6 +210,16 @@ impl Jobs {
     ///
     /// It is safe to repeat. On PostgreSQL it needs the right to update `chime.store_version`.
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::{durable::*, *};
+    /// # let timers = TimerActor::builder().start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// assert_eq!(jobs.finish_upgrade().await, Ok(()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`StoreError::OldBuild`] while an earlier release is known to be alive,
@@ -224,8 +229,10 @@ impl Jobs {
         async move { jobs.ask(|database| database.finish_upgrade()).await }
     }
 
-    /// Sends `recipient` the events of the jobs that this process runs. An event's topic is the
-    /// job's name, and its key is a `String`. An attempt's outcome is published after its commit.
+    /// Sends `recipient` the events of the jobs that this process runs or acts on. An event's topic
+    /// is the job's name, and its key is a `String`. Outcomes and actions are published after their
+    /// commit. [`cancel`](Jobs::cancel), [`delete`](Jobs::delete), [`retry`](Jobs::retry) and
+    /// [`dismiss`](Jobs::dismiss) publish what [`act`](Jobs::act) does.
     ///
     /// A pool that was given to the builder reports its workers' restarts to its own subscribers.
     pub fn subscribe_events(&self, recipient: Recipient<Event>) {
@@ -294,42 +301,29 @@ impl Jobs {
         &self,
         call: impl FnOnce(&dyn Database) -> Reply<'_, T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.ask_behind(None, &self.0.lookups, call).await
+        self.ask_as(StoreTaskKind::Lookup, call).await
     }
 
-    /// The same for a call that reads every row.
-    pub(super) async fn ask_to_count<T: Send + 'static>(
+    pub(super) async fn ask_as<T: Send + 'static>(
         &self,
-        call: impl FnOnce(&dyn Database) -> Reply<'_, T> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        self.ask_behind(Some(self.0.counting.clone()), &self.0.lookups, call).await
-    }
-
-    pub(super) async fn ask_behind<T: Send + 'static>(
-        &self,
-        line: Option<Arc<Semaphore>>,
-        queue: &mpsc::UnboundedSender<StoreTask>,
+        kind: StoreTaskKind,
         call: impl FnOnce(&dyn Database) -> Reply<'_, T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let _hold = self.0.mailbox.timers.clock().hold();
         let ((reply, answer), turn, made) =
             (oneshot::channel(), self.turn().await?, Instant::now());
-        let place = OptionFuture::from(line.map(Semaphore::acquire_owned)).await;
         let task: StoreTask = Box::new(move |database, timeout| {
             Box::pin(async move {
-                let is_late = made.elapsed() > timeout;
+                let result = match made.elapsed() > timeout {
+                    true => Err(StoreError::late(timeout)),
+                    false => call(database).await,
+                };
                 // The caller may have stopped waiting.
-                reply
-                    .send(if is_late {
-                        Err(StoreError::late(timeout))
-                    } else {
-                        call(database).await
-                    })
-                    .ok();
-                drop((turn, place));
+                reply.send(result).ok();
+                drop(turn);
             })
         });
-        queue.send(task).map_err(|_| StoreError::ShutDown)?;
+        self.0.tasks.send((kind, task)).map_err(|_| StoreError::ShutDown)?;
         answered(answer).await
     }
 

@@ -160,10 +160,9 @@ async fn both_stores_count_what_is_due_and_list_the_groups_that_a_limit_holds() 
         };
         eventually("two have run", async || due(Scope::all()).await == [3, 1]).await;
         assert_eq!(due(Scope::all().group("busy")).await, [2]);
-        let busy = [Scope::all().name(MAIL).group("busy")];
-        eventually("one group is held", async || jobs.limited_groups().await.unwrap() == busy)
-            .await;
-        assert_eq!(http.json("limits").await["limits"][0]["waiting_groups"][0][0], "busy");
+        let held =
+            async || each(&http.json("limits").await["limits"][0]["waiting_groups"], "group");
+        eventually("one group is held", async || held().await == json!(["busy"])).await;
         let page = jobs.list(Query::all().name(ORPHAN).without_payloads().limit(1)).await.unwrap();
         let next = jobs.list(page.next().unwrap()).await.unwrap();
         assert_eq!([&page, &next].map(|it| it.jobs()[0].payload_json()), ["", ""]);
@@ -201,20 +200,4 @@ async fn a_store_that_is_down_gives_a_clear_page_until_it_is_back() {
     server.recover();
     eventually("it is back", async || http.get("overview").await.body.contains("All is well"))
         .await;
-}
-
-#[actix::test]
-async fn counts_that_take_long_hold_up_no_other_look_up() {
-    let server = Server::start("", &[]);
-    let (timers, url) = (TimerActor::builder().start().unwrap(), server.database().await);
-    let jobs = Jobs::builder(&timers, Store::postgres(&url)).start().await.unwrap();
-    let client = crate::server::connect(&url).await;
-    client.batch_execute("BEGIN; LOCK chime.jobs").await.unwrap();
-    let look_up = async {
-        jobs.replicas().await.unwrap();
-        client.batch_execute("COMMIT").await.unwrap();
-    };
-    let (first, second, ()) =
-        futures::join!(jobs.count(Query::all()), jobs.count(Query::all()), look_up);
-    assert_eq!((first, second), (Ok(0), Ok(0)));
 }

@@ -4,7 +4,7 @@ use actix_chime::{
     dashboard::{Access, Dashboard, Permit},
     durable::JobState,
 };
-use actix_web::{App, HttpRequest, HttpResponse, test};
+use actix_web::{App, HttpRequest, HttpResponse, http::Version, test};
 
 use crate::{
     http::Http,
@@ -57,6 +57,8 @@ async fn loopback_access_refuses_other_peers_other_names_and_proxies() {
         ("192.0.2.1:1", "localhost", "x-other", 403),
         ("127.0.0.1:1", "other.example", "x-other", 403),
         ("127.0.0.1:1", "localhost", "x-forwarded-for", 403),
+        ("127.0.0.1:1", "localhost", "x-forwarded-proto", 403),
+        ("127.0.0.1:1", "localhost", "via", 403),
     ] {
         let request =
             test::TestRequest::get().peer_addr(peer.parse().unwrap()).insert_header(("host", host));
@@ -67,6 +69,10 @@ async fn loopback_access_refuses_other_peers_other_names_and_proxies() {
             "{peer} {host} {header}"
         );
     }
+    let as_nginx = test::TestRequest::get().version(Version::HTTP_10);
+    let as_nginx = as_nginx.peer_addr("127.0.0.1:1".parse().unwrap());
+    let as_nginx = as_nginx.insert_header(("host", "127.0.0.1:8080")).to_request();
+    assert_eq!(test::call_service(&app, as_nginx).await.status(), 403);
 }
 
 #[actix::test]
@@ -109,5 +115,39 @@ async fn payloads_can_be_hidden() {
         assert!(site.http.get(page).await.body.contains("hush"));
         let answer = hiding.get(page).await;
         assert!(answer.status == 200 && !answer.body.contains("hush"));
+    }
+}
+
+#[actix::test]
+async fn a_rule_that_takes_long_to_try_holds_up_no_other_request() {
+    let site = Site::start().await;
+    let rule = "DTSTART:20200101T000000Z+RRULE:FREQ=DAILY;COUNT=1000000;BYSETPOS=1;BYHOUR=1,2";
+    let page = format!("schedules?pattern={rule}");
+    let (trial, mut served) = (actix::spawn(async move { site.http.get(&page).await }), 0);
+    while !trial.is_finished() {
+        assert_eq!(site.http.get("icon.svg").await.status, 200);
+        served += 1;
+    }
+    assert_eq!(trial.await.unwrap().status, 200);
+    assert!(served > 20, "the server's one worker answered only {served} others meanwhile");
+}
+
+#[actix::test]
+async fn odd_urls_and_cursors_get_an_answer() {
+    let site = Site::start().await;
+    site.add(&["a"]).await;
+    for (page, status) in [
+        ("process?after=18446744073709551615", 200),
+        ("process?after=18446744073709551616", 400),
+        ("process?topic=%00&after=4294967295", 200),
+        ("jobs?after_name=%ff&after_key=%ff", 200),
+        ("jobs?after_name=mail", 400),
+        ("schedules?after_name=mail&after_key=%00", 400),
+        ("job?name=mail&key=a&page=200", 200),
+        ("job?name=mail&key=a&page=0", 400),
+        ("jobs?%&&=&%zz=%", 200),
+        ("/%ff/../jobs", 404),
+    ] {
+        assert_eq!(site.http.get(page).await.status, status, "{page}");
     }
 }

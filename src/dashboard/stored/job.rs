@@ -38,7 +38,8 @@ struct JobDetails {
     buttons: Vec<PostButton>,
 }
 
-/// The furthest page of runs. A history has no cursor that fits in a URL, so earlier pages are read too.
+/// The furthest page of runs. A history has no cursor that fits in a URL, so earlier pages are read
+/// too.
 const LAST_PAGE: usize = 200;
 
 fn reason_in_words(reason: WaitReason) -> String {
@@ -131,7 +132,7 @@ pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
     let page = JobDetails {
         buttons: verbs.map(|verb| view.button(verb, "job", &job.id)).collect(),
         job,
-        schedule: info.schedule(),
+        schedule: info.describe_schedule(),
         next_times: next_times.into_iter().map(|at| visit.relative(at)).collect(),
         waiting,
         revision: info.revision(),

@@ -58,11 +58,11 @@ pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
         schedules.push(ScheduleLine {
             buttons: verbs.map(|verb| view.button(verb, "job", &job.id)).collect(),
             job,
-            schedule: info.schedule(),
+            schedule: info.describe_schedule(),
             revision: info.revision(),
             runs: history.runs().iter().map(|run| RunLine::new(visit, run)).collect(),
         });
     }
-    let (paging, trial) = (Paging::new(visit, &[], &page), CalendarTrial::new(visit));
+    let (paging, trial) = (Paging::new(visit, &[], &page), CalendarTrial::new(visit).await);
     Ok(visit.show("Schedules", &SchedulesPage { schedules, paging, trial, may_act: visit.may_act }))
 }

@@ -10,6 +10,10 @@ use super::Micros;
 const MAX_ERROR: usize = 4096;
 
 /// What became of an attempt, or of occurrences that had none.
+///
+/// ```
+/// assert_eq!(actix_chime::durable::RunOutcome::TakenOver.as_str(), "taken_over");
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RunOutcome {
@@ -29,7 +33,7 @@ pub enum RunOutcome {
     /// failure stopped the job while they waited.
     Missed,
     /// The occurrences came while an earlier run was unfinished.
-    Overlapped,
+    Skipped,
     /// The occurrences came during a pause, and the job's `Missed` policy left them out.
     Paused,
     /// The attempt asked to be tried again later.
@@ -49,7 +53,7 @@ impl RunOutcome {
             TakenOver,
             Cancelled,
             Missed,
-            Overlapped,
+            Skipped,
             Paused,
             Snoozed,
         ];
@@ -66,7 +70,7 @@ impl RunOutcome {
             RunOutcome::TakenOver => "taken_over",
             RunOutcome::Cancelled => "cancelled",
             RunOutcome::Missed => "missed",
-            RunOutcome::Overlapped => "overlapped",
+            RunOutcome::Skipped => "skipped",
             RunOutcome::Paused => "paused",
             RunOutcome::Snoozed => "snoozed",
             RunOutcome::Unknown => "unknown",

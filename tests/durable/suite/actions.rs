@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use actix::Actor;
 use actix_chime::{
     Cron, Missed, Retry, Schedule,
     durable::{
@@ -27,8 +28,10 @@ on_both_stores![
     a_backfill_follows_a_calendar_and_can_be_stopped,
     time_and_priority_change_without_the_payload,
     an_action_that_does_not_apply_says_so_and_changes_nothing,
+    a_call_named_after_an_action_publishes_it_if_it_changed_the_job,
     a_bulk_action_counts_what_it_changed,
     a_retired_job_stays_retired_through_a_rolling_deploy,
+    a_retired_job_stays_retired_when_the_first_release_rewrites_it,
     an_extra_run_that_waits_holds_up_no_occurrence_and_obeys_a_later_pause,
     a_backfill_ends_with_an_edit_and_a_repeated_move_runs_nothing_twice,
 ];
@@ -221,8 +224,7 @@ async fn a_backfill_runs_each_past_occurrence_at_its_pace(kind: Kind) {
     let jobs = world.start().await;
     jobs.declare(WORK, "key", 0, Schedule::every(secs(10)), &takes(1)).await.unwrap();
     world.pass(12).await;
-    act_twice(&world, &jobs, "key", Action::Backfill { from: at(-25), to: at(99), pace: secs(4) })
-        .await;
+    act_twice(&world, &jobs, "key", Action::backfill(at(-25)..=at(99), secs(4))).await;
     world.pass(5).await;
     assert_eq!(info(&jobs, "key").await.backfill_next(), Some(at(0)));
     jobs.shutdown_now().await;
@@ -243,21 +245,9 @@ async fn a_backfill_follows_a_calendar_and_can_be_stopped(kind: Kind) {
     jobs.declare(WORK, "key", 0, Schedule::cron(Cron::new("0 2 * * *", "UTC").unwrap()), &note(""))
         .await
         .unwrap();
-    act_twice(
-        &world,
-        &jobs,
-        "key",
-        Action::Backfill { from: at(-30 * day), to: at(0), pace: secs(1) },
-    )
-    .await;
+    act_twice(&world, &jobs, "key", Action::backfill(at(-30 * day)..=at(0), secs(1))).await;
     world.pass(2).await;
-    act_twice(
-        &world,
-        &jobs,
-        "key",
-        Action::Backfill { from: at(0), to: at(-1), pace: Duration::ZERO },
-    )
-    .await;
+    act_twice(&world, &jobs, "key", Action::backfill(at(0)..=at(-1), Duration::ZERO)).await;
     world.pass(2).await;
     assert_eq!(world.log.map(|it| it.due), [-30, -29, -28].map(|days| days * day + 14 * 3600));
 }
@@ -287,8 +277,7 @@ async fn time_and_priority_change_without_the_payload(kind: Kind) {
 async fn an_action_that_does_not_apply_says_so_and_changes_nothing(kind: Kind) {
     use Action::*;
     let world = World::new(kind).await;
-    let (jobs, backfill) =
-        (world.start().await, Backfill { from: at(-9), to: at(0), pace: secs(0) });
+    let (jobs, backfill) = (world.start().await, Action::backfill(at(-9)..=at(0), secs(0)));
     for (key, script) in
         [("finished", note("")), ("failed", fails(1, How::Error)), ("running", takes(9))]
     {
@@ -331,6 +320,30 @@ async fn an_action_that_does_not_apply_says_so_and_changes_nothing(kind: Kind) {
         (jobs.list(Query::all()).await.unwrap().jobs(), acted(&world)),
         (before.jobs(), Vec::new())
     );
+}
+
+async fn a_call_named_after_an_action_publishes_it_if_it_changed_the_job(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.start().await;
+    for (key, delay) in [("Cancel", 60), ("Retry", 0), ("Dismiss", 0), ("Delete", 0)] {
+        let when = Schedule::after(secs(delay));
+        jobs.schedule(WORK, key, when, &fails(1, How::Error)).await.unwrap();
+    }
+    world.settle().await;
+    jobs.shutdown_now().await;
+
+    let events = world.log.clone().start().recipient();
+    let jobs = world.producer().await;
+    jobs.subscribe_events(events);
+    for _ in 0..2 {
+        jobs.cancel(WORK, "Cancel").await.unwrap();
+        jobs.retry(WORK, "Retry").await.unwrap();
+        jobs.dismiss(WORK, "Dismiss").await.unwrap();
+        jobs.delete(WORK, "Delete").await.unwrap();
+    }
+    world.settle().await;
+    let event = |it| format!("work/{it} Acted {{ action: {it}, group: None }}");
+    assert_eq!(acted(&world), ["Cancel", "Retry", "Dismiss", "Delete"].map(event));
 }
 
 async fn a_bulk_action_counts_what_it_changed(kind: Kind) {
@@ -408,13 +421,43 @@ async fn a_retired_job_stays_retired_through_a_rolling_deploy(kind: Kind) {
     assert_eq!(info(&new, "rate").await.due_time(), Some(at(30)));
 }
 
+async fn a_retired_job_stays_retired_when_the_first_release_rewrites_it(kind: Kind) {
+    let world = World::new(kind).await;
+    let declare = async |jobs: &Jobs, revision| {
+        let when = Schedule::fixed_delay(secs(2));
+        jobs.declare(WORK, "key", revision, when, &takes(3)).await.unwrap()
+    };
+    let (old, new) = (world.start().await, world.producer().await);
+    declare(&old, 1).await;
+    world.pass(3).await;
+    assert_eq!(new.retire(Query::all(), 2).await, Ok(1));
+
+    // With each write, such as to renew this attempt's lease, it drops the fields that it does not know.
+    let (gather, progress) = match kind {
+        Kind::Sqlite => ("json_group_object", "progress"),
+        Kind::Postgres => ("json_object_agg", "progress::json"),
+    };
+    let rewrite = format!(
+        "UPDATE jobs SET progress = (
+             SELECT {gather}(field.key, field.value) FROM json_each({progress}) AS field
+             WHERE field.key IN ('generation', 'drawn_us', 'left', 'end', 'skipped', 'runs', 'failed'))"
+    );
+    world.sql.execute(&rewrite).await;
+    // The end of an attempt is what gives a fixed delay its next occurrence.
+    world.pass(9).await;
+    world.sql.execute(&rewrite).await;
+    assert_eq!((world.log.times(), state(&new, "key").await), (vec![2], Some(JobState::Finished)));
+    assert_eq!(declare(&old, 1).await, Stored::Kept);
+    assert_eq!(new.retire(Query::all(), 3).await, Ok(0));
+    assert_eq!(declare(&new, 2).await, Stored::Replaced);
+}
+
 async fn an_extra_run_that_waits_holds_up_no_occurrence_and_obeys_a_later_pause(kind: Kind) {
     let world = World::new(kind).await;
     let (jobs, when) = (world.start().await, Schedule::every(secs(10)).retry(Retry::attempts(2)));
     jobs.declare(WORK, "key", 0, when, &fails(1, How::RetryAfter(600))).await.unwrap();
     // Its one run has begun and not ended when it is asked for again.
-    act_twice(&world, &jobs, "key", Action::Backfill { from: at(-10), to: at(-10), pace: secs(0) })
-        .await;
+    act_twice(&world, &jobs, "key", Action::backfill(at(-10)..=at(-10), secs(0))).await;
     world.pass(1).await;
     act(&jobs, "key", Action::RunNow).await;
     world.pass(9).await;
@@ -428,8 +471,7 @@ async fn a_backfill_ends_with_an_edit_and_a_repeated_move_runs_nothing_twice(kin
     let world = World::new(kind).await;
     let (jobs, every) = (world.start().await, |period| Schedule::every(secs(period)).until(at(99)));
     jobs.declare(WORK, "key", 0, every(50), &note("")).await.unwrap();
-    act_twice(&world, &jobs, "key", Action::Backfill { from: at(-500), to: at(0), pace: secs(1) })
-        .await;
+    act_twice(&world, &jobs, "key", Action::backfill(at(-500)..=at(0), secs(1))).await;
     jobs.declare(WORK, "key", 0, every(40), &note("")).await.unwrap();
     world.pass(3).await;
     act_twice(&world, &jobs, "key", Action::Reschedule(at(2))).await;

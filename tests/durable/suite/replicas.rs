@@ -240,3 +240,14 @@ async fn a_result_that_a_shutdown_cannot_record_is_counted_and_its_job_kept(kind
     world.pass(6).await;
     assert_eq!((state(&next, "key").await, world.log.times()), (Some(JobState::Failed), vec![0]));
 }
+
+#[cfg(target_os = "linux")]
+#[actix::test]
+async fn a_replica_is_named_after_its_host_unless_it_is_given_a_name() {
+    let world = World::new(Kind::Sqlite).await;
+    let of_kernel = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
+    let host = std::env::var("HOSTNAME").unwrap_or(of_kernel.trim().into());
+    let jobs = world.producer().await;
+    eventually("it has checked in", async || !jobs.replicas().await.unwrap().is_empty()).await;
+    assert_eq!(jobs.replicas().await.unwrap()[0].name(), format!("{host}:{}", std::process::id()));
+}
