@@ -67,7 +67,10 @@ fn arguments() -> Result<Arguments, Box<dyn Error>> {
 fn run() -> Result<(), Box<dyn Error>> {
     let Arguments { dialect, exclusions, others } = arguments()?;
     let [text, zone, after, count] = &others[..] else { return Err(USAGE.into()) };
-    let calendar = Calendar::parse(text, zone, dialect)?;
+    let calendar = match dialect {
+        Some(dialect) => Calendar::with_dialect(text, zone, dialect),
+        None => Calendar::new(text, zone),
+    }?;
     let calendar = exclusions.into_iter().try_fold(calendar, Calendar::except)?;
     let after: Timestamp = after
         .parse()

@@ -23,7 +23,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `serde` | [`Cron`] and [`Calendar`] from config files; [`Stats`] and listings as data |
+//! | `serde` | [`When`], [`Retry`] and calendars from config files; [`Stats`] and listings as data |
 //! | `tzdb-bundled` | time zones compiled in, for a system without tzdata |
 //! | `sqlite-bundled`, or `sqlite` for the system's library | `durable`, on a file |
 //! | `postgres` | `durable`, shared by many machines |

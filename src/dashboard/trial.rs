@@ -38,7 +38,11 @@ impl CalendarTrial {
         if dialect.is_none() && !asked.is_empty() {
             trial.error = Some("the dialect is crontab, quartz, spring or aws".into());
         } else if !pattern.is_empty() {
-            match Calendar::parse(pattern, &trial.zone, dialect) {
+            let calendar = match dialect {
+                Some(dialect) => Calendar::with_dialect(pattern, &trial.zone, dialect),
+                None => Calendar::new(pattern, &trial.zone),
+            };
+            match calendar {
                 Err(error) => trial.error = Some(error.to_string()),
                 Ok(calendar) => {
                     trial.description = Some(calendar.describe());

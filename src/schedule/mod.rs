@@ -1,6 +1,8 @@
 //! What "when" means: deadlines, periods, calendars, missed runs and backoff. Nothing here reads a clock.
 
 pub(crate) mod calendar;
+#[cfg(feature = "serde")]
+mod config;
 mod retry;
 mod series;
 pub(crate) mod time;

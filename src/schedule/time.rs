@@ -10,7 +10,7 @@ use crate::error::Error;
 const LONGEST: Duration = Duration::from_secs(500 * 365 * 86_400);
 
 /// The last wall-clock deadline: the end of the year 2500.
-const LAST_WALL: i128 = 16_756_761_600 * 1_000_000_000;
+pub(super) const LAST_WALL: i128 = 16_756_761_600 * 1_000_000_000;
 
 /// When a timer is due: after a `Duration`, at an `Instant`, or at a wall-clock time.
 ///

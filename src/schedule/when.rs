@@ -9,6 +9,8 @@ use super::{
 };
 use crate::error::Error;
 
+pub(super) const MAX_BURST: u32 = 1000;
+
 /// When a timer fires. [`Schedule`](crate::Schedule)'s constructors make one; [`to`](When::to),
 /// [`to_actor`](When::to_actor) or [`run`](When::run) says where the fires go.
 ///
@@ -128,7 +130,7 @@ impl Options {
         if self.limit == Some(0) {
             return Err(Error::NeverDue);
         }
-        if let Missed::Burst(0 | 1001..) = self.missed {
+        if matches!(self.missed, Missed::Burst(most) if !(1..=MAX_BURST).contains(&most)) {
             return Err(Error::Invalid("a burst is 1 to 1,000 fires"));
         }
         nanos(self.jitter, "jitter")?;

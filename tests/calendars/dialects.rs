@@ -11,7 +11,10 @@ use crate::*;
 
 #[track_caller]
 fn read(text: &str, dialect: Option<Dialect>) -> Calendar {
-    Calendar::parse(text, "UTC", dialect).unwrap()
+    match dialect {
+        Some(dialect) => Calendar::with_dialect(text, "UTC", dialect).unwrap(),
+        None => Calendar::new(text, "UTC").unwrap(),
+    }
 }
 
 /// 2027 begins on a Friday.
@@ -147,7 +150,7 @@ fn foreign_text_is_refused_as_what_it_is() {
         ("0 0 12 * * MONDAYS", None, "day-of-week field `MONDAYS`"),
         ("0 18 ? * MON-FRI *", None, "looks like an AWS pattern"),
         ("at(2027-01-01T00:00:00)", None, "`Schedule::at`"),
-        ("FREQ=DAILY", None, "`Calendar::parse`"),
+        ("FREQ=DAILY", None, "`Calendar::new`"),
         ("rate(5 weeks)", None, "the rate `5 weeks` is not understood"),
         ("rate(0 minutes)", None, "from 1 second to 500 years"),
         ("rate(99999999999999999 days)", None, "from 1 second to 500 years"),

@@ -25,12 +25,12 @@ fn at(text: &str) -> Timestamp {
 
 #[track_caller]
 fn berlin(text: &str) -> Calendar {
-    Calendar::parse(text, BERLIN, None).unwrap()
+    Calendar::new(text, BERLIN).unwrap()
 }
 
 #[track_caller]
 fn refusal(text: &str) -> String {
-    Calendar::parse(text, BERLIN, None).expect_err(text).to_string()
+    Calendar::new(text, BERLIN).expect_err(text).to_string()
 }
 
 /// The next runs in this format, with spaces between. They must be the same after a trip through

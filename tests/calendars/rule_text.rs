@@ -185,7 +185,7 @@ fn any_damage_is_refused_or_runs_and_round_trips() {
         let mut text = texts[rng.usize(..texts.len())].to_owned();
         let at = rng.usize(..text.len() - 4);
         text.replace_range(at..at + rng.usize(..=4), pieces[rng.usize(..pieces.len())]);
-        let Ok(calendar) = Calendar::parse(&text, BERLIN, None) else { continue };
+        let Ok(calendar) = Calendar::new(&text, BERLIN) else { continue };
         assert!(calendar.next_after(Timestamp::MIN).is_some(), "seed {seed}: {text}");
         assert!(calendar.runs_before(Timestamp::MAX).next().is_some(), "seed {seed}: {text}");
         assert!(calendar.describe().ends_with(')'), "seed {seed}: {text}");

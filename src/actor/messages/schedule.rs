@@ -104,7 +104,7 @@ impl Schedule<()> {
     /// # let timers = TimerActor::builder().clock(&clock).start()?;
     /// clock.set_wall_time("2027-03-20T00:00:00Z".parse::<jiff::Timestamp>()?).await;
     /// let rule = "DTSTART:20270316T090000\nRRULE:FREQ=WEEKLY;INTERVAL=2";
-    /// let fortnightly = Calendar::parse(rule, "Europe/Berlin", None)?;
+    /// let fortnightly = Calendar::new(rule, "Europe/Berlin")?;
     /// let mut fires = timers.stream(Schedule::calendar(fortnightly)).await?;
     ///
     /// clock.advance(std::time::Duration::from_secs(14 * 86_400)).await;

@@ -22,7 +22,7 @@ use super::{
 /// Times by the calendar of a zone: a [`Cron`] pattern or a recurrence rule, less any
 /// [`Exclusions`].
 ///
-/// [`parse`](Self::parse) reads one from text, and [`every_weeks`](Self::every_weeks) and its
+/// [`new`](Self::new) reads one from text, and [`every_weeks`](Self::every_weeks) and its
 /// like build one. [`Schedule::calendar`](crate::Schedule::calendar) makes a timer or a job of it.
 /// Clones share their data.
 ///
@@ -38,7 +38,7 @@ use super::{
 /// use actix_chime::Calendar;
 ///
 /// let text = "DTSTART:20270316T090000\nRRULE:FREQ=WEEKLY;INTERVAL=2";
-/// let calendar = Calendar::parse(text, "Europe/Berlin", None)?.except("2027-03-30".parse()?)?;
+/// let calendar = Calendar::new(text, "Europe/Berlin")?.except("2027-03-30".parse()?)?;
 /// let next = calendar.next_after("2027-03-17T00:00:00Z".parse()?);
 /// assert_eq!(next, Some("2027-04-13T09:00:00+02:00".parse()?));
 /// assert_eq!(calendar.to_string().parse(), Ok(calendar));
@@ -60,8 +60,8 @@ impl Calendar {
     /// Reads any schedule's text: all that [`Cron`] reads, or an RFC 5545 recurrence.
     ///
     /// A recurrence is the lines `DTSTART`, `RRULE`, `RDATE` and `EXDATE`, or a whole event as a
-    /// calendar program exports it. Times that name no zone are in the IANA zone `zone`. `dialect`
-    /// is for a cron pattern, and does nothing to a recurrence. No clock is read.
+    /// calendar program exports it. Times that name no zone are in the IANA zone `zone`. No clock is
+    /// read.
     ///
     /// # Errors
     ///
@@ -71,24 +71,43 @@ impl Calendar {
     /// # Examples
     ///
     /// ```
-    /// use actix_chime::{Calendar, Dialect};
+    /// use actix_chime::Calendar;
     ///
-    /// let quartz = Calendar::parse("0 15 10 ? * 6L", "UTC", Some(Dialect::Quartz))?;
-    /// assert_eq!(quartz.describe(), "At 10:15, on the last Friday of the month (UTC)");
+    /// assert_eq!(Calendar::new("@daily", "europe/berlin")?.zone(), "Europe/Berlin");
     ///
     /// let rule = "DTSTART;TZID=Asia/Tokyo:20270129T101500\r\nRRULE:FREQ=MONTHLY;BYDAY=-1FR\r\n";
-    /// assert_eq!(Calendar::parse(rule, "UTC", None)?.zone(), "Asia/Tokyo");
+    /// assert_eq!(Calendar::new(rule, "UTC")?.zone(), "Asia/Tokyo");
     /// # Ok::<(), actix_chime::CalendarError>(())
     /// ```
-    pub fn parse(
-        text: &str,
-        zone: &str,
-        dialect: Option<Dialect>,
-    ) -> Result<Calendar, CalendarError> {
-        Calendar::read(text, Some(zone), dialect)
+    pub fn new(text: &str, zone: &str) -> Result<Calendar, CalendarError> {
+        Calendar::read(text, Some(zone), None)
     }
 
-    fn read(
+    /// As [`new`](Self::new), with a cron pattern read as [`Cron::with_dialect`] reads it. The dialect
+    /// does nothing to a recurrence.
+    ///
+    /// # Errors
+    ///
+    /// Those of both.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use actix_chime::{Calendar, Dialect};
+    ///
+    /// let quartz = Calendar::with_dialect("0 15 10 ? * 6L", "UTC", Dialect::Quartz)?;
+    /// assert_eq!(quartz.describe(), "At 10:15, on the last Friday of the month (UTC)");
+    /// # Ok::<(), actix_chime::CalendarError>(())
+    /// ```
+    pub fn with_dialect(
+        text: &str,
+        zone: &str,
+        dialect: Dialect,
+    ) -> Result<Calendar, CalendarError> {
+        Calendar::read(text, Some(zone), Some(dialect))
+    }
+
+    pub(crate) fn read(
         text: &str,
         zone: Option<&str>,
         dialect: Option<Dialect>,
@@ -172,7 +191,7 @@ impl Calendar {
     /// # Examples
     ///
     /// ```
-    /// let calendar = actix_chime::Calendar::parse("30 2 * * 1-5", "Europe/Berlin", None)?;
+    /// let calendar = actix_chime::Calendar::new("30 2 * * 1-5", "Europe/Berlin")?;
     /// assert_eq!(calendar.describe(), "At 02:30, Monday to Friday (Europe/Berlin)");
     /// # Ok::<(), actix_chime::CalendarError>(())
     /// ```
@@ -237,6 +256,11 @@ impl Calendar {
         self.clone().list(before, Way::Backward)
     }
 
+    #[cfg(feature = "serde")]
+    pub(crate) fn has_exclusions(&self) -> bool {
+        self.excluded.is_some()
+    }
+
     /// Its cron schedule, if that is all there is to it.
     pub(crate) fn plain_cron(&self) -> Option<&Cron> {
         match &self.basis {
@@ -295,7 +319,7 @@ impl From<Cron> for Calendar {
 impl FromStr for Calendar {
     type Err = CalendarError;
 
-    /// As [`Calendar::parse`]. Times that name no zone are in that of `DTSTART`, or else in UTC.
+    /// As [`Calendar::new`]. Times that name no zone are in that of `DTSTART`, or else in UTC.
     fn from_str(text: &str) -> Result<Calendar, CalendarError> {
         Calendar::read(text, None, None)
     }

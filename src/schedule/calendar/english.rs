@@ -20,7 +20,7 @@ pub(super) fn position_of(word: &str, names: &[&str]) -> Option<i64> {
 }
 
 /// Enough of a user's text to recognise it by, and safe to print.
-pub(super) fn quote(text: &str) -> String {
+pub(crate) fn quote(text: &str) -> String {
     let start: String = text.chars().take(64).collect();
     format!("`{}{}`", start.escape_default(), if start.len() < text.len() { "..." } else { "" })
 }

@@ -30,3 +30,5 @@ pub use error::CalendarError;
 pub use exclusions::Exclusions;
 pub(crate) use runs::Runs;
 pub use warning::CalendarWarning;
+#[cfg(feature = "serde")]
+pub(super) use zone::{UTC, Zone};

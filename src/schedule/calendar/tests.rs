@@ -110,13 +110,7 @@ fn a_rule_reads_each_local_time_as_jiff_does_around_clock_changes() {
         expected.insert(added);
         expected.remove(&instant(&removed));
         text += &format!("\nRDATE:{added}\nEXDATE:{removed}");
-        check_around(
-            &Calendar::parse(&text, name, None).unwrap(),
-            &expected,
-            change,
-            2 * DAY,
-            seed,
-        );
+        check_around(&Calendar::new(&text, name).unwrap(), &expected, change, 2 * DAY, seed);
     }
 }
 
@@ -189,7 +183,7 @@ fn exclusions_agree_with_the_model() {
         let hours: i64 = pick(rng, &[5, 7, 12, 24, 72]);
         let start = (middle - 60.days()).at(pick(rng, &[2, 9]), 30, 0, 0);
         let rule = format!("DTSTART:{start}\nRRULE:FREQ=HOURLY;INTERVAL={hours}");
-        let calendar = Calendar::parse(&rule, name, None).unwrap().except(model.exclusions());
+        let calendar = Calendar::new(&rule, name).unwrap().except(model.exclusions());
         let meant = start.series(hours.hours()).take(120 * 24 / hours as usize);
         let expected = meant.filter_map(|meant| model.run(meant, &zone)).collect();
         check_around(&calendar.unwrap(), &expected, change, 25 * DAY, seed);
@@ -202,7 +196,7 @@ fn a_decade_of_seconds_is_counted_without_being_listed() {
     let weekdays = (last - first).get_days() as u64 / 7 * 5;
     let [first, last] = [first, last].map(|day| day.in_tz("Europe/Berlin").unwrap().timestamp());
     for text in ["* * * * * *", "DTSTART:20000101T000000 RRULE:FREQ=SECONDLY"] {
-        let calendar = Calendar::parse(text, "Europe/Berlin", None).unwrap();
+        let calendar = Calendar::new(text, "Europe/Berlin").unwrap();
         let calendar = calendar.except("SAT,SUN,12:00-13:00".parse().unwrap()).unwrap();
         assert_eq!(calendar.catch_up(first, last, 1).earlier, weekdays * 23 * 3600, "{text}");
     }

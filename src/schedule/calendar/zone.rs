@@ -8,13 +8,13 @@ use super::{
     english::quote,
 };
 
-pub(super) const UTC: &str = "UTC";
+pub(crate) const UTC: &str = "UTC";
 
 #[derive(Debug, Clone)]
 pub(crate) struct Zone {
     /// The canonical IANA name.
-    pub(super) name: String,
-    pub(super) rules: TimeZone,
+    pub(crate) name: String,
+    pub(crate) rules: TimeZone,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -33,7 +33,7 @@ impl Zone {
         Zone { name: UTC.into(), rules: TimeZone::UTC }
     }
 
-    pub(super) fn named(name: &str) -> Result<Zone, UnknownZone> {
+    pub(crate) fn named(name: &str) -> Result<Zone, UnknownZone> {
         Zone::named_in(tz::db(), name)
     }
 

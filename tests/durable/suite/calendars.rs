@@ -33,7 +33,7 @@ async fn pass_days(world: &World, days: u64) {
 async fn a_fortnightly_rule_stays_at_nine_through_a_year_and_restarts(kind: Kind) {
     let world = World::new(kind).await;
     let rule = "DTSTART:20270316T090000\nRRULE:FREQ=WEEKLY;INTERVAL=2";
-    let when = || Schedule::calendar(Calendar::parse(rule, "Europe/Berlin", None).unwrap());
+    let when = || Schedule::calendar(Calendar::new(rule, "Europe/Berlin").unwrap());
     let mut jobs = world.start().await;
     assert_eq!(jobs.declare(WORK, "key", 0, when(), &note("")).await, Ok(Stored::Created));
 

@@ -98,7 +98,7 @@ pub(super) enum Foreign {
     CrontabLine(String),
     #[error("a systemd calendar event; write a cron pattern, such as `15 2 * * *` for 02:15")]
     Systemd,
-    #[error("a recurrence rule, which `Calendar::parse` reads")]
+    #[error("a recurrence rule, which `Calendar::new` reads")]
     Rule,
     #[error("an AWS pattern; put `cron(` and `)` around it, or name the aws dialect")]
     BareAws,

@@ -144,7 +144,7 @@ impl Cron {
         Cron::read(pattern, zone, Some(dialect))
     }
 
-    pub(super) fn read(text: &str, zone: &str, asked: Option<Dialect>) -> Result<Cron, CronError> {
+    pub(crate) fn read(text: &str, zone: &str, asked: Option<Dialect>) -> Result<Cron, CronError> {
         let (prefixes, Parsed { text, dialect, meaning, warnings }) = text::read(text, asked)?;
         let zone = Zone::named(zone).and_then(|zone| prefixes.zone.map_or(Ok(zone), Zone::named));
         let zone = zone.map_err(Cause::Zone)?;
@@ -244,20 +244,6 @@ impl Cron {
     /// ```
     pub fn runs_after(&self, after: Timestamp) -> impl Iterator<Item = ZonedDateTime> + use<> {
         self.clone().list(after, Way::Forward)
-    }
-
-    /// Every run strictly before `before`, latest first, in the schedule's zone.
-    ///
-    /// # Examples
-    ///
-    /// ```
-    /// let cron = actix_chime::Cron::new("0 18 L * *", "America/New_York")?;
-    /// let runs = cron.runs_before("2028-03-15T00:00:00Z".parse()?);
-    /// assert_eq!(runs.take(2).map(|run| run.day()).collect::<Vec<_>>(), [29, 31]);
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn runs_before(&self, before: Timestamp) -> impl Iterator<Item = ZonedDateTime> + use<> {
-        self.clone().list(before, Way::Backward)
     }
 
     pub(super) fn phrase(&self) -> String {

@@ -33,7 +33,7 @@ use crate::schedule::calendar::{
 /// use actix_chime::{Calendar, Exclusions, jiff::civil::date};
 ///
 /// let excluded = Exclusions::new().weekends().dates([date(2027, 5, 14)]);
-/// let payday = Calendar::parse("0 9 15 * *", "Europe/Berlin", None)?
+/// let payday = Calendar::new("0 9 15 * *", "Europe/Berlin")?
 ///     .except(excluded.move_to_previous_business_day())?;
 /// // 15 May is a Saturday.
 /// let next = payday.next_after("2027-05-01T00:00:00Z".parse()?);
