@@ -36,6 +36,13 @@ impl TraceContext {
     ///
     /// [`Error::Invalid`] if `traceparent` has another form or an id of all zeros, or if `tracestate`
     /// is not printable ASCII.
+    ///
+    /// ```
+    /// let later = "01-5CA1AB1E5CA1AB1E5CA1AB1E5CA1AB1E-0123456789ABCDEF-01-more";
+    /// let context = actix_chime::TraceContext::new(later, "")?;
+    /// assert_eq!(context.traceparent(), "00-5ca1ab1e5ca1ab1e5ca1ab1e5ca1ab1e-0123456789abcdef-01");
+    /// # Ok::<(), actix_chime::Error>(())
+    /// ```
     pub fn new(traceparent: &str, tracestate: &str) -> Result<Self, Error> {
         let text = traceparent.trim().to_ascii_lowercase();
         let parts = Vec::from_iter(text.splitn(5, '-'));
@@ -56,7 +63,7 @@ impl TraceContext {
             return Err(Error::Invalid("a tracestate is printable ASCII"));
         }
         if state.len() > MAX_STATE {
-            state = &state[..state[..=MAX_STATE].rfind(',').unwrap_or(0)];
+            state = state[..state[..=MAX_STATE].rfind(',').unwrap_or(0)].trim_end();
         }
         let traceparent = format!("00-{}", parts[1..4].join("-"));
         Ok(TraceContext { traceparent, tracestate: state.into() })
@@ -110,5 +117,17 @@ impl TraceLinks {
 impl PartialEq for TraceLinks {
     fn eq(&self, _: &Self) -> bool {
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_state_that_is_cut_has_no_space_at_its_end() {
+        let parent = "00-5ca1ab1e5ca1ab1e5ca1ab1e5ca1ab1e-0123456789abcdef-01";
+        let context = TraceContext::new(parent, &format!("a=1 ,b={}", "2".repeat(MAX_STATE)));
+        assert_eq!(context.unwrap().tracestate(), "a=1");
     }
 }

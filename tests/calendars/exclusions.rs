@@ -61,6 +61,17 @@ fn exclusions_add_up_in_any_order() {
 }
 
 #[test]
+fn line_ends_change_nothing() {
+    let text = "0 9 * * *\nEXCEPT:SAT\n\nEXCEPT:SUN\nMOVE:NEXT\n";
+    for end in ["\r", "\r\n"] {
+        assert_eq!(berlin(&text.replace('\n', end)), berlin(text));
+        assert!(refusal(&text.replace("SUN", "?").replace('\n', end)).starts_with("line 4"));
+        let listed = berlin("@daily").except(format!("Sat{end}Sun").parse().unwrap());
+        assert_eq!(listed.unwrap(), berlin("@daily\nEXCEPT:SAT,SUN"));
+    }
+}
+
+#[test]
 fn refusals_name_the_cause() {
     for (text, expected) in [
         ("@daily\nEXCEPT:01/02/2027", "line 2: expected a date such as 2027-12-24"),

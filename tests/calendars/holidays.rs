@@ -40,6 +40,7 @@ fn a_file_that_cannot_be_trusted_is_refused() {
             |n| format!("BEGIN:VEVENT\nDTSTART:{}0101\n{rule}END:VEVENT\n", 1000 + n % 4000);
         String::from_iter((0..count).map(event))
     };
+    let years = String::from_iter((2000..2051).map(|year| format!("{year}0101,")));
     let utf_16 = String::from_iter(FILE.chars().flat_map(|c| [c, '\0']));
     for (text, expected) in [
         (&FILE[..FILE.find("UID:lunch").unwrap()], "line 16: `VEVENT` has no END"),
@@ -53,6 +54,8 @@ fn a_file_that_cannot_be_trusted_is_refused() {
         (&FILE.replace("FREQ=YEARLY", "FREQ=HOURLY"), "repeats within a day"),
         (&events(10_001, ""), "more than 10000 excluded dates"),
         (&events(201, "RRULE:FREQ=YEARLY\n"), "more than 200 recurring holidays"),
+        (&events(2, "RRULE:FREQ=YEARLY\nDURATION:P501D\n"), "more than 1000 days in the recurring"),
+        (&events(200, &format!("RRULE:FREQ=YEARLY\nEXDATE:{years}\n")), "10000 dates left out"),
         (&" ".repeat(5 << 20), "the limit is 4194304"),
     ] {
         let refusal = daily(text).expect_err(expected).to_string();

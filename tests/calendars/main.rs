@@ -58,4 +58,7 @@ const _: () = {
     crosses_threads::<Calendar>();
     crosses_threads::<CalendarError>();
     crosses_threads::<Exclusions>();
+    crosses_threads::<actix_chime::Cron>();
+    crosses_threads::<actix_chime::CronError>();
+    crosses_threads::<actix_chime::When<actix_chime::Repeating>>();
 };

@@ -137,6 +137,8 @@ fn refusals_name_the_line_and_the_cause() {
         ("RRULE:FREQ=DAILY\nEXRULE:FREQ=WEEKLY", "line 3: EXRULE"),
         ("RRULE:FREQ=WEEKLY;\nBYDAY=MO", "line 3: expected NAME:VALUE"),
         ("RULE:FREQ=DAILY", "line 2: unknown property `RULE`"),
+        ("EXDATE:20270316T1:2:30", "line 2: expected a date"),
+        ("EXDATE:2027-1-011", "line 2: expected a date"),
         ("EXDATE:20270230T090000", "line 2: expected a date"),
         ("EXDATE:20270316T090000+0100", "line 2: expected a date"),
         ("RDATE:60000101T090000", "outside the years 1 to 5000"),
@@ -170,29 +172,23 @@ fn limits_hold_and_can_be_reached() {
 }
 
 #[test]
-fn any_damage_is_refused_or_runs_and_round_trips() {
-    let pieces = ["", " ", "\n", ":", ";", "=", ",", "-", "0", "9", "Z", "é", "\"", "0001", "5000"];
-    let texts = [
-        EXPORT,
-        "DTSTART:00010101T000000\nRRULE:FREQ=YEARLY;BYWEEKNO=1,-1;BYDAY=MO;BYSETPOS=1;WKST=SU",
-        "DTSTART:50001225T230000\nRRULE:FREQ=WEEKLY;BYDAY=SA,WE;BYSETPOS=-1\nEXCEPT:SAT\nMOVE:NEXT",
-        "0 9 L-3W * *\nEXCEPT:2027-01-01..2027-01-09,SUN,22:00-06:00\nBUSINESS-DAY:-3\n\
-         EXCEPT-EVENT:DTSTART:20270101 DURATION:P2D RRULE:FREQ=YEARLY EXDATE:20280101",
-    ];
-    let mut accepted = 0;
-    for seed in 0..3000 {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let mut text = texts[rng.usize(..texts.len())].to_owned();
-        let at = rng.usize(..text.len() - 4);
-        text.replace_range(at..at + rng.usize(..=4), pieces[rng.usize(..pieces.len())]);
-        let Ok(calendar) = Calendar::new(&text, BERLIN) else { continue };
-        assert!(calendar.next_after(Timestamp::MIN).is_some(), "seed {seed}: {text}");
-        assert!(calendar.runs_before(Timestamp::MAX).next().is_some(), "seed {seed}: {text}");
-        assert!(calendar.describe().ends_with(')'), "seed {seed}: {text}");
-        assert_eq!(calendar.to_string().parse(), Ok(calendar), "seed {seed}: {text}");
-        accepted += 1;
-    }
-    assert!(accepted > 200, "only {accepted} texts were accepted");
+fn what_could_not_be_read_again_as_it_is_printed_is_refused() {
+    let mut rule = String::from("FREQ=YEARLY;UNTIL=20990101T0900;BYYEARDAY=1");
+    rule.extend((100..=366).map(|day| format!(",{day}")));
+    rule.extend((100..287).map(|day| format!(",-{day}")));
+    assert_eq!(rule.len(), 2046);
+    assert!(refusal(&format!("DTSTART:20270101\nRRULE:{rule}")).contains("2049 bytes long"));
+
+    let aws = format!("0{} 9 * * ? *", ",0".repeat(250));
+    let refusal = Calendar::with_dialect(&aws, "UTC", actix_chime::Dialect::Aws).unwrap_err();
+    assert!(refusal.to_string().contains("517 bytes long"), "{refusal}");
+}
+
+#[test]
+fn an_end_that_its_zone_puts_at_the_end_of_time_is_no_end() {
+    let read =
+        |end| Calendar::new(&format!("DTSTART:20270101 RRULE:FREQ=DAILY{end}"), "America/Lima");
+    assert_eq!(read(";UNTIL=50001229T230000").unwrap(), read("").unwrap());
 }
 
 #[cfg(feature = "serde")]

@@ -166,6 +166,13 @@ impl Calendar {
     }
 
     /// The canonical IANA name of the zone that it runs in.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// assert_eq!(actix_chime::Calendar::new("@daily", "US/Eastern")?.zone(), "America/New_York");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn zone(&self) -> &str {
         &self.time_zone().name
     }
@@ -211,7 +218,7 @@ impl Calendar {
     /// The first run strictly after `after`, or `None` if there are no more.
     ///
     /// Runs fall on whole seconds, and end with the year 5000. The cost does not depend on how long
-    /// ago the schedule started.
+    /// ago the schedule started, but for one walk through a `COUNT` that may have run out.
     ///
     /// # Examples
     ///

@@ -50,16 +50,49 @@ enum ChosenDays {
 
 impl Calendar {
     /// Starts a calendar that runs every `days` days. See [`CalendarBuilder`].
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use actix_chime::{Calendar, jiff::civil::date};
+    ///
+    /// let calendar = Calendar::every_days(3).starting(date(2027, 1, 30)).build("UTC")?;
+    /// let runs = calendar.runs_after("2027-01-01T00:00:00Z".parse()?);
+    /// assert_eq!(runs.take(3).map(|run| run.day()).collect::<Vec<_>>(), [30, 2, 5]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn every_days(days: u32) -> CalendarBuilder {
         CalendarBuilder::new(Frequency::Daily, days)
     }
 
     /// Starts a calendar that runs every `weeks` weeks. See [`CalendarBuilder`].
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use actix_chime::{Calendar, jiff::civil::date};
+    ///
+    /// let calendar = Calendar::every_weeks(2).starting(date(2027, 1, 4)).build("UTC")?;
+    /// let runs = calendar.runs_after("2027-01-01T00:00:00Z".parse()?);
+    /// assert_eq!(runs.take(3).map(|run| run.day()).collect::<Vec<_>>(), [4, 18, 1]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn every_weeks(weeks: u32) -> CalendarBuilder {
         CalendarBuilder::new(Frequency::Weekly, weeks)
     }
 
     /// Starts a calendar that runs every `months` months. See [`CalendarBuilder`].
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use actix_chime::{Calendar, jiff::civil::date};
+    ///
+    /// let calendar = Calendar::every_months(3).starting(date(2027, 2, 15)).build("UTC")?;
+    /// let runs = calendar.runs_after("2027-01-01T00:00:00Z".parse()?);
+    /// assert_eq!(runs.take(3).map(|run| run.month()).collect::<Vec<_>>(), [2, 5, 8]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn every_months(months: u32) -> CalendarBuilder {
         CalendarBuilder::new(Frequency::Monthly, months)
     }
@@ -71,12 +104,33 @@ impl CalendarBuilder {
     }
 
     /// The time of day, in whole seconds. The default is midnight.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use actix_chime::{Calendar, jiff::civil::time};
+    ///
+    /// let calendar = Calendar::every_days(1).at(time(9, 30, 0, 0)).build("UTC")?;
+    /// assert_eq!(calendar.describe(), "At 09:30, every day (UTC)");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn at(self, time: Time) -> Self {
         CalendarBuilder { time, ..self }
     }
 
     /// The first date on which it may run. Its day, week (from Monday) or month is the first that
     /// counts, and it gives the weekday or the day of the month unless one is chosen.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use actix_chime::{Calendar, jiff::civil::date};
+    ///
+    /// let calendar = Calendar::every_months(1).on_day(1).starting(date(2027, 3, 16)).build("UTC")?;
+    /// let first = calendar.next_after("2027-01-01T00:00:00Z".parse()?);
+    /// assert_eq!(first, Some("2027-04-01T00:00:00Z".parse()?));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn starting(self, date: Date) -> Self {
         CalendarBuilder { start: Some(date), ..self }
     }
@@ -133,6 +187,16 @@ impl CalendarBuilder {
     /// Refuses a number that is out of range, a choice of days that is for another unit, and an
     /// unknown zone. No clock is read, so it also refuses to go without
     /// [`starting`](Self::starting) if that decides the days.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use actix_chime::Calendar;
+    ///
+    /// assert_eq!(Calendar::every_days(1).build("Asia/Tokyo")?.zone(), "Asia/Tokyo");
+    /// assert!(Calendar::every_days(2).build("Asia/Tokyo").is_err());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn build(self, zone: &str) -> Result<Calendar, CalendarError> {
         let needs_start =
             self.interval > 1 || self.frequency != Frequency::Daily && self.days.is_none();

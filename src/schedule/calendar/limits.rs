@@ -14,6 +14,9 @@ pub(super) const MAX_DATES: usize = 10_000;
 
 pub(super) const MAX_RECURRING_HOLIDAYS: usize = 200;
 
+/// Their lengths together.
+pub(super) const MAX_RECURRING_DAYS: usize = 1000;
+
 pub(super) const MAX_WINDOWS: usize = 100;
 
 /// Runs in a day, if they are to be moved. Those are listed one by one.
@@ -24,3 +27,6 @@ pub(super) const MAX_BREAK: i64 = 366;
 
 /// Excluded days, ranges and windows that a search crosses before it takes the runs to have ended.
 pub(super) const MAX_STEPS: usize = 20_000;
+
+/// The same if one business day of each month is chosen, when each step looks at a whole month.
+pub(super) const MAX_STEPS_BY_MONTH: usize = 2000;

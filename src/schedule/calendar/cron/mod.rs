@@ -160,11 +160,25 @@ impl Cron {
     }
 
     /// The pattern, with one space between fields, names in upper case and a nickname in lower.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// assert_eq!(actix_chime::Cron::new(" 0  9 * * mon", "UTC")?.pattern(), "0 9 * * MON");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn pattern(&self) -> &str {
         &self.0.pattern
     }
 
     /// The zone's canonical IANA name: `America/New_York` for the alias `US/Eastern`.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// assert_eq!(actix_chime::Cron::new("@daily", "US/Eastern")?.zone(), "America/New_York");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn zone(&self) -> &str {
         &self.time_zone().name
     }

@@ -51,6 +51,10 @@ pub(super) fn read(text: &str, asked: Option<Dialect>) -> Result<(Prefixes<'_>, 
     let dialect = agree(is_aws(text).then_some(Dialect::Aws), agree(named, asked)?)?;
     let parsed = read_pattern(text, dialect)
         .map_err(|cause| lookalike::foreign(text, dialect).map_or(cause, Cause::LooksLike))?;
+    // It must be read again as it is printed, which for AWS is with `cron(…)` around it.
+    if parsed.text.len() > MAX_LEN {
+        return Err(Cause::TooLong(parsed.text.len()));
+    }
     Ok((prefixes, parsed))
 }
 

@@ -2,13 +2,16 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{holidays::RecurringHoliday, list::Exclusions};
+use super::{
+    holidays::{RecurringHoliday, check_recurring},
+    list::Exclusions,
+};
 use crate::schedule::calendar::{
     bits::Bits,
     civil::{ALL_DAYS, DAY, date_of, day_of, times_of, weekday_of},
     english::clock,
     error::{Problem, at_most},
-    limits::{MAX_DATES, MAX_RECURRING_HOLIDAYS, MAX_WINDOWS},
+    limits::{MAX_DATES, MAX_STEPS, MAX_STEPS_BY_MONTH, MAX_WINDOWS},
     set::{Spans, Way, overlap, shift},
 };
 
@@ -55,9 +58,8 @@ impl ExcludedTimes {
     }
 
     fn check(&self) -> Result<(), Problem> {
-        let left_out: usize = self.recurring.iter().map(|it| it.left_out.len()).sum();
-        at_most(MAX_DATES, "excluded dates and ranges", self.days.all().len() + left_out)?;
-        at_most(MAX_RECURRING_HOLIDAYS, "recurring holidays", self.recurring.len())?;
+        at_most(MAX_DATES, "excluded dates and ranges", self.days.all().len())?;
+        check_recurring(&self.recurring)?;
         at_most(MAX_WINDOWS, "daily windows", self.windows.all().len())?;
         let is_all_day = self.windows.holding(0) == Some(&(0..DAY));
         if is_all_day || self.weekdays.size() == 7 { Err(Problem::AllExcluded) } else { Ok(()) }
@@ -82,13 +84,20 @@ impl ExcludedTimes {
     /// Whether a run at this local time is kept, and local times around it with the same answer.
     pub(super) fn judge(&self, local: i64) -> (bool, Range<i64>) {
         let (day, time) = (local.div_euclid(DAY), local.rem_euclid(DAY));
-        if let Some(days) = self.unchosen_around(day).or_else(|| self.days_around(day)) {
+        // A range comes first, because it may be far longer than a month.
+        let days = self.days.holding(day).cloned().or_else(|| self.unchosen_around(day));
+        if let Some(days) = days.or_else(|| self.days_around(day)) {
             return (false, times_of(days));
         }
         match self.windows.holding(time) {
             Some(window) => (false, shift(window, day * DAY)),
             None => (true, shift(&self.windows.gap_around(time, 0..DAY), day * DAY)),
         }
+    }
+
+    /// How often one search may `judge`.
+    pub(super) fn most_steps(&self) -> usize {
+        if self.business_day.is_some() { MAX_STEPS_BY_MONTH } else { MAX_STEPS }
     }
 
     /// If one business day of each month is chosen and `day` is not it, the days on its side of it.

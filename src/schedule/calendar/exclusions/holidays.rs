@@ -14,7 +14,7 @@ use crate::schedule::calendar::{
     english::quote,
     error::{Problem, at_most},
     ical::{Component, Property, Stamp, events},
-    limits::{MAX_DATES, MAX_RECURRING_HOLIDAYS},
+    limits::{MAX_DATES, MAX_RECURRING_DAYS, MAX_RECURRING_HOLIDAYS},
     rule::{Frequency, Rule, RuleTimes},
     set::{Way, members},
 };
@@ -31,7 +31,7 @@ pub(super) struct RecurringHoliday {
     pub(super) text: String,
     starts: RuleTimes,
     length: i64,
-    pub(super) left_out: BTreeSet<i64>,
+    left_out: BTreeSet<i64>,
 }
 
 impl Holidays {
@@ -78,13 +78,21 @@ impl Holidays {
         self.days.extend(starts.iter().map(|&day| day..day + length));
         at_most(MAX_DATES, "excluded dates and ranges", self.days.len())?;
 
-        if let Some(rule) = rule {
-            left_out.extend(replaced);
-            let holiday = RecurringHoliday::new(&rule.value, start, length, left_out);
-            self.recurring.push(Arc::new(holiday.map_err(|problem| problem.on_line(rule.line))?));
-        }
-        at_most(MAX_RECURRING_HOLIDAYS, "recurring holidays", self.recurring.len())
+        let Some(rule) = rule else { return Ok(()) };
+        left_out.extend(replaced);
+        let holiday = RecurringHoliday::new(&rule.value, start, length, left_out);
+        self.recurring.push(Arc::new(holiday.map_err(|problem| problem.on_line(rule.line))?));
+        check_recurring(&self.recurring)
     }
+}
+
+/// Each day that a search crosses is looked for in each holiday, back over all of its length.
+pub(super) fn check_recurring(holidays: &[Arc<RecurringHoliday>]) -> Result<(), Problem> {
+    let days: i64 = holidays.iter().map(|it| it.length).sum();
+    let left_out = holidays.iter().map(|it| it.left_out.len()).sum();
+    at_most(MAX_RECURRING_HOLIDAYS, "recurring holidays", holidays.len())?;
+    at_most(MAX_RECURRING_DAYS, "days in the recurring holidays", days as usize)?;
+    at_most(MAX_DATES, "dates left out of recurring holidays", left_out)
 }
 
 /// An event whose start is missing or cannot be read counts, so that it is refused and not passed over.
@@ -108,6 +116,7 @@ impl RecurringHoliday {
             return Err(Problem::Unsupported("an all-day event that repeats within a day"));
         }
         rule.drop_times();
+        rule.check_printed()?;
         let mut starts = RuleTimes::new(&rule, start * DAY);
         starts.end_before(rule.until.map_or(ALL_TIME.end, |until| (until.day() + 1) * DAY));
 

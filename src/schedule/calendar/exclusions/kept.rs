@@ -4,7 +4,6 @@ use std::{iter, ops::Range};
 
 use super::excluded::ExcludedTimes;
 use crate::schedule::calendar::{
-    limits::MAX_STEPS,
     set::{TimeSet, Way, overlap, shift},
     zone::Zone,
 };
@@ -38,7 +37,7 @@ impl Unexcluded<'_> {
 
 impl TimeSet for Unexcluded<'_> {
     fn find(&self, span: Range<i64>, way: Way) -> Option<i64> {
-        self.parts(span, way).take(MAX_STEPS).flatten().next().map(|(run, _)| run)
+        self.parts(span, way).take(self.excluded.most_steps()).flatten().next().map(|(run, _)| run)
     }
 
     fn count(&self, span: Range<i64>) -> u64 {

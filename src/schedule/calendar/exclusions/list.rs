@@ -4,13 +4,13 @@ use std::{ops::Range, str::FromStr, sync::Arc};
 
 use jiff::civil::{Date, Time, Weekday};
 
-use super::holidays::{Holidays, RecurringHoliday};
+use super::holidays::{Holidays, RecurringHoliday, check_recurring};
 use crate::schedule::calendar::{
     civil::{day_of, seconds_of},
     english::{WEEKDAYS, position_of, quote},
-    error::{CalendarError, Problem, at_most},
+    error::{CalendarError, Problem},
     ical::Stamp,
-    limits::{MAX_RECURRING_HOLIDAYS, MAX_TEXT},
+    limits::MAX_TEXT,
     set::Way,
 };
 
@@ -55,11 +55,33 @@ pub struct Exclusions {
 
 impl Exclusions {
     /// Excludes nothing yet.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use actix_chime::{Calendar, Exclusions};
+    ///
+    /// let daily: Calendar = "@daily".parse()?;
+    /// assert_eq!(daily.clone().except(Exclusions::new())?, daily);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn new() -> Exclusions {
         Exclusions::default()
     }
 
     /// Excludes these dates.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use actix_chime::{Calendar, Exclusions, jiff::civil::date};
+    ///
+    /// let excluded = Exclusions::new().dates([date(2027, 1, 1)]);
+    /// let calendar = "@daily".parse::<Calendar>()?.except(excluded)?;
+    /// let next = calendar.next_after("2026-12-31T12:00:00Z".parse()?);
+    /// assert_eq!(next, Some("2027-01-02T00:00:00Z".parse()?));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn dates(self, dates: impl IntoIterator<Item = Date>) -> Exclusions {
         dates.into_iter().fold(self, |all, date| all.range(date, date))
     }
@@ -83,12 +105,38 @@ impl Exclusions {
     }
 
     /// Excludes these days of every week. The others are then the business days.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use actix_chime::{Calendar, Exclusions, jiff::civil::Weekday};
+    ///
+    /// let excluded = Exclusions::new().weekdays([Weekday::Friday]);
+    /// let calendar = "@daily".parse::<Calendar>()?.except(excluded)?;
+    /// // 2027 begins on a Friday.
+    /// let next = calendar.next_after("2026-12-31T12:00:00Z".parse()?);
+    /// assert_eq!(next, Some("2027-01-02T00:00:00Z".parse()?));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn weekdays(mut self, weekdays: impl IntoIterator<Item = Weekday>) -> Exclusions {
         self.weekdays.extend(weekdays.into_iter().map(|it| i64::from(it.to_sunday_zero_offset())));
         self
     }
 
     /// Excludes Saturdays and Sundays.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use actix_chime::{Calendar, Exclusions};
+    ///
+    /// let excluded = Exclusions::new().weekends();
+    /// let calendar = "@daily".parse::<Calendar>()?.except(excluded)?;
+    /// // 2027 begins on a Friday.
+    /// let next = calendar.next_after("2027-01-01T12:00:00Z".parse()?);
+    /// assert_eq!(next, Some("2027-01-04T00:00:00Z".parse()?));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn weekends(self) -> Exclusions {
         self.weekdays([Weekday::Saturday, Weekday::Sunday])
     }
@@ -120,7 +168,7 @@ impl Exclusions {
     /// # Errors
     ///
     /// Refuses a file that is malformed, is cut short or has no all-day event. Refuses one with
-    /// more than 4 MiB, 10,000 events or 200 events that repeat.
+    /// more than 4 MiB, 10,000 events, or 200 events that repeat or 1,000 days in those.
     ///
     /// # Examples
     ///
@@ -164,6 +212,19 @@ impl Exclusions {
 
     /// Moves a run on an excluded day to the same time on the previous business day. Runs that
     /// then fall together are one run.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use actix_chime::{Calendar, Exclusions};
+    ///
+    /// let excluded = Exclusions::new().weekends().move_to_previous_business_day();
+    /// let calendar = "@monthly".parse::<Calendar>()?.except(excluded)?;
+    /// // 1 August is a Sunday.
+    /// let next = calendar.next_after("2027-07-15T00:00:00Z".parse()?);
+    /// assert_eq!(next, Some("2027-07-30T00:00:00Z".parse()?));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn move_to_previous_business_day(self) -> Exclusions {
         Exclusions { moves: Some(Way::Backward), ..self }
     }
@@ -176,7 +237,7 @@ impl Exclusions {
         let Holidays { days, recurring } = Holidays::parse(text)?;
         self.days.extend(days);
         self.recurring.extend(recurring);
-        at_most(MAX_RECURRING_HOLIDAYS, "recurring holidays", self.recurring.len())?;
+        check_recurring(&self.recurring)?;
         Ok(self)
     }
 
@@ -184,7 +245,7 @@ impl Exclusions {
         if list.len() > MAX_TEXT {
             return Err(Problem::TooLong(list.len()));
         }
-        let items = list.trim_start_matches('\u{feff}').split([',', '\n']).map(str::trim);
+        let items = list.trim_start_matches('\u{feff}').split([',', '\n', '\r']).map(str::trim);
         items.filter(|item| !item.is_empty()).try_fold(self, |all, item| {
             all.item(item).ok_or_else(|| Problem::Exclusion(quote(item)))
         })

@@ -89,9 +89,20 @@ impl WithMoved<'_> {
 
 impl TimeSet for WithMoved<'_> {
     fn find(&self, span: Range<i64>, way: Way) -> Option<i64> {
-        let kept = self.kept.find(span.clone(), way);
-        let mut breaks = self.by_break(way.short_of(&span, kept), way, MAX_STEPS as i64);
-        breaks.find_map(|runs| way.pick(runs.into_iter())).or(kept)
+        // If every run is moved, the search for one that is not goes on for as long as it may. So
+        // the first search ends a year after the first run that could be in the span or move into it.
+        let reach = (MAX_BREAK + 2) * DAY;
+        let run = self.kept.runs.find(span.start - reach..span.end + reach, way)?;
+        let near = match way {
+            Way::Forward => span.start..span.end.min(run.max(span.start) + reach),
+            Way::Backward => span.start.max(run.min(span.end) - reach)..span.end,
+        };
+        let rest = way.beyond(&span, &near);
+        [near, rest].into_iter().filter(|span| !span.is_empty()).find_map(|span| {
+            let kept = self.kept.find(span.clone(), way);
+            let mut breaks = self.by_break(way.short_of(&span, kept), way, MAX_STEPS as i64);
+            breaks.find_map(|runs| way.pick(runs.into_iter())).or(kept)
+        })
     }
 
     fn count(&self, span: Range<i64>) -> u64 {

@@ -17,7 +17,7 @@ const BUSINESS_DAY: &str = "BUSINESS-DAY";
 
 /// Splits a calendar's text into its schedule and the exclusions that follow it.
 pub(crate) fn split(text: &str) -> Result<(&str, Exclusions), Problem> {
-    let lines = Vec::from_iter(text.split_inclusive('\n'));
+    let lines = Vec::from_iter(text.split_inclusive('\n').flat_map(split_at_returns));
     // In an exported event, a folded description can begin with any word.
     let is_end =
         |line: &&str| line.trim_start().get(..4).is_some_and(|it| it.eq_ignore_ascii_case("END:"));
@@ -35,6 +35,12 @@ pub(crate) fn split(text: &str) -> Result<(&str, Exclusions), Problem> {
         exclusions = read.map_err(|problem| problem.on_line(number))?;
     }
     Ok((&text[..length], exclusions))
+}
+
+/// A carriage return ends a line too, unless a line feed follows it.
+fn split_at_returns(line: &str) -> impl Iterator<Item = &str> {
+    let last = line.strip_suffix("\r\n").unwrap_or(line).rfind('\r').map_or(0, |at| at + 1);
+    line[..last].split_inclusive('\r').chain([&line[last..]])
 }
 
 fn name_and_value(line: &str) -> Option<(&'static str, &str)> {

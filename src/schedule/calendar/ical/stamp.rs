@@ -28,6 +28,11 @@ impl Stamp {
         read(&text.trim().to_ascii_uppercase()).ok_or_else(|| Problem::Stamp(quote(text)))
     }
 
+    /// Whether it is as late as our years go. The year 9999 is a common way to write "no end".
+    pub(crate) fn is_for_ever(self) -> bool {
+        self.day() >= ALL_DAYS.end - 2
+    }
+
     /// The date as it is written.
     pub(crate) fn day(self) -> i64 {
         self.written().div_euclid(DAY)
@@ -44,8 +49,11 @@ impl Stamp {
 
 fn read(text: &str) -> Option<Stamp> {
     let digits = |text: &str, separator: char| {
+        // Without this, `1:2:30` would be 12:30.
+        let is_in_pairs = text.split(separator).all(|part| !part.is_empty() && part.len() % 2 == 0);
         let digits = text.replace(separator, "");
-        let number = digits.parse::<u32>().ok().filter(|_| !digits.starts_with('+'))?;
+        let number =
+            digits.parse::<u32>().ok().filter(|_| is_in_pairs && !digits.starts_with('+'))?;
         Some((digits.len(), number))
     };
     let (date, time) = text.split_once('T').map_or((text, None), |(date, time)| (date, Some(time)));

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::schedule::calendar::{
-    civil::{ALL_DAYS, DAY, date_of, weekday_of},
+    civil::{DAY, date_of, weekday_of},
     english::quote,
     error::Problem,
     ical::Stamp,
@@ -82,6 +82,12 @@ impl Rule {
         }
     }
 
+    /// Refuses a rule that is printed longer than it was written, and could not be read again.
+    pub(crate) fn check_printed(&self) -> Result<(), Problem> {
+        let length = self.to_string().len();
+        if length > MAX_RULE { Err(Problem::RuleTooLong(length)) } else { Ok(()) }
+    }
+
     fn set(&mut self, part: RulePart<'_>) -> Result<(), Problem> {
         match part.name {
             "FREQ" => {
@@ -91,8 +97,7 @@ impl Rule {
             }
             "INTERVAL" => self.interval = part.number(1, MAX_NUMBER)?,
             "COUNT" => self.count = Some(part.number(1, MAX_NUMBER)?),
-            // The year 9999 is a common way to write "for ever".
-            "UNTIL" if Stamp::parse_any_year(part.value)?.day() >= ALL_DAYS.end - 2 => {}
+            "UNTIL" if Stamp::parse_any_year(part.value)?.is_for_ever() => {}
             "UNTIL" => self.until = Some(Stamp::parse(part.value)?),
             // The RFC has a leap second read as the one before.
             "BYSECOND" => self.seconds = part.list(|it| Ok(it.number(0, 60)?.min(59)))?,

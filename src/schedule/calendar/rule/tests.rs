@@ -53,3 +53,41 @@ fn a_rule_that_never_matches_is_refused_after_a_bounded_search() {
         assert!(refusal.contains("never matches") && steps <= most, "{rule}: {refusal}, {steps}");
     }
 }
+
+fn steps_to_next(text: &str) -> (String, u64) {
+    steps(|| {
+        text.parse::<Calendar>()
+            .unwrap()
+            .next_after(at("2027-06-01T00:00:00Z"))
+            .unwrap()
+            .to_string()
+    })
+}
+
+#[test]
+fn a_count_costs_nothing_until_it_could_run_out() {
+    for rule in ["DAILY", "HOURLY;INTERVAL=5", "MONTHLY;BYDAY=MO,TU;BYSETPOS=-1"] {
+        let endless = format!("DTSTART:20270105T090000Z RRULE:FREQ={rule}");
+        assert_eq!(steps_to_next(&format!("{endless};COUNT=1000000")), steps_to_next(&endless));
+    }
+}
+
+#[test]
+fn an_interval_of_hours_jumps_over_the_days_that_it_leaves_out() {
+    let (next, steps) = steps_to_next("DTSTART:20270105T090000Z RRULE:FREQ=HOURLY;INTERVAL=876600");
+    assert!(next == "2127-01-06T09:00:00Z" && steps < 40, "{next} took {steps} steps");
+}
+
+#[test]
+fn a_schedule_whose_runs_all_move_is_not_searched_to_its_end() {
+    let saturdays = "DTSTART:20270102T090000Z RRULE:FREQ=WEEKLY\nEXCEPT:SAT,SUN\nMOVE:NEXT";
+    let (next, steps) = steps_to_next(saturdays);
+    assert!(next == "2027-06-07T09:00:00Z" && steps < 1000, "{next} took {steps} steps");
+}
+
+#[test]
+fn a_business_day_that_no_month_has_is_refused_after_a_bounded_search() {
+    let text = "DTSTART:20270102T090000Z RRULE:FREQ=DAILY\nBUSINESS-DAY:24";
+    let (refusal, steps) = steps(|| text.parse::<Calendar>().unwrap_err().to_string());
+    assert!(refusal.contains("never runs") && steps < 10_000, "{refusal}, {steps}");
+}

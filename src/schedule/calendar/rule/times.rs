@@ -3,13 +3,14 @@
 //! Nothing is expanded from the start. Periods (the years, months, weeks or days of `FREQ`) are
 //! numbered, and one is in the rule if its distance from the start's is a multiple of `INTERVAL`.
 //! So a search begins where it is asked to, and jumps to the next day that passes the filter or the
-//! next period that is in the rule. Only `COUNT` walks from the start, once, to find the end.
+//! next period that is in the rule. Only `COUNT` walks from the start, to find the end: once, and
+//! not before a search reaches a day on which the count could have run out.
 //!
 //! Within a day, a *slot* is an hour, minute or second for those frequencies, and the whole day for
 //! the others. Each slot has runs at the same *offsets*. `FREQ=HOURLY;INTERVAL=5;BYMINUTE=0,30` has
 //! the offsets 0 and 1,800, and each day has the slots with one remainder by 5.
 
-use std::{iter, ops::Range};
+use std::{iter, ops::Range, sync::OnceLock};
 
 use jiff::civil::date;
 
@@ -24,8 +25,12 @@ use crate::schedule::calendar::{
 
 pub(crate) struct RuleTimes {
     days: DayFilter,
-    /// From the start to the last time that `COUNT` allows.
+    /// From the start on, whatever `COUNT` is.
     life: Range<i64>,
+    /// `COUNT` allows every time before this, because no day has more than its most.
+    surely_counted: i64,
+    /// `COUNT` allows exactly the times before this.
+    counted: OnceLock<i64>,
     slot_length: i64,
     /// The numbers that the `BY` parts let through, by their remainder and then ascending.
     slots: Box<[u32]>,
@@ -75,6 +80,8 @@ impl RuleTimes {
         let mut times = RuleTimes {
             days: DayFilter::new(rule),
             life: start..if is_empty { start } else { ALL_TIME.end },
+            surely_counted: i64::MAX,
+            counted: OnceLock::new(),
             slot_length,
             slots: narrow(slots),
             slot_step,
@@ -84,8 +91,9 @@ impl RuleTimes {
             first_period: 0,
         };
         times.first_period = times.period_of(start.div_euclid(DAY));
-        if let Some(last) = times.days.rule.count.and_then(|count| times.nth(count as usize - 1)) {
-            times.life.end = last + 1;
+        if let Some(count) = times.days.rule.count {
+            let days = count / times.most_in_a_day().max(1);
+            times.surely_counted = (start.div_euclid(DAY) + days) * DAY;
         }
         times
     }
@@ -105,6 +113,15 @@ impl RuleTimes {
 
     fn picks(&self) -> bool {
         self.days.rule.frequency > Frequency::Daily && !self.days.rule.positions.is_empty()
+    }
+
+    /// The part of `span` that `COUNT` allows.
+    fn within_count(&self, span: Range<i64>) -> Range<i64> {
+        if span.end <= self.surely_counted {
+            return span;
+        }
+        let last = || self.nth(self.days.rule.count? as usize - 1);
+        span.start..span.end.min(*self.counted.get_or_init(|| last().map_or(i64::MAX, |it| it + 1)))
     }
 
     fn nth(&self, mut rank: usize) -> Option<i64> {
@@ -129,10 +146,8 @@ impl RuleTimes {
                 super::tests::STEPS.set(super::tests::STEPS.get() + 1);
                 let day = way.pick(self.days.within(days.clone()))?;
                 let period = self.period_of(day);
-                let past = (period - self.first_period).rem_euclid(self.period_step);
-                if past != 0 {
-                    let left_out = period - past + 1..period - past + self.period_step;
-                    days = way.beyond(&days, &self.days_in(left_out));
+                if let Some(left_out) = self.left_out_around(day, period) {
+                    days = way.beyond(&days, &left_out);
                     continue;
                 }
                 let (list, crossed) = match self.picks() {
@@ -144,6 +159,23 @@ impl RuleTimes {
                 return Some((list, ranks));
             }
         })
+    }
+
+    /// If `INTERVAL` passes over `day`, all the days that it passes over with it.
+    fn left_out_around(&self, day: i64, period: i64) -> Option<Range<i64>> {
+        let past = (period - self.first_period).rem_euclid(self.period_step);
+        if past != 0 {
+            return Some(self.days_in(period - past + 1..period - past + self.period_step));
+        }
+        let (per_day, ahead) = (DAY / self.slot_length, self.first_slot_from(day));
+        let next = day * per_day + ahead;
+        (ahead >= per_day)
+            .then(|| (next - self.slot_step).div_euclid(per_day) + 1..next.div_euclid(per_day))
+    }
+
+    /// How many slots after the day's midnight the next one in the rule is.
+    fn first_slot_from(&self, day: i64) -> i64 {
+        (self.first_slot - day * (DAY / self.slot_length)).rem_euclid(self.slot_step)
     }
 
     fn period_of(&self, day: i64) -> i64 {
@@ -178,7 +210,7 @@ impl RuleTimes {
     }
 
     fn day(&self, day: i64) -> Listed<'_> {
-        let wanted = (self.first_slot - day * (DAY / self.slot_length)).rem_euclid(self.slot_step);
+        let wanted = self.first_slot_from(day);
         let from = |it| self.slots.partition_point(|&slot| i64::from(slot) % self.slot_step < it);
         Listed::Day { midnight: day * DAY, slots: &self.slots[from(wanted)..from(wanted + 1)] }
     }
@@ -222,11 +254,18 @@ impl RuleTimes {
 
 impl TimeSet for RuleTimes {
     fn find(&self, span: Range<i64>, way: Way) -> Option<i64> {
-        self.lists(span, way).find_map(|(list, ranks)| Some(self.select(&list, way.pick(ranks)?)))
+        let find = |span| {
+            let mut lists = self.lists(span, way);
+            lists.find_map(|(list, ranks)| Some(self.select(&list, way.pick(ranks)?)))
+        };
+        // Most spans have no end, so it is what is found that says whether `COUNT` matters.
+        let found = find(span.clone())?;
+        let is_counted = !self.within_count(found..found + 1).is_empty();
+        if is_counted { Some(found) } else { find(self.within_count(span)) }
     }
 
     fn count(&self, span: Range<i64>) -> u64 {
-        self.lists(span, Way::Forward).map(|(_, ranks)| ranks.len() as u64).sum()
+        self.lists(self.within_count(span), Way::Forward).map(|(_, ranks)| ranks.len() as u64).sum()
     }
 }
 

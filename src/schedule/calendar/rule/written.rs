@@ -45,7 +45,9 @@ impl WrittenRule {
 
         if let Some(line) = event.one("RRULE")? {
             let rule = Rule::parse(&line.value).map_err(|problem| problem.on_line(line.line))?;
-            written.set_rule(rule, matches!(start.stamp()?, Stamp::Day(_)), floating);
+            let rule = written.adopt(rule, matches!(start.stamp()?, Stamp::Day(_)), floating);
+            rule.check_printed().map_err(|problem| problem.on_line(line.line))?;
+            written.rule = Some(rule);
         }
         for (name, is_added) in [("RDATE", true), ("EXDATE", false)] {
             for property in event.all(name) {
@@ -62,7 +64,8 @@ impl WrittenRule {
         Ok(written)
     }
 
-    fn set_rule(&mut self, mut rule: Rule, is_all_day: bool, floating: &Zone) {
+    /// The rule as it applies to this start, with a warning for each surprise.
+    fn adopt(&mut self, mut rule: Rule, is_all_day: bool, floating: &Zone) -> Rule {
         if is_all_day && rule.drop_times() {
             self.warn("DTSTART is a date, so BYHOUR, BYMINUTE and BYSECOND are ignored".into());
         }
@@ -72,9 +75,10 @@ impl WrittenRule {
         }
         if let Some(Stamp::Local(until)) = rule.until {
             self.note_floating("UNTIL", floating);
-            rule.until = Some(Stamp::Instant(within_years(floating.instant_of(until))));
+            let until = Stamp::Instant(within_years(floating.instant_of(until)));
+            rule.until = Some(until).filter(|until| !until.is_for_ever());
         }
-        self.rule = Some(rule);
+        rule
     }
 
     /// Takes in the single occurrences that were moved or cancelled.
@@ -152,8 +156,9 @@ fn series(events: &[Component]) -> Result<(&Component, Vec<Override<'_>>), Probl
             None => main.push(event),
         }
     }
+    let uid = main.first().and_then(|event| event.uid());
     match main[..] {
-        [event] if changes.iter().all(|it| it.1.uid() == event.uid()) => Ok((event, changes)),
+        [event] if changes.iter().all(|it| it.1.uid() == uid) => Ok((event, changes)),
         [] if !changes.is_empty() => {
             Err(Problem::Unsupported("a RECURRENCE-ID without its series"))
         }
