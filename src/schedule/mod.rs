@@ -3,6 +3,8 @@
 pub(crate) mod calendar;
 #[cfg(feature = "serde")]
 mod config;
+mod late;
+mod plan;
 mod retry;
 mod series;
 pub(crate) mod time;
@@ -12,10 +14,11 @@ mod when;
 pub use calendar::{
     Calendar, CalendarBuilder, CalendarError, CalendarWarning, Cron, CronError, Dialect, Exclusions,
 };
+pub use late::{Missed, Overlap};
+pub(crate) use plan::{Attempts, Cadence, Options, Plan};
 pub use retry::Retry;
 pub(crate) use series::{Gap, Occurrence, Series};
 pub use time::Deadline;
 pub(crate) use time::{Base, Now};
 pub use trace::TraceContext;
-pub(crate) use when::{Attempts, Cadence, Options, Plan};
-pub use when::{Missed, Once, Overlap, Repeating, When};
+pub use when::{Once, Repeating, When};

@@ -29,6 +29,12 @@ pub struct Retry {
 impl Retry {
     /// At most this many attempts, the first included. The wait starts at 1 s and is capped at
     /// 5 minutes.
+    ///
+    /// ```
+    /// let twice = actix_chime::Retry::attempts(2);
+    /// assert!(twice.delay_after(1).is_some());
+    /// assert_eq!(twice.delay_after(2), None);
+    /// ```
     pub const fn attempts(attempts: u32) -> Self {
         Retry {
             attempts,
@@ -39,17 +45,35 @@ impl Retry {
     }
 
     /// One attempt only. This is the default.
+    ///
+    /// ```
+    /// assert_eq!(actix_chime::Retry::never().delay_after(1), None);
+    /// ```
     pub const fn never() -> Self {
         Retry::attempts(1)
     }
 
     /// Sets the wait after the first failure, and the longest wait.
+    ///
+    /// ```
+    /// # use actix_chime::Retry;
+    /// # use std::time::Duration;
+    /// let minute = Duration::from_secs(60);
+    /// let wait = Retry::attempts(9).backoff(minute, 10 * minute).delay_after(8).unwrap();
+    /// assert!((5 * minute..=10 * minute).contains(&wait));
+    /// ```
     #[must_use]
     pub const fn backoff(self, first: Duration, cap: Duration) -> Self {
         Retry { first, cap, ..self }
     }
 
     /// Waits exactly the computed time.
+    ///
+    /// ```
+    /// # use actix_chime::Retry;
+    /// # use std::time::Duration;
+    /// assert_eq!(Retry::attempts(9).without_jitter().delay_after(3), Some(Duration::from_secs(4)));
+    /// ```
     #[must_use]
     pub const fn without_jitter(self) -> Self {
         Retry { jitter: false, ..self }

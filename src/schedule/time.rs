@@ -18,6 +18,18 @@ pub(super) const LAST_WALL: i128 = 16_756_761_600 * 1_000_000_000;
 /// [`ZonedDateTime`] where one is asked for. A `Duration` counts from when the request is handled.
 /// The last three follow the wall clock when it is set. An `Option<Duration>`, as settings often
 /// have, is [`NEVER`](Deadline::NEVER) if it is `None`.
+///
+/// ```
+/// # use actix_chime::*;
+/// # actix::System::new().block_on(async {
+/// # let clock = ManualClock::new();
+/// # let timers = TimerActor::builder().clock(&clock).start()?;
+/// # let minute = std::time::Duration::from_secs(60);
+/// let start = timers.now();
+/// assert_eq!(timers.sleep(minute).deadline(), Some(start + minute));
+/// assert_eq!(timers.sleep(start + minute).deadline(), Some(start + minute));
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Deadline(pub(crate) Point);
 
