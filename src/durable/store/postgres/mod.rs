@@ -7,6 +7,8 @@ mod columns;
 mod connect;
 mod conninfo;
 mod controls;
+#[cfg(test)]
+mod fuzz_tests;
 mod inspect;
 mod listen;
 mod pooler;
