@@ -172,7 +172,7 @@ fn what_only_one_format_has_is_read() {
     let until = Schedule::calendar("@daily\nEXCEPT:2027-05-06".parse().unwrap());
     let expected = format!("{:?}", until.until(at("2028-01-01T00:00:00Z")));
     let toml = "\u{feff}cron = '@daily'\r\nexcept = [2027-05-06]\r\nuntil = 2028-01-01 00:00:00Z";
-    let yaml = "cron: '@daily'\nexcept:\n  - 2027-05-06\nuntil: 2028-01-01T00:00:00Z\nlimit:\n";
+    let yaml = "cron: '@daily'\nexcept:\n  - 2027-05-06\nuntil: 2028-01-01T00:00:00Z\n";
     assert_eq!(format!("{:?}", toml::from_str::<When<Repeating>>(toml).unwrap()), expected);
     assert_eq!(
         format!("{:?}", serde_yaml_ng::from_str::<When<Repeating>>(yaml).unwrap()),
@@ -247,6 +247,7 @@ fn fields_that_do_not_fit_together_are_named() {
         (json!({ "every": "1d", "except": "Sun" }), "`except` is for `cron` or `calendar`"),
         (json!({ "every": "1h", "first": "2h", "until": "1h" }), "`until` is before `first`"),
         (json!({ "cron": "0 24 * * *" }), "`cron`: hour field `24`"),
+        (json!({ "cron": "0\u{a0}9 * * *" }), "`cron`: the character '\\u{a0}' is no plain space"),
         (json!({ "cron": "@daily", "zone": "Berlin" }), "`zone`: unknown time zone"),
         (json!({ "cron": "@daily", "dialect": "unix" }), "`dialect`: unknown dialect"),
         (json!({ "cron": "TZ=UTC @daily", "zone": BERLIN }), "`zone` is Europe/Berlin, but `cron`"),
@@ -270,6 +271,13 @@ fn fields_that_do_not_fit_together_are_named() {
     ] {
         refused::<When<Once>>(table, cause);
     }
+}
+
+#[test]
+fn a_field_that_was_left_empty_does_not_pass_for_its_default() {
+    let refusal =
+        serde_yaml_ng::from_str::<When<Repeating>>("cron: '@daily'\nzone:\n").unwrap_err();
+    assert_eq!(refusal.to_string(), "`zone`: expected a time zone, but found nothing");
 }
 
 #[test]

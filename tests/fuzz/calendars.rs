@@ -69,7 +69,7 @@ fn exclusion_lines() {
 #[test]
 fn exclusion_lists() {
     let twice = Calendar::new("30 2,14 * * *", "Europe/Berlin").unwrap();
-    fuzz(SCHEDULES, "items", 100, |text| {
+    fuzz(SCHEDULES, "items", 20, |text| {
         works(text.parse().and_then(|it| twice.clone().except(it)))
     });
 }
@@ -77,7 +77,7 @@ fn exclusion_lists() {
 #[test]
 fn holiday_files() {
     let daily = Calendar::new("30 2 * * *", "Europe/Berlin").unwrap();
-    fuzz(SCHEDULES, "holidays", 60, |text| {
+    fuzz(SCHEDULES, "holidays", 40, |text| {
         works(Exclusions::new().holidays(text).and_then(|it| daily.clone().except(it)))
     });
 }

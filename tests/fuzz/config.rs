@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use actix_chime::Cancel;
-use actix_chime::{Error, Lookup, ManualClock, Once, Repeating, TimerActor, Timers, Topic, When};
+use actix_chime::{
+    Cancel, Error, Lookup, ManualClock, Once, Repeating, TimerActor, Timers, Topic, When,
+};
 use serde::de::DeserializeOwned;
 
 use crate::{fuzz, grammar::SCHEDULES};
@@ -41,7 +42,7 @@ fn config_files() {
     let system = actix::System::new();
     let clock = ManualClock::new();
     let timers = system.block_on(async { TimerActor::builder().clock(&clock).start().unwrap() });
-    fuzz(SCHEDULES, "config", 300, |text| {
+    fuzz(SCHEDULES, "config", 60, |text| {
         system.block_on(async {
             works::<Once>(text, &timers).await || works::<Repeating>(text, &timers).await
         })

@@ -3,7 +3,7 @@
 use super::value::{Mistake, Setting, is_same_name};
 use crate::schedule::calendar::english::quote;
 
-/// It has only known fields, each once and by its proper name. One without a value is left out.
+/// It has only known fields, each once and by its proper name.
 pub(super) struct SettingsTable<'a>(Vec<(&'static str, &'a Setting)>);
 
 impl<'a> SettingsTable<'a> {
@@ -22,7 +22,6 @@ impl<'a> SettingsTable<'a> {
             }
             fields.push((name, value));
         }
-        fields.retain(|(_, value)| !matches!(value, Setting::Null));
         Ok(SettingsTable(fields))
     }
 

@@ -51,7 +51,7 @@ pub fn fuzz(grammar: Grammar, start: &str, usual: u64, mut check: impl FnMut(&st
         let took = cpu_time() - before;
         slowest = slowest.max((took, name.clone()));
         match outcome {
-            Ok(_) if took > SLOW => failed.push(format!("{took:?} for {name}")),
+            Ok(_) if took > SLOW => failed.push(format!("{took:?} for {name:.200}")),
             Ok(true) => accepted += 1,
             Ok(false) => refused += 1,
             Err(_) => failed.push(name),
@@ -78,7 +78,7 @@ fn watch(progress: Receiver<String>) {
             Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) => {
                 // Unlike `eprintln!`, this is not captured.
-                writeln!(io::stderr(), "no end to {name}").unwrap();
+                _ = writeln!(io::stderr(), "no end to {name}");
                 std::process::exit(1);
             }
         }

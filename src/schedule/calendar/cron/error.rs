@@ -29,6 +29,8 @@ pub(super) enum Cause {
     TooLong(usize),
     #[error("the pattern has more than one line")]
     SeveralLines,
+    #[error("the character {0:?} is no plain space, and does not part two fields")]
+    OddSpace(char),
     #[error("expected {expected}, but found {found}")]
     FieldCount { expected: &'static str, found: usize },
     #[error(

@@ -108,7 +108,12 @@ fn read_pattern(text: &str, dialect: Option<Dialect>) -> Result<Parsed, Cause> {
     }
     let text = spaced(inside(text, "cron").unwrap_or(text)).to_ascii_uppercase();
     let lists = Vec::from_iter(text.split_ascii_whitespace());
-    let pattern = Pattern::read(&lists, dialect)?;
+    // A pattern that was copied from a web page can look right and yet lack fields.
+    let odd_space = text.chars().find(|c| c.is_whitespace() && !c.is_ascii());
+    let pattern = Pattern::read(&lists, dialect).map_err(|cause| match (cause, odd_space) {
+        (Cause::FieldCount { .. }, Some(space)) => Cause::OddSpace(space),
+        (cause, _) => cause,
+    })?;
     let warnings = lookalike::warnings(&lists, dialect, &pattern);
     let text = if dialect == Some(Dialect::Aws) { format!("cron({text})") } else { text };
     Ok(Parsed { text, dialect, meaning: Meaning::Fields(pattern), warnings })

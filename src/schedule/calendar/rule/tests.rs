@@ -91,3 +91,20 @@ fn a_business_day_that_no_month_has_is_refused_after_a_bounded_search() {
     let (refusal, steps) = steps(|| text.parse::<Calendar>().unwrap_err().to_string());
     assert!(refusal.contains("never runs") && steps < 10_000, "{refusal}, {steps}");
 }
+
+#[test]
+fn long_intervals_and_counts_give_the_runs_that_adding_gives() {
+    let start = at("1969-12-01T23:59:59Z");
+    for seed in 0..200 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (frequency, unit) = rng.choice([("MINUTELY", 60), ("HOURLY", 3600)]).unwrap();
+        let (interval, count) = (rng.i64(1..5 * 86_400 / unit), rng.i64(1..40));
+        let rule = format!("FREQ={frequency};INTERVAL={interval};COUNT={count}");
+        let read = || format!("DTSTART:{start} RRULE:{rule}").parse::<Calendar>().unwrap();
+        let expected = (0..count).map(|nth| start.as_second() + nth * interval * unit);
+        let second = |run: jiff::ZonedDateTime| run.timestamp().as_second();
+        let forward = read().runs_after(jiff::Timestamp::MIN).map(second);
+        let backward = read().runs_before(jiff::Timestamp::MAX).map(second);
+        assert!(forward.eq(expected.clone()) && backward.eq(expected.rev()), "{rule}");
+    }
+}
