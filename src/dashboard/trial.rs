@@ -68,7 +68,11 @@ impl CalendarTrial {
     }
 
     fn tried(self, dialect: Option<Dialect>, now: Timestamp) -> Self {
-        let calendar = match Calendar::parse(&self.pattern, &self.zone, dialect) {
+        let calendar = match dialect {
+            Some(dialect) => Calendar::with_dialect(&self.pattern, &self.zone, dialect),
+            None => Calendar::new(&self.pattern, &self.zone),
+        };
+        let calendar = match calendar {
             Ok(calendar) => calendar,
             Err(error) => return self.refused(error),
         };

@@ -29,6 +29,8 @@ pub(super) enum Cause {
     TooLong(usize),
     #[error("the pattern has more than one line")]
     SeveralLines,
+    #[error("the character {0:?} is no plain space, and does not part two fields")]
+    OddSpace(char),
     #[error("expected {expected}, but found {found}")]
     FieldCount { expected: &'static str, found: usize },
     #[error(
@@ -98,7 +100,7 @@ pub(super) enum Foreign {
     CrontabLine(String),
     #[error("a systemd calendar event; write a cron pattern, such as `15 2 * * *` for 02:15")]
     Systemd,
-    #[error("a recurrence rule, which `Calendar::parse` reads")]
+    #[error("a recurrence rule, which `Calendar::new` reads")]
     Rule,
     #[error("an AWS pattern; put `cron(` and `)` around it, or name the aws dialect")]
     BareAws,

@@ -51,6 +51,10 @@ pub(super) fn read(text: &str, asked: Option<Dialect>) -> Result<(Prefixes<'_>, 
     let dialect = agree(is_aws(text).then_some(Dialect::Aws), agree(named, asked)?)?;
     let parsed = read_pattern(text, dialect)
         .map_err(|cause| lookalike::foreign(text, dialect).map_or(cause, Cause::LooksLike))?;
+    // It must be read again as it is printed, which for AWS is with `cron(…)` around it.
+    if parsed.text.len() > MAX_LEN {
+        return Err(Cause::TooLong(parsed.text.len()));
+    }
     Ok((prefixes, parsed))
 }
 
@@ -104,7 +108,12 @@ fn read_pattern(text: &str, dialect: Option<Dialect>) -> Result<Parsed, Cause> {
     }
     let text = spaced(inside(text, "cron").unwrap_or(text)).to_ascii_uppercase();
     let lists = Vec::from_iter(text.split_ascii_whitespace());
-    let pattern = Pattern::read(&lists, dialect)?;
+    // A pattern that was copied from a web page can look right and yet lack fields.
+    let odd_space = text.chars().find(|c| c.is_whitespace() && !c.is_ascii());
+    let pattern = Pattern::read(&lists, dialect).map_err(|cause| match (cause, odd_space) {
+        (Cause::FieldCount { .. }, Some(space)) => Cause::OddSpace(space),
+        (cause, _) => cause,
+    })?;
     let warnings = lookalike::warnings(&lists, dialect, &pattern);
     let text = if dialect == Some(Dialect::Aws) { format!("cron({text})") } else { text };
     Ok(Parsed { text, dialect, meaning: Meaning::Fields(pattern), warnings })
