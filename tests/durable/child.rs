@@ -61,6 +61,7 @@ fn main() {
     match program.as_str() {
         "cycles" => actix::System::new().block_on(crate::resources::cycles(&store)),
         "cancels" => actix::System::new().block_on(crate::resources::cancels(&store)),
+        "soak replica" => crate::soak::replica(),
         // However loaded the machine is, it does not lose a lease.
         "steady replica" => actix::System::new().block_on(replica(&store, PATIENCE)),
         _ => actix::System::new().block_on(replica(&store, LEASE)),
@@ -196,6 +197,19 @@ impl Child {
             .iter()
             .filter_map(|(at, line)| Some((*at, line.strip_prefix(prefix)?.to_owned())))
             .collect()
+    }
+
+    /// The lines since the last call, which are then forgotten.
+    pub fn take_lines(&self) -> Vec<String> {
+        self.lines.lock().unwrap().drain(..).map(|(_, line)| line).collect()
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn is_alive(&mut self) -> bool {
+        self.process.try_wait().unwrap().is_none()
     }
 
     pub async fn awaits(&self, prefix: &str) {

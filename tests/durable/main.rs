@@ -1,7 +1,7 @@
 //! Stored jobs, through the public API.
 //!
-//! `suite` runs against both stores on the manual clock. `processes` and `reminders` start, kill
-//! and freeze real processes, in real time. The PostgreSQL tests start their own servers.
+//! `suite` runs against both stores on the manual clock. `processes`, `reminders` and `soak`
+//! start, kill and freeze real processes, in real time. The PostgreSQL tests start their own servers.
 
 /// Makes a test for each store out of each `async fn(Kind)`.
 macro_rules! on_both_stores {
@@ -34,6 +34,7 @@ mod processes;
 mod reminders;
 mod resources;
 mod server;
+mod soak;
 mod sqlite;
 mod suite;
 mod tls;

@@ -127,6 +127,10 @@ impl Server {
         output.status.success().then_some(()).ok_or(format!("{program} failed: {errors}{log}"))
     }
 
+    pub fn stop(&self) {
+        self.run("pg_ctl", "stop -w -D data -m fast").unwrap();
+    }
+
     /// Stops without a checkpoint, as a crash would.
     pub fn crash(&self) {
         self.run("pg_ctl", "stop -w -D data -m immediate").unwrap();

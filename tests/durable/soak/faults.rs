@@ -1,0 +1,84 @@
+//! Kills, freezes and restarts, in rounds that have each of them.
+
+use std::{
+    collections::BTreeMap,
+    mem,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use nix::sys::signal::Signal;
+use tokio::task::spawn_blocking;
+
+use super::{
+    Soak,
+    fleet::{Replica, SIZE, SURVIVORS},
+    ledger::Build,
+    pause_ms,
+    replica::LEASE,
+};
+use crate::{place::PATIENCE, server::Server};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    Kill,
+    ShortFreeze,
+    FreezePastLease,
+    ServerRestart,
+    ServerCrash,
+}
+
+/// Goes on to the end of a round, and until a lease has been lost. Returns how many there were of each.
+pub async fn run(soak: &Soak, length: Duration, mut random: Rng) -> BTreeMap<Fault, u32> {
+    use Fault::*;
+    let (began, mut counts, lease) = (Instant::now(), BTreeMap::new(), LEASE.as_millis() as u64);
+    let has_takeover = || soak.ledger.borrow().attempts.iter().any(|it| it.number > 1);
+    while began.elapsed() < length || !has_takeover() {
+        assert!(began.elapsed() < length + 5 * PATIENCE, "nothing was ever taken over");
+        let mut round = [Kill, Kill, ShortFreeze, FreezePastLease, ServerRestart, ServerCrash];
+        random.shuffle(&mut round);
+        for fault in round {
+            pause_ms(random.u64(200..4000)).await;
+            let (any, mortal) = (random.usize(..SIZE), random.usize(SURVIVORS.len()..SIZE));
+            match fault {
+                Kill if random.bool() => replace(soak, mortal, Build::Released).await,
+                Kill => replace(soak, mortal, Build::New).await,
+                ShortFreeze => freeze(soak, any, random.u64(10..lease / 4)).await,
+                FreezePastLease => freeze(soak, any, random.u64(lease..2 * lease)).await,
+                ServerRestart => outage(soak, Server::stop, random.u64(..lease / 4)).await,
+                ServerCrash => outage(soak, Server::crash, random.u64(..lease * 3 / 2)).await,
+            }
+            *counts.entry(fault).or_default() += 1;
+        }
+    }
+    soak.is_over.set(true);
+    counts
+}
+
+async fn replace(soak: &Soak, index: usize, build: Build) {
+    let next = Replica::start(build, &soak.place.location, &mut soak.ledger.borrow_mut());
+    let mut last = mem::replace(&mut soak.fleet.borrow_mut().0[index], next);
+    last.kill().await;
+    last.listen(&mut soak.ledger.borrow_mut());
+}
+
+async fn freeze(soak: &Soak, index: usize, millis: u64) {
+    let send = |signal| {
+        let replica = &mut soak.fleet.borrow_mut().0[index];
+        replica.child.signal(signal);
+        replica.is_frozen = signal == Signal::SIGSTOP;
+    };
+    send(Signal::SIGSTOP);
+    pause_ms(millis).await;
+    send(Signal::SIGCONT);
+}
+
+async fn outage(soak: &Soak, stop: fn(&Server), millis: u64) {
+    let server = soak.server.clone();
+    let outage = move || {
+        stop(&server);
+        std::thread::sleep(Duration::from_millis(millis));
+        server.recover();
+    };
+    spawn_blocking(outage).await.unwrap();
+}

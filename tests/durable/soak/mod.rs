@@ -1,0 +1,110 @@
+//! Replicas of a release and of this build share a PostgreSQL server and a steady load, while they
+//! are killed and frozen and the server restarts. `judge` then holds what they did to the promises.
+//!
+//! `CHIME_SOAK_SECONDS=1200 .ci/released soak` runs it for twenty minutes. `CHIME_SOAK_SEED` chooses
+//! other faults and another load.
+
+mod faults;
+mod fleet;
+mod judge;
+mod ledger;
+mod levels;
+mod load;
+mod replica;
+
+use std::{
+    cell::{Cell, RefCell},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use actix_chime::{
+    TimerActor,
+    durable::{JobName, Jobs},
+};
+use fastrand::Rng;
+use tokio::time::sleep;
+
+use self::{fleet::Fleet, ledger::Ledger, replica::Work};
+use crate::{
+    place::{PATIENCE, Place, QUICK},
+    server::Server,
+    world::secs,
+};
+
+/// Only this build has a handler for it, so its rate holds against every replica.
+const PACED: JobName<Work> = JobName::new("paced");
+
+struct Soak {
+    server: Arc<Server>,
+    place: Place,
+    /// It has no handlers, and is never killed or frozen.
+    jobs: Jobs,
+    fleet: RefCell<Fleet>,
+    ledger: RefCell<Ledger>,
+    is_over: Cell<bool>,
+}
+
+/// The program `soak replica`.
+pub fn replica() {
+    replica::run(|jobs| jobs.handler(PACED, replica::work).history(secs(10), 1000));
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |it| it.trim().parse().unwrap())
+}
+
+async fn pause_ms(millis: u64) {
+    sleep(Duration::from_millis(millis)).await;
+}
+
+#[actix::test]
+#[ignore = "needs a build of the release: run `.ci/released soak`"]
+async fn nothing_is_early_lost_doubled_past_a_limit_or_leaked() {
+    let (length, seed) = (secs(setting("CHIME_SOAK_SECONDS", 12)), setting("CHIME_SOAK_SEED", 0));
+    println!("seed {seed}");
+    let server = Arc::new(Server::start(&format!("{QUICK}\nautovacuum_naptime = 2s"), &[]));
+    let (place, timers) = (Place::on(&server).await, TimerActor::builder().start().unwrap());
+    let mut ledger = Ledger::default();
+    let fleet = Fleet::start(&place.location, &mut ledger).await.into();
+    let jobs = Jobs::builder(&timers, place.store()).start().await.unwrap();
+    let soak = Soak { server, place, jobs, fleet, ledger: ledger.into(), is_over: false.into() };
+
+    let (mut random, began) = (Rng::with_seed(seed), Instant::now());
+    load::set_limits(&soak).await;
+    let ((), faults, samples) = tokio::join!(
+        load::run(&soak, random.fork()),
+        faults::run(&soak, length, random.fork()),
+        levels::sample(&soak),
+    );
+    println!("{:.0?} with {faults:?}", began.elapsed());
+
+    let left = soak.drain().await;
+    let fleet = soak.fleet.into_inner();
+    let mut ledger = soak.ledger.into_inner();
+    fleet.stop(&mut ledger).await;
+    let broken = [judge::judge(&ledger), levels::judge(&samples), Vec::from_iter(left)].concat();
+    assert!(broken.is_empty(), "{} faults: {:#?}", broken.len(), &broken[..broken.len().min(20)]);
+}
+
+impl Soak {
+    /// Waits until every job has run, and all but the series is forgotten. Returns what is left.
+    async fn drain(&self) -> Option<String> {
+        const LEFT: &str = "SELECT (SELECT string_agg(left(it, 600), E'\n') FROM (
+            SELECT 'job ' || jobs::text AS it FROM jobs
+                WHERE state <> 'scheduled' OR coalesce(wake_at < now() + interval '1 day', true)
+            UNION ALL SELECT 'history ' || history::text FROM history
+            UNION ALL SELECT 'turn ' || turns::text FROM turns
+            UNION ALL SELECT 'replica ' || replicas::text FROM replicas WHERE expires_at < now()
+            LIMIT 10) AS rows)";
+        let (client, began) =
+            (levels::connect(&self.place.location).await.unwrap(), Instant::now());
+        loop {
+            let left: String = client.query_one(LEFT, &[]).await.unwrap().get::<_, Option<_>>(0)?;
+            if began.elapsed() > 2 * PATIENCE {
+                return Some(format!("rows are left: {left}"));
+            }
+            pause_ms(500).await;
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The soak's replica, which says what it does, a line at a time.
+//!
+//! `.ci/released` also builds this file against each release, so it stands alone and uses only the
+//! API of the first.
+
+use std::{
+    env, io, thread,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use actix::{Actor, Context, Handler, System};
+use actix_chime::{
+    Event, EventKind, JobResult, Pool, Schedule, TimerActor,
+    durable::{JobName, Jobs, JobsBuilder, Run, Store, StoreError},
+};
+
+/// How often the job had been edited, and how many milliseconds it takes.
+pub type Work = (usize, u64);
+
+pub const PLAIN: JobName<Work> = JobName::new("plain");
+pub const CAPPED: JobName<Work> = JobName::new("capped");
+
+pub const LEASE: Duration = Duration::from_secs(3);
+
+/// The wall time in microseconds, on which the processes and the server agree.
+pub fn now() -> i64 {
+    UNIX_EPOCH.elapsed().unwrap().as_micros() as i64
+}
+
+pub fn time(micros: i64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_micros(micros as u64)
+}
+
+pub async fn work(run: Run<Work>) -> JobResult {
+    let (&(version, takes), attempt) = (run.payload(), format!("{} {}", run.id(), run.attempt()));
+    let (due, missed) = (run.due_time().as_microsecond(), run.missed());
+    println!("began {attempt} {} {version} {due} {missed} {}", run.key(), now());
+    tokio::time::sleep(Duration::from_millis(takes)).await;
+    println!("ended {attempt} {}", now());
+    Ok(())
+}
+
+struct Printer;
+
+impl Actor for Printer {
+    type Context = Context<Self>;
+}
+
+impl Handler<Event> for Printer {
+    type Result = ();
+
+    fn handle(&mut self, event: Event, _: &mut Context<Self>) {
+        if matches!(event.kind(), EventKind::Finished) {
+            let key = event.key().and_then(|key| key.get::<String>()).unwrap();
+            println!("recorded {key} {}", event.attempt().unwrap());
+        }
+    }
+}
+
+/// Obeys `add KEY DUE WORK_MS`. `adjust` adds the settings that only this build has.
+pub fn run(adjust: fn(JobsBuilder) -> JobsBuilder) {
+    System::new().block_on(async {
+        let jobs = start(adjust).await;
+        actix::spawn(keep_in_touch(jobs.clone()));
+        let (sender, mut lines) = tokio::sync::mpsc::unbounded_channel();
+        thread::spawn(move || io::stdin().lines().try_for_each(|line| sender.send(line.unwrap())));
+        while let Some(line) = lines.recv().await {
+            let ["add", key, due, takes] = line.split(' ').collect::<Vec<_>>()[..] else {
+                panic!("unknown command {line}");
+            };
+            let when = Schedule::at(time(due.parse().unwrap()));
+            let (jobs, key, work) = (jobs.clone(), key.to_owned(), (0, takes.parse().unwrap()));
+            actix::spawn(async move {
+                if jobs.schedule(PLAIN, &key, when, &work).await.is_ok() {
+                    println!("stored {key} {}", now());
+                }
+            });
+        }
+    });
+}
+
+async fn start(adjust: fn(JobsBuilder) -> JobsBuilder) -> Jobs {
+    let timers = TimerActor::builder().start().unwrap();
+    let pool = Pool::builder().workers(16).start_tasks(&timers, "soak").await.unwrap();
+    loop {
+        let jobs = Jobs::builder(&timers, Store::postgres(env::var("CHILD_STORE").unwrap()))
+            .pool(&pool)
+            .lease(LEASE)
+            .remember(LEASE)
+            .poll(Duration::from_millis(500))
+            .subscribe_events(Printer.start().recipient())
+            .handler(PLAIN, work)
+            .handler(CAPPED, work);
+        match adjust(jobs).start().await {
+            Err(StoreError::Unavailable(_) | StoreError::Locked) => {}
+            started => return started.unwrap(),
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+/// Says when it could last commit. A kill, a freeze, an outage and a busy machine all leave a gap.
+async fn keep_in_touch(jobs: Jobs) {
+    let key = format!("nobody-{}", std::process::id());
+    loop {
+        if jobs.cancel(PLAIN, &key).await.is_ok() {
+            println!("touched {}", now());
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
