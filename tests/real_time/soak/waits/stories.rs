@@ -18,7 +18,8 @@ pub async fn any(world: Arc<World>, mut random: Rng) {
     let told = match random.u8(..10) {
         0 | 1 => sleep(&world, random).await,
         2 => sleep_by_the_wall(&world, random).await,
-        3 | 4 => resets(&world, random).await,
+        3 => resets(&world, random).await,
+        4 => put_off(&world, random).await,
         5 | 6 => timeout(&world, random).await,
         7 => drops(&world, random).await,
         8 => interval(&world, random).await,
@@ -61,6 +62,21 @@ async fn resets(world: &World, mut random: Rng) -> Result<(), Error> {
         (&mut sleep).await?;
         world.not_early("a reset sleep forgets its old deadline", deadline);
     }
+    Ok(())
+}
+
+/// Moves a sleep a little later again and again, as packets move an idle timeout.
+async fn put_off(world: &World, mut random: Rng) -> Result<(), Error> {
+    let span = Duration::from_millis(random.u64(1..80));
+    let mut deadline = Instant::now() + span;
+    let mut sleep = world.timers.sleep(deadline);
+    for _ in 0..random.u8(1..5) {
+        _ = poll!(&mut sleep);
+        deadline += span / random.u32(3..20);
+        sleep.reset(deadline);
+    }
+    sleep.await?;
+    world.not_early("a reset sleep forgets its old deadline", deadline);
     Ok(())
 }
 
