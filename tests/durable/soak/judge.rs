@@ -16,12 +16,12 @@ use super::{
 
 struct Judge<'a> {
     ledger: &'a Ledger,
-    /// How many cases each promise was checked on.
-    cases: BTreeMap<&'static str, u64>,
+    /// How many cases each promise was checked on, and in how many it was broken.
+    cases: BTreeMap<&'static str, (u64, u64)>,
     broken: Vec<String>,
 }
 
-/// Prints the counts, and returns the promises that were broken.
+/// Prints the counts, and returns the first few cases of each promise that was broken.
 pub fn judge(ledger: &Ledger) -> Vec<String> {
     let mut judge = Judge { ledger, cases: BTreeMap::new(), broken: Vec::new() };
     let mut all = Vec::from_iter(&ledger.attempts);
@@ -50,15 +50,19 @@ pub fn judge(ledger: &Ledger) -> Vec<String> {
         ledger.jobs.len()
     );
     println!("{} processes, out of touch {silences} times", ledger.processes.len());
-    judge.cases.iter().for_each(|(promise, cases)| println!("{cases:>9}  {promise}"));
+    println!("  checked  broken");
+    for (promise, (cases, broken)) in &judge.cases {
+        println!("{cases:>9} {broken:>7}  {promise}");
+    }
     judge.check("both builds ran jobs", released > 0 && new > 0, String::new);
     judge.broken
 }
 
 impl Judge<'_> {
     fn check(&mut self, promise: &'static str, holds: bool, evidence: impl FnOnce() -> String) {
-        *self.cases.entry(promise).or_default() += 1;
-        if !holds {
+        let (cases, broken) = self.cases.entry(promise).or_default();
+        (*cases, *broken) = (*cases + 1, *broken + u64::from(!holds));
+        if !holds && *broken <= 3 {
             self.broken.push(format!("{promise}: {}", evidence()));
         }
     }
@@ -137,13 +141,13 @@ impl Judge<'_> {
         let mut runs = BTreeMap::<i64, bool>::new();
         attempts.iter().for_each(|it| *runs.entry(it.due).or_default() |= it.ended.is_some());
         let mut strays = runs.clone();
-        for pair in job.versions.windows(2) {
+        for (edits, pair) in job.versions.windows(2).enumerate() {
             let (version, next) = (pair[0], pair[1]);
             let surely = version.acknowledged.unwrap() + 1..next.sent;
             let times = version.due..=next.acknowledged.unwrap();
-            for due in
-                times.step_by(version.period.unwrap() as usize).filter(|&it| it >= version.sent)
-            {
+            let times = times.step_by(version.period.unwrap() as usize);
+            // An edit's own past never runs.
+            for due in times.filter(|&it| edits == 0 || it >= version.sent) {
                 strays.remove(&due);
                 if job.is_burst && surely.contains(&due) {
                     let has_run = runs.get(&due) == Some(&true);

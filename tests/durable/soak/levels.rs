@@ -34,7 +34,7 @@ pub async fn sample(soak: &Soak) -> Samples {
             let pid = soak.fleet.borrow().0[index].child.id();
             let build = soak.ledger.borrow().processes[index].build;
             let count = |what| fs::read_dir(format!("/proc/{pid}/{what}")).unwrap().count() as i64;
-            add(format!("{build:?} replica, KiB"), 2048, heap_kib(pid));
+            add(format!("{build:?} replica, KiB"), 1024, heap_kib(pid));
             add(format!("{build:?} replica, descriptors"), 7, count("fd"));
             add(format!("{build:?} replica, threads"), 2, count("task"));
         }
@@ -71,7 +71,7 @@ pub fn judge(samples: &Samples) -> Vec<String> {
         let [warm, least, most] =
             [second.iter().max(), last.iter().min(), last.iter().max()].map(|it| *it.unwrap());
         println!("{warm:>9} {least:>7} {most:>7}  {what}");
-        if least > warm + warm / 4 + slack {
+        if least > warm + slack {
             grown.push(format!("{what} grew from {warm} to {least}"));
         }
     }

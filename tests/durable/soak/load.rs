@@ -40,7 +40,7 @@ pub async fn run(soak: &Soak, mut random: Rng) {
     tokio::join!(
         every(soak, 12, random.fork(), |number, random| plain(soak, number, random)),
         every(soak, 1000, random.fork(), |number, random| capped(soak, number, random)),
-        every(soak, 3000, random.fork(), |number, _| paced(soak, number)),
+        every(soak, 5000, random.fork(), |number, _| paced(soak, number)),
         series(soak, "burst", Overlap::Allow, 600_000, random.fork()),
         series(soak, "edited-burst", Overlap::Allow, 3000, random.fork()),
         series(soak, "edited-skip", Overlap::Skip, 5000, random.fork()),
@@ -131,7 +131,8 @@ async fn plain(soak: &Soak, number: u64, mut random: Rng) {
 /// More jobs at once than either limit on concurrency lets run.
 async fn capped(soak: &Soak, batch: u64, mut random: Rng) {
     let due = now() + 100 * MS;
-    let jobs = (0..12).map(|number| (number, random.u8(..3), random.u64(20..100)));
+    let tenants = random.u8(1..=4);
+    let jobs = (0..12).map(|number| (number, random.u8(..tenants), random.u64(20..100)));
     let stores = stream::iter(jobs).for_each_concurrent(None, async |(number, tenant, takes)| {
         let (key, group) = (format!("capped-{batch}-{number}"), format!("tenant-{tenant}"));
         store(soak, (CAPPED, &key, Some(group)), due, takes).await;
@@ -142,19 +143,21 @@ async fn capped(soak: &Soak, batch: u64, mut random: Rng) {
 /// More jobs at once than the rate lets start.
 async fn paced(soak: &Soak, batch: u64) {
     let due = now() + 100 * MS;
-    let stores = stream::iter(0..20).for_each_concurrent(None, async |number| {
+    let stores = stream::iter(0..40).for_each_concurrent(None, async |number| {
         store(soak, (PACED, &format!("paced-{batch}-{number}"), None), due, 0).await;
     });
     stores.await;
 }
 
-/// Gives a series a new period and phase now and then. The last edit puts it off for a year.
+/// Gives a series a new period now and then, and a first time that has often passed. The last edit
+/// puts it off for a year.
 async fn series(soak: &Soak, key: &str, overlap: Overlap, edit_ms: i64, mut random: Rng) {
     // Under any other policy, the release skips part of a burst that comes due during a run.
     let is_burst = overlap == Overlap::Allow;
     loop {
         let (is_last, period) = (soak.is_over.get(), random.i64(150 * MS..400 * MS));
-        let first = now() + if is_last { 365 * 86_400_000 * MS } else { random.i64(0..period) };
+        let first =
+            now() + if is_last { 365 * 86_400_000 * MS } else { random.i64(-3 * period..period) };
         let job = Job { name: PLAIN.as_str(), is_burst, ..Job::default() };
         let version = note(soak, key, job, first, Some(period));
         let missed = if is_burst { Missed::Burst(1000) } else { Missed::Fold };

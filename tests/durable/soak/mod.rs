@@ -84,25 +84,29 @@ async fn nothing_is_early_lost_doubled_past_a_limit_or_leaked() {
     let mut ledger = soak.ledger.into_inner();
     fleet.stop(&mut ledger).await;
     let broken = [judge::judge(&ledger), levels::judge(&samples), Vec::from_iter(left)].concat();
-    assert!(broken.is_empty(), "{} faults: {:#?}", broken.len(), &broken[..broken.len().min(20)]);
+    assert!(broken.is_empty(), "{broken:#?}");
 }
 
 impl Soak {
-    /// Waits until every job has run, and all but the series is forgotten. Returns what is left.
+    /// Waits until every job has run and all but the series is forgotten, for as long as that gets
+    /// nearer. Returns what is left.
     async fn drain(&self) -> Option<String> {
-        const LEFT: &str = "SELECT (SELECT string_agg(left(it, 600), E'\n') FROM (
+        const LEFT: &str = "SELECT count(*), left(string_agg(it, ' '), 4000) FROM (
             SELECT 'job ' || jobs::text AS it FROM jobs
                 WHERE state <> 'scheduled' OR coalesce(wake_at < now() + interval '1 day', true)
             UNION ALL SELECT 'history ' || history::text FROM history
             UNION ALL SELECT 'turn ' || turns::text FROM turns
             UNION ALL SELECT 'replica ' || replicas::text FROM replicas WHERE expires_at < now()
-            LIMIT 10) AS rows)";
-        let (client, began) =
-            (levels::connect(&self.place.location).await.unwrap(), Instant::now());
+            ) AS rows";
+        let client = levels::connect(&self.place.location).await.unwrap();
+        let (mut least, mut since) = (i64::MAX, Instant::now());
         loop {
-            let left: String = client.query_one(LEFT, &[]).await.unwrap().get::<_, Option<_>>(0)?;
-            if began.elapsed() > 2 * PATIENCE {
-                return Some(format!("rows are left: {left}"));
+            let row = client.query_one(LEFT, &[]).await.unwrap();
+            let (count, left) = (row.get(0), row.get::<_, Option<String>>(1)?);
+            if count < least {
+                (least, since) = (count, Instant::now());
+            } else if since.elapsed() > PATIENCE {
+                return Some(format!("{count} rows are left: {left}"));
             }
             pause_ms(500).await;
         }
