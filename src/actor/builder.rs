@@ -20,7 +20,8 @@ use crate::{
     wheel::Geometry,
 };
 
-type Open = fn(&mut Engine, &Name) -> Result<(), Error>;
+/// [`Engine::reserve`], for a topic's payload type.
+type Reserve = fn(&mut Engine, &Name, u32) -> Result<(), Error>;
 
 /// The settings of a [`TimerActor`]. They are checked when it starts.
 ///
@@ -41,7 +42,7 @@ pub struct TimerBuilder {
     slack: Option<Duration>,
     max_timers: usize,
     max_timers_per_topic: usize,
-    reserved: Vec<(Name, usize, Open)>,
+    reserved: Vec<(Name, usize, Reserve)>,
     precise: bool,
     count_sleep: bool,
     rewind_cron: Option<Duration>,
@@ -114,7 +115,7 @@ impl TimerBuilder {
     /// Allocates room for this many timers of a topic at the start. Growing later never stalls the
     /// actor, so this only moves the cost.
     pub fn reserve<T: 'static>(mut self, topic: &Topic<T>, timers: usize) -> Self {
-        self.reserved.push((topic.name.clone(), timers, Engine::open::<T>));
+        self.reserved.push((topic.name.clone(), timers, Engine::reserve::<T>));
         self
     }
 
@@ -207,7 +208,9 @@ impl TimerBuilder {
             let alarm = clock.alarm()?;
             let waits = WaitWheel::new(table, limits.geometry, limits.record_lateness);
             let mut engine = Engine::new::<Box<dyn DirectPayload>>(limits);
-            self.reserved.iter().try_for_each(|(topic, _, open)| open(&mut engine, topic))?;
+            for (topic, timers, reserve) in &self.reserved {
+                reserve(&mut engine, topic, *timers as u32)?;
+            }
             let actor = TimerActor {
                 engine,
                 signals: Arc::new(Signals::new()),
@@ -239,18 +242,11 @@ impl TimerBuilder {
             self.reserved.iter().all(|reserved| reserved.1 <= most),
             "more room is reserved than the limits allow",
         )?;
+        let (resolution, bits) = (saturating_nanos(self.resolution), self.fan_out.ilog2());
         Ok(Limits {
-            geometry: Geometry {
-                resolution: saturating_nanos(self.resolution),
-                bits: self.fan_out.ilog2(),
-            },
+            geometry: Geometry { resolution, bits },
             timers: self.max_timers,
             per_topic: self.max_timers_per_topic,
-            reserved: self
-                .reserved
-                .iter()
-                .map(|(topic, timers, _)| (topic.clone(), *timers as u32))
-                .collect(),
             record_lateness: self.record_lateness,
         })
     }

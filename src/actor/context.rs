@@ -2,7 +2,7 @@
 
 use actix::{
     ActorContext, ActorState, Handler, Message, MessageResult,
-    dev::{Envelope, EnvelopeProxy, MessageResponse, OneshotSender, ToEnvelope},
+    dev::{Envelope, EnvelopeProxy, OneshotSender, ToEnvelope},
 };
 
 use super::TimerActor;
@@ -88,6 +88,14 @@ pub trait Request: Message<Result: Send> + Send + Sized + 'static {
     ) {
         answer(self.apply(actor, ctx));
     }
+
+    /// Hands the answer to whoever waits for it.
+    #[inline]
+    fn reply(answer: Self::Result, to: Option<OneshotSender<Self::Result>>, _: &mut TimerContext) {
+        if let Some(to) = to {
+            let _ = to.send(answer);
+        }
+    }
 }
 
 impl<M: Request> Handler<M> for TimerActor {
@@ -102,34 +110,18 @@ impl<M: Request> Handler<M> for TimerActor {
 impl<M: Request> ToEnvelope<TimerActor, M> for TimerContext {
     #[inline]
     fn pack(message: M, reply: Option<OneshotSender<M::Result>>) -> Envelope<TimerActor> {
-        seal(message, reply, M::hint, M::step)
+        Envelope::with_proxy(Box::new(RequestEnvelope { message: Some(message), reply }))
     }
 }
 
-#[inline]
-pub(super) fn seal<M>(
-    message: M,
-    reply: Option<OneshotSender<M::Result>>,
-    hint: impl Fn(&M, &mut TimerActor) + Send + 'static,
-    step: impl Fn(&mut M, &mut TimerActor, &mut TimerContext) -> bool + Send + 'static,
-) -> Envelope<TimerActor>
-where
-    M: Message<Result: Send> + Send + 'static,
-    TimerActor: Handler<M>,
-{
-    Envelope::with_proxy(Box::new(RequestEnvelope { message: Some(message), reply, hint, step }))
-}
-
 /// Unlike actix's own envelope, this one is handled even if the sender has stopped waiting.
-struct RequestEnvelope<M: Message, H, S> {
+struct RequestEnvelope<M: Message> {
     message: Option<M>,
     reply: Option<OneshotSender<M::Result>>,
-    hint: H,
-    step: S,
 }
 
 /// It may be left in the mailbox when the actor stops.
-impl<M: Message, H, S> Drop for RequestEnvelope<M, H, S> {
+impl<M: Message> Drop for RequestEnvelope<M> {
     fn drop(&mut self) {
         if self.message.is_some() {
             discard(self.message.take());
@@ -137,26 +129,21 @@ impl<M: Message, H, S> Drop for RequestEnvelope<M, H, S> {
     }
 }
 
-impl<M: Message, H, S> EnvelopeProxy<TimerActor> for RequestEnvelope<M, H, S>
-where
-    H: Fn(&M, &mut TimerActor),
-    S: Fn(&mut M, &mut TimerActor, &mut TimerContext) -> bool,
-    TimerActor: Handler<M>,
-{
+impl<M: Request> EnvelopeProxy<TimerActor> for RequestEnvelope<M> {
     fn handle(&mut self, actor: &mut TimerActor, ctx: &mut TimerContext) {
         if ctx.hinting {
-            self.message.iter().for_each(|message| (self.hint)(message, actor));
-        } else if self.message.as_mut().is_some_and(|message| !(self.step)(message, actor, ctx)) {
+            self.message.iter().for_each(|message| message.hint(actor));
+        } else if self.message.as_mut().is_some_and(|message| !message.step(actor, ctx)) {
             ctx.unfinished = true;
         } else if let Some(message) = self.message.take() {
             ctx.awaited = self.reply.as_ref().is_some_and(|reply| !reply.is_closed());
-            let response = actor.handle(message, ctx);
+            let answer = message.apply(actor, ctx);
             if ctx.awaited {
                 // A wait that the sender sets next must find the limit as this message left it.
                 actor.waits.set_engine_timers(actor.engine.pending());
             }
             // A payload that is handed back to nobody is dropped in here.
-            let _ = contain(|| response.handle(ctx, self.reply.take()));
+            let _ = contain(|| M::reply(answer, self.reply.take(), ctx));
         }
     }
 }

@@ -8,15 +8,13 @@ use std::{any::Any, sync::Arc};
 use actix::{Actor, Addr, Handler, Recipient, WeakAddr, WeakRecipient, dev::ToEnvelope};
 use smallbox::smallbox;
 
-use super::{
-    Fired, Header,
-    route::{Probe, Route},
-    topic::identity,
-};
+use super::{Fired, Header, Probe, Reader, Route, TimerActor, topic::identity};
 use crate::{
-    engine::{Fire, Payloads, Sent, Sink, Status},
+    engine::{Fire, MAILBOX_RUN, NewTimer, Payloads, Sent, Sink, Status, Subscription},
     error::Error,
-    panic::{contain, discard},
+    id::TimerId,
+    panic::contain,
+    schedule::Now,
 };
 
 /// A direct timer's payload, which knows where it goes.
@@ -35,7 +33,7 @@ mod sealed {
     }
 
     #[allow(missing_debug_implementations)]
-    pub struct Reached<T>(pub(in crate::actor) Box<dyn super::Address<T>>);
+    pub struct Reached<T>(pub(in crate::actor) Box<dyn crate::actor::direct::Address<T>>);
 }
 
 impl<A, T> sealed::Reach<T> for Addr<A>
@@ -88,8 +86,12 @@ impl<T: Send + 'static> Weak<T> for WeakRecipient<Fired<T>> {
 }
 
 /// Where a direct timer goes.
-pub(super) trait Address<T>: Send + Sync {
+pub(crate) trait Address<T>: Send + Sync {
     fn identity(&self) -> usize;
+
+    fn reader(&self) -> Reader {
+        Reader::Mailbox
+    }
 
     /// What says whether the actor is alive.
     fn probe(&self) -> Probe;
@@ -126,18 +128,35 @@ struct Addressed<W, T> {
 
 impl<W: Weak<T>, T: Send + 'static> DirectPayload for Addressed<W, T> {
     fn deliver(&mut self, header: &mut dyn FnMut() -> Header, last: bool) -> Sent {
-        let Some(send) = self.weak.sender() else { return Sent::Failed(Error::ReceiverStopped) };
+        let send = self.weak.sender().ok_or(Error::ReceiverStopped)?;
         let payload = match self.clone.filter(|_| !last) {
             Some(clone) => contain(|| self.payload.as_ref().map(clone)).ok().flatten(),
             None => self.payload.take(),
         };
-        let Some(payload) = payload else { return Sent::Failed(Error::Panicked) };
+        let payload = payload.ok_or(Error::Panicked)?;
         let _ = contain(|| send(Fired::new(header(), payload)));
-        Sent::Outstanding
+        Ok(())
     }
 }
 
-pub(super) struct DirectSink(pub(super) Arc<Route>);
+impl TimerActor {
+    /// Has the engine admit a timer, and take on its receiver if that is new.
+    pub(super) fn admit_direct<T>(
+        &mut self,
+        to: &dyn Address<T>,
+        timer: NewTimer<'_>,
+        now: &Now,
+    ) -> Result<TimerId, Error> {
+        timer.plan.check_no_job().inspect_err(|_| self.engine.count_refusal())?;
+        let (identity, reader) = (to.identity(), to.reader());
+        let window = if reader == Reader::Stream { 1 } else { MAILBOX_RUN };
+        let route = |receiver| Route::new(&self.signals, &self.clock, receiver, reader, to.probe());
+        let sink = |receiver| Box::new(DirectSink(route(receiver))) as _;
+        self.engine.admit_direct(Subscription { identity, window, paces: false }, sink, timer, now)
+    }
+}
+
+struct DirectSink(Arc<Route>);
 
 impl Sink for DirectSink {
     fn send(&mut self, fire: Fire, payloads: &mut (dyn Payloads + 'static)) -> Sent {
@@ -146,10 +165,7 @@ impl Sink for DirectSink {
         let mut fire = Some(fire);
         let mut header =
             || Header::sent(&self.0, fire.take().expect("a payload takes its header once"));
-        let sent =
-            direct.map_or(Sent::Failed(Error::Gone), |direct| direct.deliver(&mut header, last));
-        discard(fire);
-        sent
+        direct.ok_or(Error::Gone)?.deliver(&mut header, last)
     }
 
     fn has_room(&mut self, outstanding: u32) -> bool {

@@ -23,19 +23,20 @@ use crate::{
     observe::{Event, EventKind, Publisher},
     schedule::{Base, Now},
 };
+use route::Route;
 use waits::WaitWheel;
 
 pub use builder::TimerBuilder;
 pub(crate) use context::Request;
 pub use context::TimerContext;
-pub(crate) use direct::DirectPayload;
 pub use direct::Receiver;
+pub(crate) use direct::{Address, DirectPayload};
 pub use fired::Fired;
 pub(crate) use fired::{Header, Origin};
 pub use handle::Timers;
 pub(crate) use handle::WeakTimers;
 pub use messages::*;
-pub(crate) use route::{Signals, take_payload};
+pub(crate) use route::{Probe, Reader, Signals, take_payload};
 pub use subscriber::FiredBatch;
 pub use topic::{KeyScope, Topic};
 pub(crate) use waits::{AtLimit, Due, Ticket, WaitTable};

@@ -13,10 +13,10 @@ use crossbeam_queue::SegQueue;
 use futures::task::AtomicWaker;
 use smallbox::{SmallBox, space::S1};
 
-use super::TimerActor;
 use crate::{
-    clock::{Hold, Holder},
+    clock::{Clock, Hold, Holder},
     engine::{Ack, Fire, MAILBOX_RUN, Payloads, ReceiverId, Signal, Status},
+    error::Error,
     id::TimerId,
     panic::contain,
 };
@@ -68,7 +68,7 @@ impl Signals {
 }
 
 /// Says whether a receiver is alive. Most are a weak address, which needs no allocation.
-pub(super) type Probe = SmallBox<dyn Fn() -> bool + Send + Sync, S1>;
+pub(crate) type Probe = SmallBox<dyn Fn() -> bool + Send + Sync, S1>;
 
 /// Shared by the fires that are out with one receiver.
 pub(crate) struct Route {
@@ -106,7 +106,7 @@ impl Drop for EndOfRun {
 
 /// What kind of receiver a route is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reader {
+pub(crate) enum Reader {
     /// An actor that gets a message for each fire, and has a window of at most `MAILBOX_RUN`.
     Mailbox,
     /// An actor that has asked for more, or for batches.
@@ -116,18 +116,17 @@ pub(super) enum Reader {
 }
 
 impl Route {
-    pub(super) fn opener(
-        actor: &TimerActor,
+    pub(super) fn new(
+        signals: &Arc<Signals>,
+        clock: &Clock,
+        receiver: ReceiverId,
         reader: Reader,
-    ) -> impl FnOnce(ReceiverId, Probe) -> Arc<Route> + use<> {
-        let signals = actor.signals.clone();
-        let holder =
-            if reader == Reader::Stream { Holder::default() } else { actor.clock.holder() };
-        move |receiver, is_alive| {
-            let (limits_runs, (run, is_held_back)) =
-                (reader == Reader::Mailbox, Default::default());
-            Arc::new(Route { signals, receiver, holder, is_alive, limits_runs, run, is_held_back })
-        }
+        is_alive: Probe,
+    ) -> Arc<Route> {
+        let holder = if reader == Reader::Stream { Holder::default() } else { clock.holder() };
+        let (signals, limits_runs) = (signals.clone(), reader == Reader::Mailbox);
+        let (run, is_held_back) = Default::default();
+        Arc::new(Route { signals, receiver, holder, is_alive, limits_runs, run, is_held_back })
     }
 
     #[inline]
@@ -174,11 +173,11 @@ impl Route {
 pub(crate) fn take_payload<T: Clone + 'static>(
     fire: &Fire,
     payloads: &mut (dyn Payloads + 'static),
-) -> Option<T> {
+) -> Result<T, Error> {
     let (column, index) = (payloads.typed::<T>(), fire.id.index);
-    if fire.last {
-        column.take(index)
-    } else {
-        contain(|| column.get(index).cloned()).ok().flatten()
-    }
+    let payload = match fire.last {
+        true => column.take(index),
+        false => contain(|| column.get(index).cloned()).ok().flatten(),
+    };
+    payload.ok_or(Error::Panicked)
 }

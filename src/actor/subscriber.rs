@@ -1,17 +1,12 @@
 //! The way out to a topic's subscriber: a message for each fire, or for several.
 
-use std::{fmt, ops::Deref, sync::Arc};
+use std::{ops::Deref, sync::Arc};
 
 use actix::{Message, Recipient};
 
-use super::{
-    Fired,
-    fired::Header,
-    route::{Route, take_payload},
-};
+use super::{Fired, Header, Route, take_payload, topic::identity};
 use crate::{
     engine::{Fire, Payloads, Sent, Sink, Status},
-    error::Error,
     panic::{contain, discard},
 };
 
@@ -19,6 +14,7 @@ use crate::{
 /// [batches](crate::Subscribe::batched). It is never empty, and no fire waits for it to fill up.
 ///
 /// It dereferences to a slice. Each fire is outstanding until it is dropped, alone or with the rest.
+#[derive(Debug)]
 pub struct FiredBatch<T>(Vec<Fired<T>>);
 
 impl<T> Message for FiredBatch<T> {
@@ -58,12 +54,6 @@ impl<T> Drop for FiredBatch<T> {
     }
 }
 
-impl<T: fmt::Debug> fmt::Debug for FiredBatch<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("FiredBatch").field(&self.0).finish()
-    }
-}
-
 pub(super) enum Subscriber<T: Send + 'static> {
     Single(Recipient<Fired<T>>),
     Batched(Recipient<FiredBatch<T>>),
@@ -79,39 +69,30 @@ impl<T: Send + 'static> Subscriber<T> {
 
     pub(super) fn identity(&self) -> usize {
         match self {
-            Subscriber::Single(recipient) => super::topic::identity(recipient),
-            Subscriber::Batched(recipient) => super::topic::identity(recipient),
+            Subscriber::Single(recipient) => identity(recipient),
+            Subscriber::Batched(recipient) => identity(recipient),
         }
     }
 }
 
 pub(super) struct SubscriberSink<T: Send + 'static> {
     /// Shared with the route, because a copy of an address takes three allocations.
-    subscriber: Arc<Subscriber<T>>,
-    route: Arc<Route>,
+    pub(super) subscriber: Arc<Subscriber<T>>,
+    pub(super) route: Arc<Route>,
     /// The batch that is being filled.
-    batch: Vec<Fired<T>>,
-}
-
-impl<T: Send + 'static> SubscriberSink<T> {
-    pub(super) fn new(subscriber: Arc<Subscriber<T>>, route: Arc<Route>) -> Self {
-        SubscriberSink { subscriber, route, batch: Vec::new() }
-    }
+    pub(super) batch: Vec<Fired<T>>,
 }
 
 /// A closed mailbox drops a fire on the spot, which answers for it.
 impl<T: Clone + Send + 'static> Sink for SubscriberSink<T> {
     fn send(&mut self, fire: Fire, payloads: &mut (dyn Payloads + 'static)) -> Sent {
-        let Some(payload) = take_payload(&fire, payloads) else {
-            discard(fire);
-            return Sent::Failed(Error::Panicked);
-        };
+        let payload = take_payload(&fire, payloads)?;
         let fired = Fired::new(Header::sent(&self.route, fire), payload);
         match &*self.subscriber {
             Subscriber::Single(recipient) => _ = contain(|| recipient.do_send(fired)),
             Subscriber::Batched(_) => self.batch.push(fired),
         }
-        Sent::Outstanding
+        Ok(())
     }
 
     fn expect(&mut self, fires: usize) {

@@ -13,7 +13,7 @@ use std::{
 use linux as platform;
 use manual::ManualAlarm;
 pub use manual::ManualClock;
-pub(crate) use manual::{Hold, Holder, TrackedTask, idle, mark_idle, work};
+pub(crate) use manual::{Hold, Holder, TrackedTask, mark_idle, work};
 pub use thread::ThreadPriority;
 pub(crate) use thread::spawn_system;
 
@@ -27,14 +27,10 @@ use crate::{
 
 #[derive(Debug, Clone)]
 pub(crate) struct Clock {
-    source: Source,
+    /// Where the system's monotonic time counts from.
+    origin: Instant,
+    manual: Option<ManualClock>,
     delays: Base,
-}
-
-#[derive(Debug, Clone)]
-enum Source {
-    System { origin: Instant },
-    Manual(ManualClock),
 }
 
 /// Time is counted from this long before a clock is made, so that past deadlines keep their order.
@@ -49,28 +45,27 @@ impl Clock {
         if count_sleep && manual.is_none() && platform::boot_time().is_none() {
             return Err(StartError::Setting("count_sleep needs Linux's boot clock"));
         }
-        let source = manual
-            .map_or_else(|| Source::System { origin: origin(Instant::now()) }, Source::Manual);
-        Ok(Clock { source, delays: if count_sleep { Base::Boot } else { Base::Monotonic } })
+        let delays = if count_sleep { Base::Boot } else { Base::Monotonic };
+        Ok(Clock { origin: origin(Instant::now()), manual, delays })
     }
 
     #[inline]
     pub(crate) fn now(&self) -> Now {
-        match &self.source {
-            Source::Manual(clock) => clock.read(self.delays),
-            Source::System { origin } => {
-                // The monotonic clock comes last, so that a time converted to it is never early.
-                let wall = SystemTime::UNIX_EPOCH.elapsed().map_or(0, saturating_nanos);
-                let boot =
-                    if self.delays == Base::Boot { platform::boot_time().unwrap_or(0) } else { 0 };
-                let instant = Instant::now();
-                Now {
-                    nanos: [saturating_nanos(instant - *origin), boot, wall],
-                    instant,
-                    delays: self.delays,
-                }
-            }
+        if let Some(clock) = &self.manual {
+            return clock.read(self.delays);
         }
+        // The monotonic clock comes last, so that a time converted to it is never early.
+        let wall = SystemTime::UNIX_EPOCH.elapsed().map_or(0, saturating_nanos);
+        let boot = if self.delays == Base::Boot { platform::boot_time().unwrap_or(0) } else { 0 };
+        self.read_monotonic(boot, wall)
+    }
+
+    /// The system's monotonic time, beside these readings of its other clocks.
+    #[inline]
+    fn read_monotonic(&self, boot: u64, wall: u64) -> Now {
+        let instant = Instant::now();
+        let nanos = [saturating_nanos(instant - self.origin), boot, wall];
+        Now { nanos, instant, delays: self.delays }
     }
 
     /// The clock that delays and periods are counted on.
@@ -82,8 +77,8 @@ impl Clock {
     /// Reads one clock, which for the monotonic one is half the cost of `now`.
     #[inline]
     pub(crate) fn on(&self, base: Base) -> u64 {
-        match (&self.source, base) {
-            (Source::System { origin }, Base::Monotonic) => saturating_nanos(origin.elapsed()),
+        match (&self.manual, base) {
+            (None, Base::Monotonic) => saturating_nanos(self.origin.elapsed()),
             _ => self.read_all().on(base),
         }
     }
@@ -122,13 +117,9 @@ impl Clock {
     }
 
     fn resolve_time(&self, deadline: Deadline) -> Result<Option<(Base, u64, u64)>, Error> {
-        let now = match (&self.source, deadline.0) {
+        let now = match (&self.manual, deadline.0) {
             (_, Point::Never) => return Ok(None),
-            (Source::System { origin }, Point::Instant(_)) => {
-                let instant = Instant::now();
-                let nanos = [saturating_nanos(instant - *origin), 0, 0];
-                Now { nanos, instant, delays: self.delays }
-            }
+            (None, Point::Instant(_)) => self.read_monotonic(0, 0),
             _ => self.now(),
         };
         let (base, at) = now.resolve(deadline)?;
@@ -137,24 +128,14 @@ impl Clock {
 
     #[inline]
     pub(crate) fn instant(&self) -> Instant {
-        self.manual().map_or_else(Instant::now, ManualClock::now)
-    }
-
-    #[inline]
-    fn manual(&self) -> Option<&ManualClock> {
-        match &self.source {
-            Source::Manual(clock) => Some(clock),
-            Source::System { .. } => None,
-        }
+        self.manual.as_ref().map_or_else(Instant::now, ManualClock::now)
     }
 
     /// Call this inside the runtime that is to be woken.
     pub(crate) fn alarm(&self) -> Result<Alarm, StartError> {
-        Ok(match &self.source {
-            Source::System { origin } => {
-                Alarm::System(platform::SystemAlarm::new(*origin, self.delays)?)
-            }
-            Source::Manual(clock) => Alarm::Manual(ManualAlarm::new(clock.clone())),
+        Ok(match &self.manual {
+            None => Alarm::System(platform::SystemAlarm::new(self.origin, self.delays)?),
+            Some(clock) => Alarm::Manual(ManualAlarm::new(clock.clone())),
         })
     }
 }

@@ -1,12 +1,9 @@
 //! Threads of our own, each with an actix `System` so that it can be started from anywhere.
 
-use std::{io, sync::mpsc, thread};
+use std::{future::pending, io, pin::pin, sync::mpsc, thread};
 
 use actix::System;
-use futures::{
-    channel::oneshot,
-    future::{Either, select},
-};
+use futures::{FutureExt, channel::oneshot, future::select};
 
 use super::platform;
 use crate::error::StartError;
@@ -42,38 +39,24 @@ pub(crate) fn spawn_system<F: Future<Output: 'static>>(
         ));
     }
     let parent = System::try_current();
-    let mut parent_ended = watch(parent.as_ref());
+    let parent_ended = ended(parent.as_ref());
     let (report, started) = mpsc::channel();
+    let report_error = report.clone();
     let run = move || {
         priority.map_or(Ok(()), platform::set_priority)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(StartError::os("create a runtime"))?;
-        Ok(System::with_tokio_rt(|| runtime))
+        System::with_tokio_rt(|| runtime).block_on(async {
+            // As in actix's own worker threads, `System::current` is the application's.
+            parent.into_iter().for_each(System::set_current);
+            let future = pin!(start()?.map(Some));
+            let _ = report.send(Ok(()));
+            Ok(select(future, parent_ended.map(|()| None)).await.factor_first().0)
+        })
     };
-    let body = move || {
-        let output = run().and_then(|system| {
-            system.block_on(async {
-                // As in actix's own worker threads, `System::current` is the application's.
-                parent.into_iter().for_each(System::set_current);
-                let future = std::pin::pin!(start()?);
-                let _ = report.send(Ok(()));
-                let ended = std::pin::pin!(async {
-                    match &mut parent_ended {
-                        Some(ended) => _ = ended.await,
-                        None => std::future::pending().await,
-                    }
-                });
-                Ok(match select(future, ended).await {
-                    Either::Left((output, _)) => Some(output),
-                    Either::Right(_) => None,
-                })
-            })
-        });
-        match output {
-            Ok(Some(output)) => finish(output),
-            Ok(None) => {}
-            Err(error) => _ = report.send(Err(error)),
-        }
+    let body = move || match run() {
+        Ok(output) => output.map_or((), finish),
+        Err(error) => _ = report_error.send(Err(error)),
     };
     let thread =
         thread::Builder::new().name(name).spawn(body).map_err(StartError::os("start a thread"))?;
@@ -81,8 +64,13 @@ pub(crate) fn spawn_system<F: Future<Output: 'static>>(
     started.recv().unwrap_or_else(died).inspect_err(|_| _ = thread.join())
 }
 
-/// Resolves when a system drops its tasks. Dropping it ends the task that it leaves there.
-fn watch(system: Option<&System>) -> Option<oneshot::Receiver<()>> {
-    let (mut alive, ended) = oneshot::channel();
-    system?.arbiter().spawn(async move { alive.cancellation().await }).then_some(ended)
+/// Resolves when a system drops its tasks, and never if there is none. Dropping it ends the task
+/// that it leaves there.
+fn ended(system: Option<&System>) -> impl Future<Output = ()> + Unpin + use<> {
+    let (mut alive, ended) = oneshot::channel::<()>();
+    let watch = async move { alive.cancellation().await };
+    match system.is_some_and(|system| system.arbiter().spawn(watch)) {
+        true => ended.map(drop).left_future(),
+        false => pending().right_future(),
+    }
 }

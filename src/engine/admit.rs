@@ -1,24 +1,13 @@
 //! Letting timers in, within the limits.
 
 use super::{
-    Engine, Limits, Names, Subscription,
-    column::NONE,
-    lane::Admitted,
-    lanes::DIRECT,
-    sink::{ReceiverId, Sink},
+    Engine, Limits, NewTimer, ReceiverId, Sink, Subscription, column::NONE, lanes::DIRECT,
 };
 use crate::{
     error::Error,
-    id::{Key, Name, TimerId},
-    schedule::{Deadline, Now, Plan},
+    id::{Name, TimerId},
+    schedule::{Deadline, Now},
 };
-
-/// An admitted timer and where it goes. It must be passed to [`Engine::insert`].
-pub(crate) struct Admission {
-    lane: u32,
-    owner: u32,
-    admitted: Admitted,
-}
 
 impl Engine {
     /// The short way in for a one-shot with no key and no options. Whatever is out of the ordinary,
@@ -41,79 +30,63 @@ impl Engine {
         })
     }
 
+    /// Sets a timer of a topic. The caller must then [`fill`](Engine::fill) it.
     #[inline]
     pub(crate) fn admit<T: 'static>(
         &mut self,
         topic: &Name,
-        plan: Plan,
-        names: Names<'_>,
+        timer: NewTimer<'_>,
         now: &Now,
-    ) -> Result<Admission, Error> {
-        let lane =
-            self.lanes.open::<T>(topic).inspect_err(|_| self.lanes.retired.counts.refused += 1)?;
-        self.admit_to(lane, NONE, plan, names, now)
+    ) -> Result<TimerId, Error> {
+        let lane = self.lanes.open::<T>(topic).inspect_err(|_| self.count_refusal())?;
+        self.admit_to(lane, NONE, timer, now)
     }
 
+    /// The same for a direct timer. `sink` is called if its receiver has no other.
     pub(crate) fn admit_direct(
         &mut self,
         subscription: Subscription,
         sink: impl FnOnce(ReceiverId) -> Box<dyn Sink>,
-        plan: Plan,
-        names: Names<'_>,
+        timer: NewTimer<'_>,
         now: &Now,
-    ) -> Result<Admission, Error> {
+    ) -> Result<TimerId, Error> {
         let owner = self.lanes.edit(DIRECT, |lane| lane.add_owner(subscription, sink));
-        self.admit_to(DIRECT, owner, plan, names, now)
+        self.admit_to(DIRECT, owner, timer, now)
             .inspect_err(|_| self.lanes.edit(DIRECT, |lane| lane.remove_if_unused(owner)))
     }
 
     #[inline]
     fn admit_to(
         &mut self,
-        index: u32,
+        lane: u32,
         owner: u32,
-        plan: Plan,
-        names: Names<'_>,
+        timer: NewTimer<'_>,
         now: &Now,
-    ) -> Result<Admission, Error> {
-        let (timers, per_topic, pending) = (
-            self.lanes.limits.timers,
-            self.lanes.limits.per_topic,
-            self.lanes.pending + self.taken,
-        );
-        self.lanes.edit(index, |lane| {
-            let held = if owner == NONE {
-                lane.table.len
-            } else {
-                lane.receivers[owner].timers.len as usize
+    ) -> Result<TimerId, Error> {
+        let Limits { timers, per_topic, .. } = self.lanes.limits;
+        let pending = self.lanes.pending + self.taken;
+        self.lanes.edit(lane, |lane| {
+            let room = match lane.held_by(owner) {
+                _ if pending >= timers => Err(Error::Full(timers)),
+                held if held >= per_topic => Err(Error::TopicFull(per_topic)),
+                _ => Ok(()),
             };
-            let result =
-                lane.admit(plan, owner, names, now).and_then(|admitted| match admitted.replaces {
-                    None if pending >= timers => Err(Error::Full(timers)),
-                    None if held >= per_topic => Err(Error::TopicFull(per_topic)),
-                    _ => Ok(Admission { lane: index, owner, admitted }),
-                });
-            if let Err(error) = &result {
+            lane.admit(timer, owner, room, now).inspect_err(|error| {
                 lane.counts.refused += 1;
                 if matches!(error, Error::Full(_)) {
                     // Timers of dead actors may be what fills it.
                     lane.sweep(16);
                 }
-            }
-            result
+            })
         })
     }
 
+    /// Gives its payload to the timer that was just admitted, and returns the id again.
     #[inline]
-    pub(crate) fn insert<T: 'static>(
-        &mut self,
-        admission: Admission,
-        key: Option<Key>,
-        payload: T,
-        now: &Now,
-    ) -> TimerId {
-        let Admission { lane, owner, admitted } = admission;
-        self.lanes.edit(lane, |lane| lane.insert(admitted, owner, key, payload, now))
+    pub(crate) fn fill<T: 'static>(&mut self, id: TimerId, payload: T) -> TimerId {
+        let lane = id.issuer.index();
+        self.lanes.edit(lane, |lane| lane.table.payloads.typed().put(id.index, payload));
+        id
     }
 
     /// Says how many timers that it does not hold count against its limit.
@@ -123,6 +96,6 @@ impl Engine {
 
     /// Counts a refusal that was made before the engine was asked.
     pub(crate) fn count_refusal(&mut self) {
-        self.lanes.retired.counts.refused += 1;
+        self.lanes.retired.refused += 1;
     }
 }

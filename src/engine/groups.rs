@@ -16,12 +16,6 @@ struct Group {
     timers: ListHead,
 }
 
-/// The group that an admitted timer will be in.
-pub(super) enum Membership {
-    Existing(u32),
-    New(Box<Key>),
-}
-
 #[derive(Default)]
 pub(super) struct Groups {
     groups: Chunked<Group>,
@@ -43,17 +37,15 @@ impl Groups {
         self.groups[number].timers.first()
     }
 
-    pub(super) fn join(&mut self, index: u32, owner: u32, membership: Membership) {
-        let number = match membership {
-            Membership::Existing(number) => number,
-            Membership::New(key) => {
-                let number =
-                    self.vacant.pop().unwrap_or_else(|| self.groups.push(Group::default()));
-                self.by_key.insert(key.hash_for(owner), number);
-                self.groups[number] = Group { key: Some(*key), owner, timers: ListHead::default() };
-                number
-            }
-        };
+    /// Returns the number of a new group, which a timer must then join.
+    pub(super) fn add(&mut self, owner: u32, key: Key) -> u32 {
+        let number = self.vacant.pop().unwrap_or_else(|| self.groups.push(Group::default()));
+        self.by_key.insert(key.hash_for(owner), number);
+        self.groups[number] = Group { key: Some(key), owner, timers: ListHead::default() };
+        number
+    }
+
+    pub(super) fn join(&mut self, index: u32, number: u32) {
         self.links.join(index, number, &mut self.groups[number].timers);
     }
 

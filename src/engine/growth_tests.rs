@@ -21,7 +21,7 @@ struct Collector(Fired, ReceiverId);
 impl Sink for Collector {
     fn send(&mut self, fire: Fire, _: &mut (dyn Payloads + 'static)) -> Sent {
         self.0.borrow_mut().push((self.1, fire.id));
-        Sent::Outstanding
+        Ok(())
     }
 
     fn status(&self) -> Status {
@@ -45,7 +45,6 @@ impl Bench {
             geometry: Geometry { resolution: 1000, bits: 8 },
             timers: usize::MAX,
             per_topic: usize::MAX,
-            reserved: Default::default(),
             record_lateness: false,
         };
         let now = Now {
@@ -63,8 +62,13 @@ impl Bench {
     }
 
     fn schedule(&mut self, topic: &Name, plan: Plan) -> TimerId {
-        let admission = self.engine.admit::<()>(topic, plan, Names::default(), &self.now);
-        self.engine.insert(admission.unwrap(), None, (), &self.now)
+        self.schedule_with(topic, plan, ())
+    }
+
+    fn schedule_with<T: 'static>(&mut self, topic: &Name, plan: Plan, payload: T) -> TimerId {
+        let timer = NewTimer { plan, key: &mut None, group: None };
+        let id = self.engine.admit::<T>(topic, timer, &self.now).unwrap();
+        self.engine.fill(id, payload)
     }
 
     fn pass(&mut self, time: Duration) {
@@ -127,10 +131,7 @@ fn a_cancelled_topic_is_freed_a_slice_in_each_turn() {
     for (timers, is_due) in [(100, false), (50_000, false), (50_000, true)] {
         let (mut bench, topic, payload) = (Bench::new(), Name::from("topic"), Rc::new(()));
         for _ in 0..timers {
-            let plan = Plan::once(MS.into());
-            let admission =
-                bench.engine.admit::<Rc<()>>(&topic, plan, Names::default(), &bench.now);
-            bench.engine.insert(admission.unwrap(), None, payload.clone(), &bench.now);
+            bench.schedule_with(&topic, Plan::once(MS.into()), payload.clone());
         }
         if is_due {
             bench.pass(MS);

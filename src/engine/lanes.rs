@@ -11,7 +11,7 @@ use super::{
 use crate::{
     error::Error,
     id::{MAX_LANES, Name},
-    observe::{Lateness, TopicStats},
+    observe::TopicStats,
     schedule::Now,
 };
 
@@ -59,7 +59,6 @@ impl Lanes {
             recent: None,
             agenda: Default::default(),
             changed: Vec::new(),
-
             garbage: VecDeque::new(),
             pending: 0,
             stalled: 0,
@@ -75,17 +74,9 @@ impl Lanes {
             self.slots.push(None);
             self.slots.len() as u32 - 1
         });
-        let reserved = name.as_ref().and_then(|name| self.limits.reserved.get(name)).copied();
-        let mut lane =
-            Lane::new(index, name, Box::new(Column::<T>::default()), self.limits.geometry);
-        lane.table.reserve(reserved.unwrap_or(0));
-        lane.lateness = self.limits.record_lateness.then(Lateness::new);
-        self.slots[index as usize] = Some(Box::new(LaneSlot {
-            lane,
-            entry: AgendaEntry::NEW,
-            is_stalled: false,
-            changed: false,
-        }));
+        let lane = Lane::new(index, name, Box::new(Column::<T>::default()), &self.limits);
+        let slot = LaneSlot { lane, entry: AgendaEntry::NEW, is_stalled: false, changed: false };
+        self.slots[index as usize] = Some(Box::new(slot));
         index
     }
 
@@ -109,6 +100,15 @@ impl Lanes {
         let result = edit(&mut slot.lane);
         self.pending = self.pending + slot.lane.table.len - before;
         result
+    }
+
+    /// The same for a topic, which is made if it does not exist.
+    pub(super) fn edit_topic<T: 'static, R>(
+        &mut self,
+        topic: &Name,
+        edit: impl FnOnce(&mut Lane) -> R,
+    ) -> Result<R, Error> {
+        self.open::<T>(topic).map(|lane| self.edit(lane, edit))
     }
 
     #[inline]
@@ -164,13 +164,7 @@ impl Lanes {
             }
             if slot.lane.has_work() {
                 self.agenda.activate(index, &mut slot.entry);
-            } else if slot.lane.is_vacant()
-                && slot
-                    .lane
-                    .name
-                    .as_ref()
-                    .is_some_and(|name| !self.limits.reserved.contains_key(name))
-            {
+            } else if slot.lane.is_vacant() {
                 self.retire(index);
             }
         }
@@ -179,9 +173,7 @@ impl Lanes {
     fn retire(&mut self, index: u32) {
         if let Some(mut slot) = self.slots[index as usize].take() {
             self.dispose(slot.lane.cancel_all());
-            let mut stats = slot.lane.stats();
-            stats.counts.receivers = 0;
-            self.retired.merge(&stats);
+            self.retired.merge(&TopicStats { receivers: 0, ..slot.lane.stats() });
             slot.lane.name.as_ref().inspect(|name| _ = self.by_name.remove(*name));
             if self.abandoned[0].len() == ABANDONED {
                 self.abandoned[1] = std::mem::take(&mut self.abandoned[0]);

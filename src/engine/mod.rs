@@ -26,14 +26,13 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use admit::Admission;
 pub(crate) use column::{Column, Payloads};
 pub(crate) use deadlines::Deadlines;
 
 use crate::{
     error::Error,
     id::{Key, Name, TimerId},
-    schedule::Now,
+    schedule::{Now, Plan},
     wheel::Geometry,
 };
 use column::NONE;
@@ -55,13 +54,11 @@ const TURN: usize = 2048;
 /// finds 256 messages in a row. This leaves room for a few others between the fires.
 pub(crate) const MAILBOX_RUN: u32 = 240;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Limits {
     pub(crate) geometry: Geometry,
     pub(crate) timers: usize,
     pub(crate) per_topic: usize,
-    /// Room set aside for topics, by name. These are never freed.
-    pub(crate) reserved: foldhash::HashMap<Name, u32>,
     pub(crate) record_lateness: bool,
 }
 
@@ -90,10 +87,12 @@ pub(crate) enum Target {
     Key(KeySpace, Key),
 }
 
-/// What a new timer can be found by.
-#[derive(Debug, Default)]
-pub(crate) struct Names<'a> {
-    pub(crate) key: Option<&'a Key>,
+/// A timer that is asked for, less its payload.
+#[derive(Debug)]
+pub(crate) struct NewTimer<'a> {
+    pub(crate) plan: Plan,
+    /// It is taken only if the timer is admitted, so that a refusal can name it.
+    pub(crate) key: &'a mut Option<Key>,
     pub(crate) group: Option<Box<Key>>,
 }
 
@@ -120,9 +119,12 @@ impl Engine {
         }
     }
 
-    /// Creates a topic, with its reserved room, ahead of its first use.
-    pub(crate) fn open<T: 'static>(&mut self, topic: &Name) -> Result<(), Error> {
-        self.lanes.open::<T>(topic).map(drop)
+    /// Sets room aside for a topic, before it has had a timer. The topic is then never freed.
+    pub(crate) fn reserve<T: 'static>(&mut self, topic: &Name, timers: u32) -> Result<(), Error> {
+        self.lanes.edit_topic::<T, _>(topic, |lane| {
+            lane.is_reserved = true;
+            lane.table.reserve(timers);
+        })
     }
 
     /// The lane and the receiver that a scope stands for.
@@ -206,9 +208,7 @@ impl Engine {
         paused: bool,
         now: &Now,
     ) -> Result<(), Error> {
-        let lane = self.lanes.open::<T>(topic)?;
-        self.lanes.edit(lane, |lane| lane.set_paused(paused, now));
-        Ok(())
+        self.lanes.edit_topic::<T, _>(topic, |lane| lane.set_paused(paused, now))
     }
 
     pub(crate) fn subscribe<T: 'static>(
@@ -217,20 +217,17 @@ impl Engine {
         subscription: Subscription,
         sink: impl FnOnce(ReceiverId) -> Box<dyn Sink>,
     ) -> Result<(), Error> {
-        let lane = self.lanes.open::<T>(topic)?;
-        self.lanes.edit(lane, |lane| lane.subscribe(subscription, sink));
-        Ok(())
+        self.lanes.edit_topic::<T, _>(topic, |lane| lane.subscribe(subscription, sink))
     }
 
-    pub(crate) fn is_subscribed(&mut self, topic: &Name, identity: usize) -> bool {
-        let lane = self.lanes.find(topic);
-        lane.is_some_and(|lane| self.lanes.edit(lane, |lane| lane.find_alive(identity).is_some()))
+    /// Whether a topic has a pacer that is still alive.
+    pub(crate) fn is_paced<T: 'static>(&mut self, topic: &Name) -> Result<bool, Error> {
+        self.lanes.edit_topic::<T, _>(topic, lane::Lane::is_paced)
     }
 
     pub(crate) fn unsubscribe(&mut self, topic: &Name, identity: usize) -> bool {
-        self.lanes
-            .find(topic)
-            .is_some_and(|lane| self.lanes.edit(lane, |lane| lane.unsubscribe(identity)))
+        let Some(lane) = self.lanes.find(topic) else { return false };
+        self.lanes.edit(lane, |lane| lane.unsubscribe(identity))
     }
 
     #[inline]

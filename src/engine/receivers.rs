@@ -4,12 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use foldhash::HashMap;
 
-use super::{
-    Sink,
-    lists::ListHead,
-    ready::{Rank, Ready},
-    sink::Status,
-};
+use super::{Rank, Ready, Sink, Status, Subscription, lists::ListHead};
 use crate::{
     panic::discard,
     schedule::{Options, Overlap},
@@ -180,13 +175,8 @@ impl Receivers {
         receiver
     }
 
-    pub(super) fn open(
-        &mut self,
-        receiver: u32,
-        identity: usize,
-        window: u32,
-        sink: Box<dyn Sink>,
-    ) {
+    pub(super) fn open(&mut self, receiver: u32, subscription: Subscription, sink: Box<dyn Sink>) {
+        let Subscription { identity, window, .. } = subscription;
         let record = &mut self.records[receiver];
         (record.role, record.identity, record.window) = (Role::Open, identity, window);
         record.sink = Some(sink);

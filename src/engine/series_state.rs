@@ -3,10 +3,13 @@
 //! A plain one-shot is either armed or due, so its entry says it all. A repeating timer is both at
 //! once: armed for its next occurrence while earlier ones wait for a slow receiver.
 
+use fastrand::Rng;
+
 use super::ready::Rank;
 use crate::{
+    error::Error,
     job::Waiting,
-    schedule::{Occurrence, Series},
+    schedule::{Base, Now, Occurrence, Plan, Series},
 };
 
 pub(super) struct SeriesState {
@@ -39,8 +42,12 @@ impl Backlog {
 }
 
 impl SeriesState {
-    pub(super) fn new(series: Series) -> Self {
-        SeriesState { series, backlogs: Vec::new(), outstanding: 0, paused: false }
+    /// Also returns its first deadline.
+    pub(super) fn start(plan: Plan, now: &Now) -> Result<((Base, u64), Box<Self>), Error> {
+        let series = Series::start(plan, now, Rng::new())?;
+        let deadline = (series.base, series.deadline().ok_or(Error::NeverDue)?);
+        let state = SeriesState { series, backlogs: Vec::new(), outstanding: 0, paused: false };
+        Ok((deadline, Box::new(state)))
     }
 
     fn position(&self, receiver: u32) -> Result<usize, usize> {

@@ -62,12 +62,8 @@ pub(crate) struct Revoked {
     pub(crate) running: u32,
 }
 
-#[derive(Debug)]
-pub(crate) enum Sent {
-    /// It is outstanding until a [`Signal::Done`].
-    Outstanding,
-    Failed(Error),
-}
+/// A fire that was sent is outstanding until a [`Signal::Done`].
+pub(crate) type Sent = Result<(), Error>;
 
 /// Everything about a fire but its payload.
 #[derive(Debug)]

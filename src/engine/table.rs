@@ -158,16 +158,15 @@ impl TimerTable {
         self.column_type == TypeId::of::<Column<T>>()
     }
 
-    /// Makes room in an unused table.
+    /// Makes room in a table that has had no timer.
     pub(super) fn reserve(&mut self, timers: u32) {
-        for next in 1..=timers {
-            self.entries.push(Entry {
-                place: if next == timers { NONE } else { next },
-                ..Entry::default()
-            });
-            self.free = 0;
+        if timers > self.entries.len() {
+            (self.entries, self.free) = (Chunked::default(), 0);
+            for place in (1..timers).chain([NONE]) {
+                self.entries.push(Entry { place, ..Entry::default() });
+            }
+            self.payloads.reserve(timers);
         }
-        self.payloads.reserve(timers);
     }
 
     /// Takes an entry. The caller gives it a state.
@@ -211,6 +210,16 @@ impl TimerTable {
             |&index: &u32| self.owner(index) == owner && self.keys.get(index) == Some(key);
         contain(|| self.by_key.candidates(key.hash_for(owner)).find(matches))
             .map_err(|_| Error::Panicked)
+    }
+
+    #[inline]
+    pub(super) fn armed(&self, index: u32) -> Option<&Entry> {
+        self.entries.get(index).filter(|entry| entry.state() == EntryState::Armed)
+    }
+
+    /// The state of a timer that repeats. A one-shot has a series too, if it has options.
+    pub(super) fn repeating(&self, index: u32) -> Option<&SeriesState> {
+        self.series.get(index).map(Box::as_ref).filter(|state| state.series.repeats())
     }
 
     pub(super) fn key_of(&self, index: u32) -> Option<Key> {

@@ -36,7 +36,7 @@ impl Sink for Recorder {
         let number = *payloads.typed::<usize>().get(fire.id.index).unwrap();
         mailbox.fires.push((number, due, fire.detail.map_or(0, |detail| detail.missed)));
         mailbox.unanswered.push_back((self.1, fire.id));
-        Sent::Outstanding
+        Ok(())
     }
 
     fn status(&self) -> Status {
@@ -175,13 +175,8 @@ struct Rig {
 impl Rig {
     fn new(bits: u32, start: u64, window: usize) -> Self {
         let geometry = Geometry { resolution: 1, bits };
-        let limits = Limits {
-            geometry,
-            timers: LIMIT,
-            per_topic: usize::MAX,
-            reserved: Default::default(),
-            record_lateness: false,
-        };
+        let limits =
+            Limits { geometry, timers: LIMIT, per_topic: usize::MAX, record_lateness: false };
         let (mut engine, topic, mailbox) =
             (Engine::new::<()>(limits), Name::from("topic"), Rc::<RefCell<Mailbox>>::default());
         let subscription = Subscription { identity: 1, window: window as u32, paces: false };
@@ -204,7 +199,7 @@ impl Rig {
     }
 
     fn schedule(&mut self, offset: i64, period: Option<u64>, priority: i8, key: Option<u8>) {
-        let ((at, deadline), engine_key) = (self.at(offset), key.map(Key::new));
+        let ((at, deadline), mut engine_key) = (self.at(offset), key.map(Key::new));
         let plan = match period {
             Some(period) => {
                 Schedule::every(Duration::from_nanos(period))
@@ -215,23 +210,14 @@ impl Rig {
             None => Schedule::at(deadline).priority(priority).plan,
         };
         let replaced = key.and_then(|key| self.keyed(key));
-        let admission = self.engine.admit::<usize>(
-            &self.topic,
-            plan,
-            Names { key: engine_key.as_ref(), group: None },
-            &self.now,
-        );
+        let timer = NewTimer { plan, key: &mut engine_key, group: None };
+        let admission = self.engine.admit::<usize>(&self.topic, timer, &self.now);
         if replaced.is_none()
             && self.model.timers.iter().filter(|timer| timer.live).count() == LIMIT
         {
             return assert_eq!(admission.err(), Some(Error::Full(LIMIT)));
         }
-        self.ids.push(self.engine.insert(
-            admission.unwrap(),
-            engine_key,
-            self.ids.len(),
-            &self.now,
-        ));
+        self.ids.push(self.engine.fill(admission.unwrap(), self.ids.len()));
         replaced.map(|old| self.model.cancel(old));
         self.model.order += 1;
         let order = self.model.order;
@@ -331,7 +317,7 @@ proptest! {
         let mut rig = Rig::new(bits, start, window);
         for step in steps {
             rig.apply(step);
-            let counts = rig.engine.stats().total.counts;
+            let counts = rig.engine.stats().total;
             prop_assert_eq!(counts.pending as usize, rig.model.timers.iter().filter(|timer| timer.live).count());
             prop_assert_eq!(counts.pending as usize, rig.engine.pending());
             prop_assert_eq!(counts.accepted, counts.pending + counts.completed + counts.cancelled);

@@ -1,7 +1,6 @@
 //! A topic's name.
 
 use std::{
-    borrow::Borrow,
     fmt,
     hash::{Hash, Hasher},
     ops::Deref,
@@ -38,12 +37,6 @@ impl Deref for Name {
             Name::Literal(name) => name,
             Name::Shared(name) => name,
         }
-    }
-}
-
-impl Borrow<str> for Name {
-    fn borrow(&self) -> &str {
-        self
     }
 }
 

@@ -37,7 +37,8 @@ pub enum TimerState {
 }
 
 impl TimerInfo {
-    pub(crate) fn of_wait(id: TimerId, deadline: Option<(Base, u64)>, now: &Now) -> Self {
+    /// A timer that waits for its deadline, and has no topic, key or options.
+    pub(crate) fn new(id: TimerId, deadline: Option<(Base, u64)>, now: &Now) -> Self {
         let remaining =
             |(base, at): (Base, u64)| Duration::from_nanos(at.saturating_sub(now.on(base)));
         TimerInfo {

@@ -17,6 +17,5 @@ pub use event::{Event, EventKind};
 pub use listing::{Cursor, Page, TimerInfo, TimerState};
 pub use pool_stats::PoolStats;
 pub(crate) use publisher::Publisher;
-pub(crate) use span::{AttemptFacts, AttemptWatch};
-pub(crate) use stats::Counts;
+pub(crate) use span::AttemptWatch;
 pub use stats::{Lateness, Stats, TopicStats};

@@ -1,5 +1,7 @@
 //! The `tracing` span that an attempt runs in, and its place in the metrics.
 
+use std::time::Duration;
+
 use tracing::{Span, field::Empty};
 
 #[cfg(feature = "metrics")]
@@ -8,18 +10,6 @@ use crate::{
     id::{Key, TimerId},
     schedule::trace::{TraceLinks, spans_are_seen},
 };
-
-/// What is said about an attempt that begins.
-pub(crate) struct AttemptFacts<'a> {
-    pub(crate) topic: &'a str,
-    pub(crate) timer: TimerId,
-    pub(crate) attempt: u32,
-    /// The name and key of a stored job.
-    pub(crate) stored: Option<(&'a str, &'a Key)>,
-    pub(crate) links: Option<&'a TraceLinks>,
-    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
-    pub(crate) late: &'a dyn Fn() -> std::time::Duration,
-}
 
 /// It lasts as long as the attempt.
 pub(crate) struct AttemptWatch {
@@ -39,8 +29,15 @@ impl AttemptWatch {
         spans_are_seen()
     }
 
-    pub(crate) fn new(facts: AttemptFacts<'_>) -> Self {
-        let AttemptFacts { topic, timer, attempt, stored, links, .. } = facts;
+    /// `stored` is the name and key of a stored job.
+    pub(crate) fn new(
+        topic: &str,
+        timer: TimerId,
+        attempt: u32,
+        stored: Option<(&str, &Key)>,
+        links: Option<&TraceLinks>,
+        #[cfg_attr(not(feature = "metrics"), expect(unused))] late: impl FnOnce() -> Duration,
+    ) -> Self {
         let span = tracing::info_span!(
             "job", topic, timer = %timer, attempt, name = Empty, key = Empty, traceparent = Empty
         );
@@ -56,7 +53,7 @@ impl AttemptWatch {
             // A stored job is measured under its name, when its outcome is committed.
             #[cfg(feature = "metrics")]
             _timer: (stored.is_none() && measure::is_on())
-                .then(|| measure::AttemptTimer::start(topic, (attempt == 1).then(facts.late))),
+                .then(|| measure::AttemptTimer::start(topic, (attempt == 1).then(late))),
         }
     }
 }

@@ -8,22 +8,22 @@ use crate::schedule::time::saturating_nanos;
 
 macro_rules! counts {
     ($($(#[$doc:meta])* $name:ident,)*) => {
-        #[derive(Debug, Clone, Copy, Default)]
+        /// The figures of one topic, or of several together.
+        #[derive(Debug, Clone, Default)]
         #[cfg_attr(feature = "serde", derive(serde::Serialize))]
-        pub(crate) struct Counts {
+        pub struct TopicStats {
             $(pub(crate) $name: u64,)*
-        }
-
-        impl Counts {
-            fn merge(&mut self, other: &Counts) {
-                $(self.$name = self.$name.saturating_add(other.$name);)*
-            }
+            pub(crate) lateness: Option<Lateness>,
         }
 
         impl TopicStats {
             $($(#[$doc])* pub fn $name(&self) -> u64 {
-                self.counts.$name
+                self.$name
             })*
+
+            fn add_counts(&mut self, other: &TopicStats) {
+                $(self.$name = self.$name.saturating_add(other.$name);)*
+            }
         }
     };
 }
@@ -53,15 +53,6 @@ counts! {
     receivers,
 }
 
-/// The figures of one topic, or of several together.
-#[derive(Debug, Clone, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
-pub struct TopicStats {
-    #[cfg_attr(feature = "serde", serde(flatten))]
-    pub(crate) counts: Counts,
-    pub(crate) lateness: Option<Lateness>,
-}
-
 impl TopicStats {
     /// How late fires were sent. `None` unless
     /// [`record_lateness`](crate::TimerBuilder::record_lateness) is on.
@@ -70,7 +61,7 @@ impl TopicStats {
     }
 
     pub(crate) fn merge(&mut self, other: &TopicStats) {
-        self.counts.merge(&other.counts);
+        self.add_counts(other);
         if let Some(lateness) = &other.lateness {
             *self.lateness.get_or_insert_with(Lateness::new).0 += &*lateness.0;
         }

@@ -1,8 +1,23 @@
-//! The forms that a worker's answer can take.
+//! How a worker is given a job, and the forms that its answer can take.
 
-use actix::{Actor, Message, MessageResult, ResponseActFuture, ResponseFuture};
+use actix::{Actor, Context, Handler, Message, MessageResult, ResponseActFuture, ResponseFuture};
 
-use crate::job::JobResult;
+use crate::{actor::Fired, job::JobResult};
+
+/// An actor that can be a worker: one of the user's with a handler for jobs, or ours for closures.
+pub(super) trait RunsJobs<T, V>: Actor<Context = Context<Self>> {
+    fn run(&mut self, job: Fired<T, JobResult<V>>, ctx: &mut Context<Self>) -> Response<Self, V>;
+}
+
+impl<A, T, V: 'static> RunsJobs<T, V> for A
+where
+    A: Actor<Context = Context<A>> + Handler<Fired<T, JobResult<V>>, Result: JobResponse<A, V>>,
+{
+    #[inline(always)]
+    fn run(&mut self, job: Fired<T, JobResult<V>>, ctx: &mut Context<A>) -> Response<A, V> {
+        self.handle(job, ctx).into_response()
+    }
+}
 
 /// What a worker's handler may return: a [`JobResult`], or a `ResponseFuture`, `ResponseActFuture`
 /// or `MessageResult` of one.

@@ -6,7 +6,7 @@ use actix::Message;
 use parking_lot::MutexGuard;
 
 use super::{
-    executor::{Executor, Phase, PoolState},
+    executor::{Executor, Phase, PoolState, Running},
     job::{Job, JobExtra},
     queue::TimerJobs,
     settings::WhenFull,
@@ -42,8 +42,7 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Request for PoolSink<T, V> {
     fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Result<(), Error> {
         let topic = self.0.topic.clone();
         ctx.running()?;
-        actor.engine.open::<T>(&topic)?;
-        if actor.engine.is_subscribed(&topic, IDENTITY) {
+        if actor.engine.is_paced::<T>(&topic)? {
             return Err(Error::PoolExists);
         }
         let subscription = Subscription { identity: IDENTITY, window: u32::MAX, paces: true };
@@ -56,9 +55,7 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Request for PoolSink<T, V> {
 
 impl<T: Clone + Send + 'static, V: Send + 'static> Sink for PoolSink<T, V> {
     fn send(&mut self, fire: Fire, payloads: &mut (dyn Payloads + 'static)) -> Sent {
-        let Some(payload) = take_payload(&fire, payloads) else {
-            return Sent::Failed(Error::Panicked);
-        };
+        let payload = take_payload(&fire, payloads)?;
         let Fire { id, key, due, occurrence, priority, detail, .. } = fire;
         let extra = (key.is_some() || detail.is_some() || occurrence > 1).then(|| {
             let detail = detail.map(|detail| *detail).unwrap_or_default();
@@ -77,13 +74,13 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Sink for PoolSink<T, V> {
             _ => {
                 state.queue.push(job);
                 pool.wake_one(state);
-                return Sent::Outstanding;
+                return Ok(());
             }
         };
         drop(state);
         pool.events.publish(pool.event(report(error.clone()), &job));
         discard(job);
-        Sent::Failed(error)
+        Err(error)
     }
 
     /// A pool that is draining takes no fires, but its jobs can still be cancelled.
@@ -110,8 +107,7 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Sink for PoolSink<T, V> {
     fn revoke(&mut self, timer: TimerId) -> Revoked {
         let mut state = self.0.state.lock();
         let jobs = Vec::from_iter(std::iter::from_fn(|| state.queue.fires.take_one_of(timer)));
-        let running = self.cancel(state, jobs.len(), Some(timer));
-        let revoked = Revoked { waiting: jobs.len() as u32, running };
+        let revoked = self.0.cancelled(state, jobs.len(), |id| id == timer);
         self.0.drop_all(jobs, &Error::Gone);
         revoked
     }
@@ -119,25 +115,26 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Sink for PoolSink<T, V> {
     fn revoke_all(&mut self) -> Option<Box<dyn Iterator<Item = ()>>> {
         let (pool, mut state) = (self.0.clone(), self.0.state.lock());
         let mut jobs = std::mem::replace(&mut state.queue.fires, TimerJobs::new());
-        self.cancel(state, jobs.len(), None);
+        pool.cancelled(state, jobs.len(), |_| true);
         let drop_one =
             move || jobs.take_one().map(|job| pool.end(job, Outcome::Dropped(Error::Gone)));
         Some(Box::new(std::iter::from_fn(drop_one)))
     }
 }
 
-impl<T: Clone + Send + 'static, V: Send + 'static> PoolSink<T, V> {
-    /// Accounts for the jobs that a cancel took out of the queue. Returns how many more are running.
-    fn cancel(
-        &self,
+impl<T: Send + 'static, V: Send + 'static> Executor<T, V> {
+    /// Accounts for the jobs that a cancel took out of the queue, and tells those that are running.
+    fn cancelled(
+        self: &Arc<Self>,
         mut state: MutexGuard<'_, PoolState<T, V>>,
         taken: usize,
-        timer: Option<TimerId>,
-    ) -> u32 {
+        is_cancelled: impl Fn(TimerId) -> bool,
+    ) -> Revoked {
         state.totals.dropped += taken as u64;
-        self.0.offer_room(&mut state);
-        self.0.move_on_if_drained(&mut state);
-        self.0.cancel_running(&mut state, timer)
+        self.offer_room(&mut state);
+        self.move_on_if_drained(&mut state);
+        let why = |it: &Running| it.timer.is_some_and(&is_cancelled).then_some(Error::Gone);
+        Revoked { waiting: taken as u32, running: self.interrupt(&mut state, why) }
     }
 }
 

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use actix::{Actor, Context, Handler};
+use futures::future::join_all;
 
 use super::{
     executor::Executor,
     handle::Pool,
-    respond::JobResponse,
+    respond::{JobResponse, RunsJobs},
     settings::{PoolBuilder, cpus},
     sink::PoolSink,
-    supervisor::{Restarts, supervise},
+    supervisor::supervise,
     task::{Task, TaskWorker},
     worker::Worker,
 };
@@ -35,7 +36,7 @@ impl PoolBuilder {
         timers: &Timers,
         name: impl Into<Arc<str>>,
     ) -> Result<Pool, StartError> {
-        self.start(timers, &Topic::<Task>::named(name), || TaskWorker).await
+        self.start_on(cpus(), timers, &Topic::<Task>::named(name), Arc::new(|| TaskWorker)).await
     }
 
     /// Starts a pool of asynchronous workers, spread over at most one new arbiter for each CPU.
@@ -70,65 +71,29 @@ impl PoolBuilder {
         self.start_on(usize::MAX, timers, topic, Arc::new(factory)).await
     }
 
-    async fn start_on<A, T, V>(
+    async fn start_on<A: RunsJobs<T, V>, T: Clone + Send + 'static, V: Send + 'static>(
         self,
         most_threads: usize,
         timers: &Timers,
         topic: &Topic<T>,
         factory: Arc<dyn Fn() -> A + Send + Sync>,
-    ) -> Result<Pool<T, V>, StartError>
-    where
-        A: Actor<Context = Context<A>> + Handler<Fired<T, JobResult<V>>, Result: JobResponse<A, V>>,
-        T: Clone + Send + 'static,
-        V: Send + 'static,
-    {
+    ) -> Result<Pool<T, V>, StartError> {
         self.check()?;
         let (workers, threads) = (self.workers, self.workers.min(most_threads));
         let executor = Arc::new(Executor::new(topic.name.clone(), self, timers.weak()));
         // From here on, dropping the sink stops the threads.
         let sink = PoolSink(executor.clone());
-        let restarts = Arc::<Restarts>::default();
         for thread in 0..threads {
             let (pool, factory, counted) =
-                (executor.clone(), factory.clone(), CountedThread::new(&executor));
-            let restarts = Arc::clone(&restarts);
-            let run = move || {
-                let indices = (thread..workers).step_by(threads);
-                let workers: Vec<_> = indices
-                    .map(|index| {
-                        let worker = Worker::new(pool.clone(), index);
-                        actix::spawn(pool.tasks[index].run(supervise(
-                            worker,
-                            factory.clone(),
-                            restarts.clone(),
-                        )))
-                    })
-                    .collect();
-                Ok(async move {
-                    for worker in workers {
-                        let _ = worker.await;
-                    }
-                })
+                (executor.clone(), factory.clone(), executor.count_thread());
+            let spawn = move |index: usize| {
+                let worker = supervise(Worker::new(pool.clone(), index), factory.clone());
+                actix::spawn(pool.tasks[index].run(worker))
             };
-            spawn_system(format!("chime-worker-{thread}"), None, run, move |()| drop(counted))?;
+            let run = move || Ok(join_all((thread..workers).step_by(threads).map(spawn)));
+            spawn_system(format!("chime-worker-{thread}"), None, run, move |_| drop(counted))?;
         }
         timers.send(sink).await.map_err(Error::from)??;
         Ok(Pool { executor, topic: topic.clone(), _timers: timers.clone() })
-    }
-}
-
-/// Counts one of a pool's threads for as long as it lives.
-struct CountedThread<T, V>(Arc<Executor<T, V>>);
-
-impl<T, V> CountedThread<T, V> {
-    fn new(pool: &Arc<Executor<T, V>>) -> Self {
-        pool.thread_started();
-        CountedThread(pool.clone())
-    }
-}
-
-impl<T, V> Drop for CountedThread<T, V> {
-    fn drop(&mut self) {
-        self.0.thread_ended();
     }
 }

@@ -2,48 +2,27 @@
 //!
 //! actix's `Supervisor` does not survive a panic, so the actor's own future is polled here.
 
-use std::{
-    collections::VecDeque,
-    future::poll_fn,
-    rc::Rc,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    task::Poll,
-    time::{Duration, Instant},
-};
+use std::{future::poll_fn, rc::Rc, sync::Arc, task::Poll, time::Duration};
 
-use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
+use actix::{ActorContext, AsyncContext, Context};
 use futures::FutureExt;
-use parking_lot::Mutex;
 
 use super::{
-    respond::JobResponse,
+    respond::RunsJobs,
     worker::{JobLoop, Worker},
 };
 use crate::{
-    actor::Fired,
-    clock::idle,
-    job::{JobError, JobFailureKind, JobResult},
+    clock::mark_idle,
+    job::{CancelSignal, JobError, JobFailureKind},
     observe::{Event, EventKind},
     panic::{contain, discard},
 };
 
-/// When a pool's workers were last restarted, and whether that was too often.
-#[derive(Default)]
-pub(super) struct Restarts(Mutex<(VecDeque<Instant>, bool)>);
-
 /// Keeps one of a pool's workers going until the pool stops.
-pub(super) async fn supervise<A, T, V>(
+pub(super) async fn supervise<A: RunsJobs<T, V>, T: Clone + Send + 'static, V: Send + 'static>(
     worker: Worker<T, V>,
     factory: Arc<dyn Fn() -> A + Send + Sync>,
-    restarts: Arc<Restarts>,
-) where
-    A: Actor<Context = Context<A>> + Handler<Fired<T, JobResult<V>>, Result: JobResponse<A, V>>,
-    T: Clone + Send + 'static,
-    V: Send + 'static,
-{
+) {
     let worker = Rc::new(worker);
     let _lost = Lost(worker.clone());
     let has_stopped = || worker.pool.leave_idle(worker.index);
@@ -52,21 +31,28 @@ pub(super) async fn supervise<A, T, V>(
         worker.fail(Some(cause.clone()));
         worker.deaths.set(worker.deaths.get().saturating_add(1));
         worker.pool.rest(worker.index, true);
-        if has_stopped() {
-            return;
+        if !has_stopped() {
+            back_off(&worker, report_death(&worker, cause)).await;
         }
-        let (over, task) =
-            (Arc::new(AtomicBool::new(false)), worker.pool.tasks[worker.index].clone());
-        let _timer = worker.pool.timers.after(restarts.report(&worker, cause), {
-            let over = over.clone();
-            move || {
-                over.store(true, Ordering::SeqCst);
-                task.wake();
-            }
-        });
-        let is_over = || has_stopped() || over.load(Ordering::SeqCst);
-        idle(poll_fn(|_| if is_over() { Poll::Ready(()) } else { Poll::Pending })).await;
     }
+}
+
+/// Waits until the delay is over, or the pool has stopped.
+async fn back_off<T, V>(worker: &Worker<T, V>, delay: Duration) {
+    let (over, task) = (Arc::<CancelSignal>::default(), worker.pool.tasks[worker.index].clone());
+    let ends = over.clone();
+    let _timer = worker.pool.timers.after(delay, move || {
+        ends.set();
+        task.wake();
+    });
+    poll_fn(|_| {
+        if worker.pool.leave_idle(worker.index) || over.is_set() {
+            return Poll::Ready(());
+        }
+        mark_idle();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// If the `System` stops under a pool, its jobs are still reported.
@@ -80,15 +66,10 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Drop for Lost<T, V> {
 }
 
 /// The life of one worker actor. Returns what ended it, unless that was the pool's own stop.
-async fn live<A, T, V>(
+async fn live<A: RunsJobs<T, V>, T: Clone + Send + 'static, V: Send + 'static>(
     worker: &Rc<Worker<T, V>>,
     factory: &(dyn Fn() -> A + Send + Sync),
-) -> Option<JobError>
-where
-    A: Actor<Context = Context<A>> + Handler<Fired<T, JobResult<V>>, Result: JobResponse<A, V>>,
-    T: Clone + Send + 'static,
-    V: Send + 'static,
-{
+) -> Option<JobError> {
     let panicked = |message| Some(JobError::of(JobFailureKind::Panicked, message));
     let mut ctx = Context::new();
     ctx.spawn(JobLoop::new(worker.clone()));
@@ -123,27 +104,22 @@ where
     cause
 }
 
-impl Restarts {
-    /// Counts and publishes a worker's death. Returns the wait for its replacement.
-    fn report<T, V>(&self, worker: &Worker<T, V>, cause: JobError) -> Duration {
-        let (pool, (times, was_slowed)) = (&worker.pool, &mut *self.0.lock());
-        let ((most, window), backoff, now) =
-            (pool.settings.restart_limit, pool.settings.restart_backoff, pool.now());
-        pool.state.lock().totals.restarts += 1;
-        times.push_back(now);
-        while times.len() > most as usize + 1
-            || times.front().is_some_and(|&then| now - then > window)
-        {
-            times.pop_front();
-        }
-        let publish =
-            |kind| pool.events.publish(Event::new(kind, Some(pool.topic.clone()), None, None));
-        let is_slowed = times.len() > most as usize;
-        if !std::mem::replace(was_slowed, is_slowed) && is_slowed {
-            publish(EventKind::RestartsSlowed);
-        }
-        let delay = if is_slowed { backoff.cap } else { backoff.delay(worker.deaths.get()) };
-        publish(EventKind::WorkerRestarted { cause: cause.into_failure(), delay });
-        delay
+/// Counts and publishes a worker's death. Returns the wait for its replacement.
+fn report_death<T, V>(worker: &Worker<T, V>, cause: JobError) -> Duration {
+    let (pool, (times, was_slowed)) = (&worker.pool, &mut *worker.pool.restarts.lock());
+    let ((most, window), now) = (pool.settings.restart_limit, pool.now());
+    pool.state.lock().totals.restarts += 1;
+    times.push_back(now);
+    while times.len() > most as usize + 1 || times.front().is_some_and(|&at| now - at > window) {
+        times.pop_front();
     }
+    let publish =
+        |kind| pool.events.publish(Event::new(kind, Some(pool.topic.clone()), None, None));
+    let (is_slowed, backoff) = (times.len() > most as usize, pool.settings.restart_backoff);
+    if !std::mem::replace(was_slowed, is_slowed) && is_slowed {
+        publish(EventKind::RestartsSlowed);
+    }
+    let delay = if is_slowed { backoff.cap } else { backoff.delay(worker.deaths.get()) };
+    publish(EventKind::WorkerRestarted { cause: cause.into_failure(), delay });
+    delay
 }

@@ -2,17 +2,13 @@
 
 use std::{fmt, panic::AssertUnwindSafe, sync::Arc};
 
-use actix::{
-    Actor, Context, Handler, ResponseFuture,
-    dev::{MessageResponse, OneshotSender},
-    fut::wrap_future,
-};
-use futures::FutureExt;
+use actix::{Actor, Context, ResponseFuture, fut::wrap_future};
+use futures::{FutureExt, TryFutureExt};
 use tracing::Span;
 
 use super::{
     executor::InJob,
-    respond::{Respond, Response},
+    respond::{Response, RunsJobs},
 };
 use crate::{
     actor::Fired,
@@ -53,11 +49,8 @@ impl Task {
 
 impl fmt::Debug for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if matches!(self.0, TaskKind::Async(_)) {
-            "Task(async)"
-        } else {
-            "Task(blocking)"
-        })
+        let is_async = matches!(self.0, TaskKind::Async(_));
+        f.write_str(if is_async { "Task(async)" } else { "Task(blocking)" })
     }
 }
 
@@ -67,19 +60,17 @@ impl Actor for TaskWorker {
     type Context = Context<Self>;
 }
 
-impl Handler<Fired<Task, JobResult>> for TaskWorker {
-    type Result = Response<Self, ()>;
-
-    fn handle(&mut self, fired: Fired<Task, JobResult>, _: &mut Context<Self>) -> Self::Result {
+impl RunsJobs<Task, ()> for TaskWorker {
+    fn run(&mut self, fired: Fired<Task, JobResult>, _: &mut Context<Self>) -> Response<Self, ()> {
         let (fired, task) = fired.with_payload(());
-        match task.0.clone() {
+        let kind = task.0.clone();
+        // The closure sees no payload, so its snooze cannot take the task back by itself.
+        let ended = |result: JobResult| result.map_err(|error| error.with_payload(|| task));
+        match kind {
             TaskKind::Async(job) => {
                 let attempt = AssertUnwindSafe(async move { job(fired).await }).catch_unwind();
-                Response::Async(Box::pin(wrap_future(async {
-                    let result =
-                        attempt.await.unwrap_or_else(|panic| panicked(panic_message(&*panic)));
-                    result.map_err(|error| error.with_payload(|| task))
-                })))
+                let result = attempt.unwrap_or_else(|panic| panicked(panic_message(&*panic)));
+                Response::Async(Box::pin(wrap_future(result.map(ended))))
             }
             TaskKind::Blocking(job) => {
                 let (span, pool) = (Span::current(), InJob::current());
@@ -88,12 +79,7 @@ impl Handler<Fired<Task, JobResult>> for TaskWorker {
                     contain(move || span.in_scope(|| job(fired))).unwrap_or_else(panicked)
                 });
                 let stopped = |error| Err(JobError::of(JobFailureKind::WorkerStopped, error));
-                Response::Blocking(Box::pin(wrap_future(async move {
-                    thread
-                        .await
-                        .unwrap_or_else(stopped)
-                        .map_err(|error| error.with_payload(|| task))
-                })))
+                Response::Blocking(Box::pin(wrap_future(thread.unwrap_or_else(stopped).map(ended))))
             }
         }
     }
@@ -101,24 +87,4 @@ impl Handler<Fired<Task, JobResult>> for TaskWorker {
 
 fn panicked(message: String) -> JobResult {
     Err(JobError::of(JobFailureKind::Panicked, message))
-}
-
-impl Respond<TaskWorker, ()> for Response<TaskWorker, ()> {
-    fn into_response(self) -> Self {
-        self
-    }
-}
-
-/// actix asks this of every handler's result, though only the job loop ever calls this handler.
-impl MessageResponse<TaskWorker, Fired<Task, JobResult>> for Response<TaskWorker, ()> {
-    fn handle(self, ctx: &mut Context<TaskWorker>, reply: Option<OneshotSender<JobResult>>) {
-        match self {
-            Response::Done(result) => {
-                MessageResponse::<TaskWorker, Fired<Task, JobResult>>::handle(result, ctx, reply)
-            }
-            Response::Async(run) | Response::Blocking(run) => {
-                MessageResponse::<TaskWorker, Fired<Task, JobResult>>::handle(run, ctx, reply)
-            }
-        }
-    }
 }

@@ -12,20 +12,14 @@ use std::{
     time::Duration,
 };
 
-use actix::{Actor, ActorFuture, AsyncContext, Context, Handler};
+use actix::{Actor, ActorFuture, AsyncContext, Context};
 use tokio::time::{Sleep, sleep};
 
 use super::{
     executor::{Current, Executor, InJob},
-    respond::{JobResponse, Respond, Response},
+    respond::{Response, RunsJobs},
 };
-use crate::{
-    actor::Fired,
-    clock::work,
-    job::{JobError, JobResult},
-    observe::{AttemptFacts, AttemptWatch},
-    panic::discard,
-};
+use crate::{clock::work, job::JobError, observe::AttemptWatch, panic::discard};
 
 /// The most jobs that run before the worker's mailbox, and its neighbours, get a turn.
 const PER_TURN: usize = 64;
@@ -90,12 +84,7 @@ pub(super) struct JobLoop<A: Actor, T, V> {
 
 impl<A: Actor, T, V> Unpin for JobLoop<A, T, V> {}
 
-impl<A, T, V> JobLoop<A, T, V>
-where
-    A: Actor<Context = Context<A>> + Handler<Fired<T, JobResult<V>>, Result: JobResponse<A, V>>,
-    T: Clone + Send + 'static,
-    V: Send + 'static,
-{
+impl<A: RunsJobs<T, V>, T: Clone + Send + 'static, V: Send + 'static> JobLoop<A, T, V> {
     pub(super) fn new(worker: Rc<Worker<T, V>>) -> Self {
         JobLoop { worker, pending: None, pause: None }
     }
@@ -105,14 +94,10 @@ where
         let (pool, current) = (&self.worker.pool, self.worker.current.borrow());
         let job = current.job.as_ref()?;
         let extra = job.extra.as_deref();
-        Some(Box::new(AttemptWatch::new(AttemptFacts {
-            topic: &pool.topic,
-            timer: job.id,
-            attempt: job.attempt,
-            stored: job.owned().map(|it| &*it.name).zip(extra.and_then(|it| it.key.as_ref())),
-            links: extra.and_then(|it| it.detail.trace.as_deref()),
-            late: &|| pool.now().saturating_duration_since(job.due),
-        })))
+        let stored = job.owned().map(|it| &*it.name).zip(extra.and_then(|it| it.key.as_ref()));
+        let links = extra.and_then(|it| it.detail.trace.as_deref());
+        let late = || pool.now().saturating_duration_since(job.due);
+        Some(Box::new(AttemptWatch::new(&pool.topic, job.id, job.attempt, stored, links, late)))
     }
 
     /// Hands the worker's job to the actor.
@@ -122,13 +107,11 @@ where
         let watch = if AttemptWatch::is_wanted() { self.watch() } else { None };
         let entered = watch.as_ref().map(|it| it.span.enter());
         let fired = pool.begin(&mut current.borrow_mut());
-        let response = fired.map(|fired| actor.handle(fired, ctx).into_response());
+        let response = fired.map(|fired| actor.run(fired, ctx));
         drop(entered);
         let result = match response {
             Ok(Response::Done(result)) => result.map_err(Some),
-            Ok(response) => {
-                return self.pending = Some((response, watch));
-            }
+            Ok(response) => return self.pending = Some((response, watch)),
             Err(error) => Err(error),
         };
         // A subscriber that panics as it closes must not fail the next job.
@@ -159,11 +142,8 @@ where
     }
 }
 
-impl<A, T, V> ActorFuture<A> for JobLoop<A, T, V>
-where
-    A: Actor<Context = Context<A>> + Handler<Fired<T, JobResult<V>>, Result: JobResponse<A, V>>,
-    T: Clone + Send + 'static,
-    V: Send + 'static,
+impl<A: RunsJobs<T, V>, T: Clone + Send + 'static, V: Send + 'static> ActorFuture<A>
+    for JobLoop<A, T, V>
 {
     type Output = ();
 

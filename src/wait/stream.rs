@@ -11,9 +11,10 @@ use std::{
 };
 
 use futures::{Stream, StreamExt, channel::mpsc, stream::FusedStream};
+use smallbox::smallbox;
 
 use crate::{
-    actor::{Cancel, DirectPayload, Fired, Header, ScheduleStream, Timers},
+    actor::{Address, Cancel, DirectPayload, Fired, Header, Probe, Reader, Timers},
     engine::{KeySpace, Sent, Target},
     error::Error,
     id::{Key, TimerId},
@@ -55,10 +56,9 @@ impl Timers {
         let (sender, headers) = mpsc::unbounded();
         // This exists before the timer does, so that dropping this future cancels it too.
         let owner = CancelOnDrop { timers: self.clone(), token: Arc::new(()) };
-        let direct = Box::new(StreamSender { sender, _token: owner.token.clone() });
-        let id = self
-            .send(ScheduleStream { plan: when.plan, identity: owner.identity(), direct })
-            .await??;
+        let stream = Box::new(StreamSender { sender, token: owner.token.clone() });
+        // It is the only timer of its receiver, so any key will do.
+        let id = self.send(when.to_stream(stream).key(())).await??;
         Ok(Fires { id, owner, headers, taken: None, options, patience: Duration::ZERO })
     }
 }
@@ -150,27 +150,44 @@ struct CancelOnDrop {
     token: Arc<()>,
 }
 
-impl CancelOnDrop {
-    /// The timer shares this allocation, so no other receiver has its address meanwhile.
-    fn identity(&self) -> usize {
-        Arc::as_ptr(&self.token) as usize
-    }
+/// The timer shares this allocation, so no other receiver has its address meanwhile.
+fn identity(token: &Arc<()>) -> usize {
+    Arc::as_ptr(token) as usize
 }
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        self.timers.do_send(Cancel(Target::Key(KeySpace::Receiver(self.identity()), Key::new(()))));
+        let scope = KeySpace::Receiver(identity(&self.token));
+        self.timers.do_send(Cancel(Target::Key(scope, Key::new(()))));
     }
 }
 
 struct StreamSender {
     sender: mpsc::UnboundedSender<Header>,
-    _token: Arc<()>,
+    token: Arc<()>,
+}
+
+impl Address<()> for StreamSender {
+    fn identity(&self) -> usize {
+        identity(&self.token)
+    }
+
+    fn reader(&self) -> Reader {
+        Reader::Stream
+    }
+
+    fn probe(&self) -> Probe {
+        smallbox!(|| true)
+    }
+
+    fn with_payload(self: Box<Self>, (): ()) -> Box<dyn DirectPayload> {
+        self
+    }
 }
 
 impl DirectPayload for StreamSender {
     fn deliver(&mut self, header: &mut dyn FnMut() -> Header, _: bool) -> Sent {
         let _ = self.sender.unbounded_send(header());
-        Sent::Outstanding
+        Ok(())
     }
 }

@@ -73,7 +73,7 @@ impl<M: Batchable> Request for Batch<M> {
         if self.0.len() > MAX_BATCH {
             let error = Error::BatchTooLarge(MAX_BATCH);
             actor.engine.count_refusal();
-            actor.refused(ctx, &error, None, None, None);
+            actor.refused(ctx, &error, (None, None, None));
             let back = if ctx.awaited { std::mem::take(&mut self.0) } else { Vec::new() };
             return Err(Refused::new(error, back));
         }

@@ -3,7 +3,7 @@
 use actix::{Actor, Addr, Message, Recipient};
 
 use crate::{
-    actor::{KeyScope, Request, TimerActor, TimerContext, topic::identity},
+    actor::{KeyScope, Request, TimerActor, TimerContext, topic::sealed::HasScope},
     engine::KeySpace,
     id::{Key, TimerKey},
 };
@@ -27,16 +27,17 @@ use crate::{
 /// ```
 #[derive(Debug)]
 #[must_use = "send it to the TimerActor"]
-pub struct CancelGroup(CancelProgress);
+pub struct CancelGroup {
+    scope: KeySpace,
+    /// `None` for every timer of an actor.
+    group: Option<Key>,
+    cancelled: u64,
+}
 
 impl CancelGroup {
     /// For this group of a topic, or of the actor that direct timers go to.
     pub fn new(scope: &impl KeyScope, group: impl TimerKey) -> Self {
-        CancelGroup(CancelProgress {
-            scope: scope.scope().0,
-            group: Some(Key::new(group)),
-            cancelled: 0,
-        })
+        CancelGroup { scope: scope.scope().0, group: Some(Key::new(group)), cancelled: 0 }
     }
 }
 
@@ -63,32 +64,26 @@ impl CancelGroup {
 /// ```
 #[derive(Debug)]
 #[must_use = "send it to the TimerActor"]
-pub struct CancelActor(CancelProgress);
+pub struct CancelActor(CancelGroup);
 
 impl CancelActor {
     /// For the actor with this address.
     pub fn new<A: Actor>(actor: &Addr<A>) -> Self {
-        CancelActor(CancelProgress::of_actor(identity(actor)))
+        CancelActor(CancelGroup { scope: actor.scope().0, group: None, cancelled: 0 })
     }
 
     /// For the actor behind this recipient, whatever the payloads of its timers.
     pub fn recipient<M: Message<Result: Send> + Send>(actor: &Recipient<M>) -> Self {
-        CancelActor(CancelProgress::of_actor(identity(actor)))
+        CancelActor(CancelGroup { scope: actor.scope().0, group: None, cancelled: 0 })
     }
 }
 
-#[derive(Debug)]
-struct CancelProgress {
-    scope: KeySpace,
-    group: Option<Key>,
-    cancelled: u64,
+answers! {
+    CancelGroup => u64;
+    CancelActor => u64;
 }
 
-impl CancelProgress {
-    fn of_actor(identity: usize) -> Self {
-        CancelProgress { scope: KeySpace::Receiver(identity), group: None, cancelled: 0 }
-    }
-
+impl Request for CancelGroup {
     fn step(&mut self, actor: &mut TimerActor, ctx: &mut TimerContext) -> bool {
         const SLICE: usize = 256;
         let cancelled = actor.engine.cancel_some(&self.scope, self.group.as_ref(), SLICE);
@@ -96,22 +91,18 @@ impl CancelProgress {
         ctx.work += cancelled;
         cancelled < SLICE
     }
+
+    fn apply(self, _: &mut TimerActor, _: &mut TimerContext) -> u64 {
+        self.cancelled
+    }
 }
 
-macro_rules! cancel_in_steps {
-    ($($message:ident),*) => {
-        answers! { $($message => u64;)* }
+impl Request for CancelActor {
+    fn step(&mut self, actor: &mut TimerActor, ctx: &mut TimerContext) -> bool {
+        self.0.step(actor, ctx)
+    }
 
-        $(impl Request for $message {
-            fn step(&mut self, actor: &mut TimerActor, ctx: &mut TimerContext) -> bool {
-                self.0.step(actor, ctx)
-            }
-
-            fn apply(self, _: &mut TimerActor, _: &mut TimerContext) -> u64 {
-                self.0.cancelled
-            }
-        })*
-    };
+    fn apply(self, _: &mut TimerActor, _: &mut TimerContext) -> u64 {
+        self.0.cancelled
+    }
 }
-
-cancel_in_steps!(CancelGroup, CancelActor);

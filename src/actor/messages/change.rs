@@ -158,14 +158,11 @@ impl TimerActor {
     #[cold]
     fn refuse_change(&mut self, target: &Target, error: &Error, ctx: &TimerContext) {
         self.engine.count_refusal();
-        match target {
-            Target::Id(id) => self.refused(ctx, error, None, Some(*id), None),
-            Target::Key(KeySpace::Topic(topic), key) => {
-                self.refused(ctx, error, Some(topic), None, Some(key))
-            }
-            Target::Key(KeySpace::Receiver(_), key) => {
-                self.refused(ctx, error, None, None, Some(key))
-            }
-        }
+        let subject = match target {
+            Target::Id(id) => (None, Some(*id), None),
+            Target::Key(KeySpace::Topic(topic), key) => (Some(topic), None, Some(key)),
+            Target::Key(KeySpace::Receiver(_), key) => (None, None, Some(key)),
+        };
+        self.refused(ctx, error, subject);
     }
 }

@@ -1,12 +1,9 @@
 //! Messages to the actor as a whole.
 
-use actix::{
-    ActorContext, Handler, Recipient,
-    dev::{Envelope, MessageResponse, OneshotSender, ToEnvelope},
-};
+use actix::{ActorContext, Recipient, dev::OneshotSender};
 
 use crate::{
-    actor::{Request, TimerActor, TimerContext, context::seal},
+    actor::{Request, TimerActor, TimerContext},
     observe::{Event, Stats},
     schedule::Now,
 };
@@ -72,27 +69,14 @@ impl Request for SubscribeEvents {
     }
 }
 
-/// Keeps the reply to a `Shutdown` until the actor has stopped.
-#[derive(Debug)]
-pub struct WhenStopped;
-
-impl Handler<Shutdown> for TimerActor {
-    type Result = WhenStopped;
-
-    fn handle(&mut self, _: Shutdown, ctx: &mut TimerContext) -> WhenStopped {
+/// The driver answers it, with the figures as they are once the actor has stopped.
+impl Request for Shutdown {
+    fn apply(self, _: &mut TimerActor, ctx: &mut TimerContext) -> Stats {
         ctx.stop();
-        WhenStopped
+        Stats::default()
     }
-}
 
-impl MessageResponse<TimerActor, Shutdown> for WhenStopped {
-    fn handle(self, ctx: &mut TimerContext, reply: Option<OneshotSender<Stats>>) {
-        ctx.shutdown_replies.extend(reply);
-    }
-}
-
-impl ToEnvelope<TimerActor, Shutdown> for TimerContext {
-    fn pack(message: Shutdown, reply: Option<OneshotSender<Stats>>) -> Envelope<TimerActor> {
-        seal(message, reply, |_, _| (), |_, _, _| true)
+    fn reply(_: Stats, to: Option<OneshotSender<Stats>>, ctx: &mut TimerContext) {
+        ctx.shutdown_replies.extend(to);
     }
 }

@@ -44,7 +44,6 @@ pub(super) use control::TickAt;
 pub use control::{Shutdown, SubscribeEvents, Tick};
 pub use inspect::{GetStats, List, Lookup};
 pub use schedule::Schedule;
-pub(crate) use schedule::ScheduleStream;
 pub use topics::{CancelTopic, PauseTopic, ResumeTopic, Subscribe, Unsubscribe};
 
 use super::{TimerActor, TimerContext};
@@ -61,31 +60,16 @@ impl TimerContext {
     }
 }
 
-impl TimerActor {
-    #[cold]
-    fn count_refusal(&mut self, error: Error) -> Error {
-        self.engine.count_refusal();
-        error
-    }
+/// What a refused request was about: its topic, its timer and its key.
+type Subject<'a> = (Option<&'a Name>, Option<TimerId>, Option<&'a Key>);
 
+impl TimerActor {
     /// Reports a refusal that its sender will not hear.
     #[cold]
-    fn refused(
-        &self,
-        ctx: &TimerContext,
-        error: &Error,
-        topic: Option<&Name>,
-        timer: Option<TimerId>,
-        key: Option<&Key>,
-    ) {
+    fn refused(&self, ctx: &TimerContext, error: &Error, (topic, timer, key): Subject<'_>) {
         if !ctx.awaited {
-            let kind = EventKind::Refused(error.clone());
-            self.events.publish(Event::new(
-                kind,
-                topic.cloned(),
-                timer,
-                key.and_then(Key::try_clone),
-            ));
+            let (kind, key) = (EventKind::Refused(error.clone()), key.and_then(Key::try_clone));
+            self.events.publish(Event::new(kind, topic.cloned(), timer, key));
         }
     }
 }

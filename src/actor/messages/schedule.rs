@@ -2,15 +2,9 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use smallbox::smallbox;
-
 use crate::{
-    actor::{
-        DirectPayload, Receiver, Request, Signals, TimerActor, TimerContext, Topic,
-        direct::{Address, DirectSink},
-        route::{Reader, Route},
-    },
-    engine::{Admission, KeySpace, MAILBOX_RUN, Names, Subscription},
+    actor::{Address, Receiver, Request, Signals, TimerActor, TimerContext, Topic},
+    engine::{KeySpace, NewTimer},
     error::{Error, Refused},
     id::{Key, Name, TimerId, TimerKey},
     schedule::{Cadence, Calendar, Cron, Deadline, Once, Plan, Repeating, When},
@@ -140,6 +134,10 @@ impl<K> When<K> {
         let place = actor.reach(clone).map_or_else(stopped, |reached| Place::Actor(reached.0));
         self.going_to(place, payload)
     }
+
+    pub(crate) fn to_stream(self, stream: Box<dyn Address<()>>) -> Schedule<()> {
+        self.going_to(Place::Actor(stream), ())
+    }
 }
 
 impl When<Once> {
@@ -223,70 +221,46 @@ impl<T: Send + 'static> Request for Schedule<T> {
 
     #[inline(never)]
     fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
-        let Schedule { plan, key, group, mut place, payload } = self;
-        let names = Names { key: key.as_ref(), group };
-        if let Place::Pool(pool) = &place
-            && Arc::ptr_eq(&pool.1, &actor.signals)
-        {
-            place = Place::Topic(pool.0.clone());
+        let Schedule { plan, mut key, group, place, payload } = self;
+        let timer = NewTimer { plan, key: &mut key, group };
+        match (place.admit(timer, actor, ctx), place) {
+            (Ok(id), Place::Actor(to)) => Ok(actor.engine.fill(id, to.with_payload(payload))),
+            (Ok(id), _) => Ok(actor.engine.fill(id, payload)),
+            (Err(error), place) => {
+                actor.refused(ctx, &error, (place.topic(), None, key.as_ref()));
+                Err(Refused::new(error, payload))
+            }
         }
-        let (error, place) = match place {
-            _ if ctx.stopping => (actor.count_refusal(Error::ShutDown), place),
-            Place::Topic(ref topic) => {
-                match actor.engine.admit::<T>(topic, plan, names, &ctx.now) {
-                    Ok(admission) => {
-                        return Ok(actor.engine.insert(admission, key, payload, &ctx.now));
-                    }
-                    Err(error) => (error, place),
-                }
-            }
-            Place::Actor(address) => match admit_direct(actor, &*address, plan, names, ctx) {
-                Ok(admission) => {
-                    let direct = address.with_payload(payload);
-                    return Ok(actor.engine.insert(admission, key, direct, &ctx.now));
-                }
-                Err(error) => (error, Place::Actor(address)),
-            },
-            Place::Nowhere(ref error) => (actor.count_refusal(Error::clone(error)), place),
-            Place::Pool(_) => {
-                (actor.count_refusal(Error::Invalid("the pool has another TimerActor")), place)
-            }
-        };
-        Err(refuse(actor, ctx, error, &place, key, payload))
     }
 }
 
-#[cold]
-fn refuse<T: Send>(
-    actor: &TimerActor,
-    ctx: &TimerContext,
-    error: Error,
-    place: &Place<T>,
-    key: Option<Key>,
-    payload: T,
-) -> Refused<T> {
-    let topic = match place {
-        Place::Topic(topic) => Some(topic),
-        Place::Pool(pool) => Some(&pool.0),
-        _ => None,
-    };
-    actor.refused(ctx, &error, topic, None, key.as_ref());
-    Refused::new(error, payload)
-}
+impl<T: Send + 'static> Place<T> {
+    fn topic(&self) -> Option<&Name> {
+        match self {
+            Place::Topic(topic) => Some(topic),
+            Place::Pool(pool) => Some(&pool.0),
+            _ => None,
+        }
+    }
 
-fn admit_direct<T: Send + 'static>(
-    actor: &mut TimerActor,
-    address: &dyn Address<T>,
-    plan: Plan,
-    names: Names<'_>,
-    ctx: &TimerContext,
-) -> Result<Admission, Error> {
-    plan.check_no_job().map_err(|error| actor.count_refusal(error))?;
-    let open = Route::opener(actor, Reader::Mailbox);
-    let sink = |receiver| Box::new(DirectSink(open(receiver, address.probe()))) as _;
-    let subscription =
-        Subscription { identity: address.identity(), window: MAILBOX_RUN, paces: false };
-    actor.engine.admit_direct(subscription, sink, plan, names, &ctx.now)
+    #[inline]
+    fn admit(
+        &self,
+        timer: NewTimer<'_>,
+        actor: &mut TimerActor,
+        ctx: &TimerContext,
+    ) -> Result<TimerId, Error> {
+        let topic = match self {
+            _ if ctx.stopping => Err(Error::ShutDown),
+            Place::Topic(topic) => Ok(topic),
+            Place::Pool(pool) if Arc::ptr_eq(&pool.1, &actor.signals) => Ok(&pool.0),
+            Place::Pool(_) => Err(Error::Invalid("the pool has another TimerActor")),
+            Place::Actor(to) => return actor.admit_direct(&**to, timer, &ctx.now),
+            Place::Nowhere(error) => Err(Error::clone(error)),
+        };
+        let topic = topic.inspect_err(|_| actor.engine.count_refusal())?;
+        actor.engine.admit::<T>(topic, timer, &ctx.now)
+    }
 }
 
 impl<T: fmt::Debug + Send + 'static> fmt::Debug for Schedule<T> {
@@ -296,32 +270,5 @@ impl<T: fmt::Debug + Send + 'static> fmt::Debug for Schedule<T> {
             .field("key", &self.key)
             .field("payload", &self.payload)
             .finish_non_exhaustive()
-    }
-}
-
-/// Sets the timer behind a stream. It is the only timer of its receiver, and has the key `()`.
-pub(crate) struct ScheduleStream {
-    pub(crate) plan: Plan,
-    pub(crate) identity: usize,
-    pub(crate) direct: Box<dyn DirectPayload>,
-}
-
-answers! { ScheduleStream => Result<TimerId, Error>; }
-
-impl Request for ScheduleStream {
-    fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
-        ctx.running()?;
-        self.plan.check_no_job()?;
-        let (open, key) = (Route::opener(actor, Reader::Stream), Key::new(()));
-        let sink = |receiver| Box::new(DirectSink(open(receiver, smallbox!(|| true)))) as _;
-        let subscription = Subscription { identity: self.identity, window: 1, paces: false };
-        let admission = actor.engine.admit_direct(
-            subscription,
-            sink,
-            self.plan,
-            Names { key: Some(&key), group: None },
-            &ctx.now,
-        )?;
-        Ok(actor.engine.insert(admission, Some(key), self.direct, &ctx.now))
     }
 }

@@ -8,7 +8,7 @@ use smallbox::smallbox;
 use crate::{
     actor::{
         Fired, Request, TimerActor, TimerContext, Topic,
-        route::{Reader, Route},
+        route::{Probe, Reader, Route},
         subscriber::{FiredBatch, Subscriber, SubscriberSink},
         topic::identity,
     },
@@ -36,11 +36,8 @@ pub struct Subscribe<T: Send + 'static> {
 impl<T: Clone + Send + 'static> Subscribe<T> {
     /// Subscribes an actor to a topic.
     pub fn new(topic: &Topic<T>, recipient: Recipient<Fired<T>>) -> Self {
-        Subscribe {
-            topic: topic.clone(),
-            subscriber: Subscriber::Single(recipient),
-            window: MAILBOX_RUN,
-        }
+        let subscriber = Subscriber::Single(recipient);
+        Subscribe { topic: topic.clone(), subscriber, window: MAILBOX_RUN }
     }
 
     /// Subscribes an actor that takes the fires which are ready in one message. They have the same
@@ -71,11 +68,8 @@ impl<T: Clone + Send + 'static> Subscribe<T> {
     /// # Ok::<(), Error>(()) }).unwrap();
     /// ```
     pub fn batched(topic: &Topic<T>, recipient: Recipient<FiredBatch<T>>) -> Self {
-        Subscribe {
-            topic: topic.clone(),
-            subscriber: Subscriber::Batched(recipient),
-            window: MAILBOX_RUN,
-        }
+        let subscriber = Subscriber::Batched(recipient);
+        Subscribe { topic: topic.clone(), subscriber, window: MAILBOX_RUN }
     }
 
     /// The most fires that this subscriber has outstanding. The default is 240, which actix's
@@ -101,11 +95,12 @@ impl<T: Clone + Send + 'static> Subscribe<T> {
             Subscriber::Single(_) if window <= MAILBOX_RUN => Reader::Mailbox,
             _ => Reader::Bulk,
         };
-        let subscriber = Arc::new(subscriber);
-        let (open, probe) = (Route::opener(actor, reader), subscriber.clone());
         actor.engine.subscribe::<T>(&topic.name, subscription, |receiver| {
-            let route = open(receiver, smallbox!(move || probe.connected()));
-            Box::new(SubscriberSink::new(subscriber, route))
+            let subscriber = Arc::new(subscriber);
+            let shared = subscriber.clone();
+            let probe: Probe = smallbox!(move || shared.connected());
+            let route = Route::new(&actor.signals, &actor.clock, receiver, reader, probe);
+            Box::new(SubscriberSink { subscriber, route, batch: Vec::new() })
         })
     }
 }
@@ -205,7 +200,7 @@ impl TimerActor {
     ) -> Result<(), Error> {
         ctx.running().and_then(|()| change(self)).inspect_err(|error| {
             self.engine.count_refusal();
-            self.refused(ctx, error, Some(topic), None, None);
+            self.refused(ctx, error, (Some(topic), None, None));
         })
     }
 }

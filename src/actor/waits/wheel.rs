@@ -17,7 +17,7 @@ use super::{
 use crate::{
     engine::{Deadlines, Rank, Ready},
     id::{Issuer, MAX_LANES, TimerId},
-    observe::{Counts, Cursor, Lateness, Page, TimerInfo, TopicStats},
+    observe::{Cursor, Lateness, Page, TimerInfo, TopicStats},
     panic::contain,
     schedule::{Base, Now},
     wheel::{Chunked, Entries, Geometry, prefetch, prefetch_address},
@@ -243,11 +243,8 @@ impl WaitWheel {
             return None;
         }
         let has_passed = |due: Due| due.base().is_some_and(|base| due.deadline <= now.on(base));
-        match self
-            .table
-            .cell(rank.index)
-            .end_if(|due| has_passed(due).then_some(WakeCause::Deadline))
-        {
+        let cell = self.table.cell(rank.index);
+        match cell.end_if(|due| has_passed(due).then_some(WakeCause::Deadline)) {
             Found::Ended { waker, abandoned, due } => {
                 if abandoned {
                     self.table.free(rank.index);
@@ -311,7 +308,7 @@ impl WaitWheel {
     pub(crate) fn stats(&self) -> TopicStats {
         let [accepted, completed, cancelled] = self.table.counts();
         let pending = accepted - completed - cancelled;
-        let counts = Counts {
+        TopicStats {
             accepted,
             pending,
             completed,
@@ -320,9 +317,9 @@ impl WaitWheel {
             fired: completed,
             ready: self.ready.len() as u64,
             receivers: u64::from(pending > 0),
-            ..Counts::default()
-        };
-        TopicStats { counts, lateness: self.lateness.clone() }
+            lateness: self.lateness.clone(),
+            ..TopicStats::default()
+        }
     }
 
     /// Goes on with a listing whose page has come to the end of the engine's timers.
@@ -337,7 +334,7 @@ impl WaitWheel {
             if let Some((due, generation)) = cell.peek() {
                 let id = TimerId { issuer: self.issuer, generation, index };
                 let deadline = due.base().map(|base| (base, due.deadline));
-                page.timers.push(TimerInfo::of_wait(id, deadline, now));
+                page.timers.push(TimerInfo::new(id, deadline, now));
             }
         }
     }

@@ -25,11 +25,7 @@ impl ManualAlarm {
         self.round = state.round;
         let alarm = state.alarms.entry(self.number).or_default();
         alarm.waker = Some(cx.waker().clone());
-        let rung = alarm
-            .wakes
-            .iter()
-            .zip(state.nanos)
-            .any(|(wake, now)| wake.is_some_and(|wake| wake <= now));
+        let rung = alarm.waits(state.nanos).any(|wait| wait == 0);
         if rung {
             alarm.wakes = [None; 3];
         }

@@ -35,7 +35,7 @@ impl ManualClock {
 
 impl Clock {
     pub(crate) fn holder(&self) -> Holder {
-        self.manual().map(ManualClock::holder).unwrap_or_default()
+        self.manual.as_ref().map(ManualClock::holder).unwrap_or_default()
     }
 
     pub(crate) fn hold(&self) -> Hold {

@@ -16,7 +16,7 @@ mod tracked;
 
 pub(crate) use alarm::ManualAlarm;
 pub(crate) use hold::{Hold, Holder};
-pub(crate) use tracked::{TrackedTask, idle, mark_idle, work};
+pub(crate) use tracked::{TrackedTask, mark_idle, work};
 
 use std::{
     collections::BTreeMap,
@@ -99,13 +99,9 @@ impl ManualClock {
         let origin = origin(now);
         let start = saturating_nanos(now - origin);
         let nanos = [start, start, 1_893_456_000 * 1_000_000_000];
-        let state =
-            ManualState { nanos, patience: Duration::from_secs(1), ..ManualState::default() };
-        ManualClock(Arc::new(ManualInner {
-            origin,
-            state: Mutex::new(state),
-            changed: Notify::new(),
-        }))
+        let patience = Duration::from_secs(1);
+        let state = Mutex::new(ManualState { nanos, patience, ..ManualState::default() });
+        ManualClock(Arc::new(ManualInner { origin, state, changed: Notify::new() }))
     }
 
     /// Sets how long, in real time, to wait for a receiver or a job before counting it as stuck.
@@ -172,14 +168,17 @@ impl ManualClock {
     }
 }
 
+impl Attached {
+    /// How far ahead of `now` each of its times is: 0 if it has come.
+    fn waits(&self, now: [u64; 3]) -> impl Iterator<Item = u64> {
+        self.wakes.into_iter().zip(now).filter_map(|(wake, now)| Some(wake?.saturating_sub(now)))
+    }
+}
+
 impl ManualState {
     fn until_next(&self) -> u64 {
-        let wakes = self.alarms.values().flat_map(|alarm| alarm.wakes.into_iter().zip(self.nanos));
-        wakes
-            .filter_map(|(wake, now)| wake?.checked_sub(now))
-            .filter(|&wait| wait > 0)
-            .min()
-            .unwrap_or(u64::MAX)
+        let waits = self.alarms.values().flat_map(|alarm| alarm.waits(self.nanos));
+        waits.filter(|&wait| wait > 0).min().unwrap_or(u64::MAX)
     }
 }
 

@@ -3,9 +3,8 @@
 //! It has settled when every actor has emptied its mailbox, and no hold began or ended meanwhile.
 
 use std::{
-    pin::pin,
     sync::atomic::Ordering::Relaxed,
-    task::Poll,
+    task::{Poll, Waker},
     time::{Duration, Instant},
 };
 
@@ -20,10 +19,8 @@ impl ManualClock {
             let before = self.0.state.lock().activity;
             let_others_run().await;
             let round = self.begin_round();
-            if !self
-                .wait_for(|state| state.alarms.values().all(|alarm| alarm.idle_in >= round))
-                .await
-            {
+            let is_idle = |state: &ManualState| state.alarms.values().all(|it| it.idle_in >= round);
+            if !self.wait_for(is_idle).await {
                 tracing::warn!(
                     "the manual clock goes on without a TimerActor that does not answer"
                 );
@@ -83,11 +80,7 @@ impl ManualClock {
     fn begin_round(&self) -> u64 {
         let mut state = self.0.state.lock();
         state.round += 1;
-        state
-            .alarms
-            .values()
-            .filter_map(|alarm| alarm.waker.as_ref())
-            .for_each(|waker| waker.wake_by_ref());
+        state.alarms.values().flat_map(|alarm| &alarm.waker).for_each(Waker::wake_by_ref);
         state.round
     }
 
@@ -95,8 +88,8 @@ impl ManualClock {
     async fn wait_for(&self, done: impl Fn(&ManualState) -> bool) -> bool {
         let mut last = None;
         loop {
-            let mut changed = pin!(self.0.changed.notified());
-            changed.as_mut().enable();
+            // It hears `notify_waiters` from when it is made.
+            let changed = self.0.changed.notified();
             let (activity, patience) = match self.0.state.lock() {
                 state if done(&state) => return true,
                 state => (state.activity, state.patience),

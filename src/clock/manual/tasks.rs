@@ -148,13 +148,13 @@ impl Clock {
     /// Call this when making a wait that the running task will go on to poll.
     #[inline]
     pub(crate) fn expect_wait(&self) {
-        self.manual().inspect(|clock| _ = clock.note_task());
+        self.manual.as_ref().inspect(|clock| _ = clock.note_task());
     }
 
     /// On a manual clock, the waker to use for a task that is left waiting for it.
     #[inline]
     pub(crate) fn follow(&self, task: &Waker) -> Option<Waker> {
-        self.manual().map(|clock| clock.follow(task))
+        self.manual.as_ref().map(|clock| clock.follow(task))
     }
 }
 

@@ -27,19 +27,6 @@ pub(crate) fn mark_idle() {
     SEEN.set(SEEN.get().max(Seen::Idle));
 }
 
-/// Awaits something that only waking the task can end.
-pub(crate) async fn idle<F: Future>(future: F) -> F::Output {
-    let mut future = pin!(future);
-    poll_fn(|cx| {
-        let poll = future.as_mut().poll(cx);
-        if poll.is_pending() {
-            mark_idle();
-        }
-        poll
-    })
-    .await
-}
-
 /// Polls work that the clock waits for whatever else its task does, unless it waits for the clock.
 #[inline]
 pub(crate) fn work<R>(poll: impl FnOnce() -> Poll<R>) -> Poll<R> {
@@ -78,12 +65,9 @@ impl Drop for EndsTask {
 
 impl TrackedTask {
     pub(crate) fn new(clock: &Clock) -> Self {
-        let tracking = Mutex::new(clock.manual().map(|_| (clock.hold(), true)));
-        TrackedTask(Arc::new(TrackedInner {
-            waker: AtomicWaker::new(),
-            clock: clock.clone(),
-            tracking,
-        }))
+        let tracking = Mutex::new(clock.manual.as_ref().map(|_| (clock.hold(), true)));
+        let inner = TrackedInner { waker: AtomicWaker::new(), clock: clock.clone(), tracking };
+        TrackedTask(Arc::new(inner))
     }
 
     /// The clock waits for it even if it had given up on it before.
@@ -118,7 +102,7 @@ impl TrackedTask {
 impl TrackedInner {
     #[inline]
     fn track(&self, change: impl FnOnce(&mut Hold, &mut bool)) {
-        if self.clock.manual().is_some()
+        if self.clock.manual.is_some()
             && let Some((hold, is_woken)) = &mut *self.tracking.lock()
         {
             change(hold, is_woken);

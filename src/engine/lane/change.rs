@@ -73,7 +73,7 @@ impl Lane {
         least: Option<u64>,
         local: &Now,
     ) -> Result<(), Error> {
-        let deadline = match self.table.series.get(index).filter(|state| state.series.repeats()) {
+        let deadline = match self.table.repeating(index) {
             Some(state) => (state.series.base, local.resolve_on(state.series.base, to)?),
             None => local.resolve(to)?,
         };
@@ -87,7 +87,7 @@ impl Lane {
     /// A timer that has sent its last fire cannot be given another, or it would fire twice.
     fn check_movable(&self, index: u32) -> Result<(), Error> {
         let entry = &self.table.entries[index];
-        let spent = match self.table.series.get(index).filter(|state| state.series.repeats()) {
+        let spent = match self.table.repeating(index) {
             Some(state) => entry.state() == EntryState::Due && !state.series.awaits_finish(),
             None => entry.has(flag::SENT),
         };
@@ -102,22 +102,19 @@ impl Lane {
                 Some(local.on(entry.base()).saturating_add(entry.deadline))
             }
             EntryState::Armed | EntryState::Paused => Some(entry.deadline),
-            EntryState::Due if !entry.has(flag::SERIES) => self
-                .due_time(index)
-                .or(Some(local.convert(entry.deadline, Base::Monotonic, entry.base()))),
-            _ => self
-                .table
-                .series
-                .get(index)
-                .filter(|state| !state.series.repeats())
-                .map(|_| entry.deadline),
+            EntryState::Due if !entry.has(flag::SERIES) => {
+                let on_its_clock = local.convert(entry.deadline, Base::Monotonic, entry.base());
+                self.due_time(index).or(Some(on_its_clock))
+            }
+            EntryState::Due if self.table.repeating(index).is_none() => Some(entry.deadline),
+            EntryState::Due | EntryState::Free => None,
         }
     }
 
     /// Takes a timer's next fire out of the wheel or the queues. A repeating timer keeps the
     /// fires that are already due.
     fn take_back(&mut self, index: u32) {
-        if !self.table.series.get(index).is_some_and(|state| state.series.repeats()) {
+        if self.table.repeating(index).is_none() {
             self.withdraw(index);
         } else if self.table.entries[index].state() == EntryState::Armed {
             self.disarm(index);

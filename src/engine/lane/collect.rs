@@ -31,10 +31,7 @@ impl Lane {
         }
         let abandoned = self.had_subscriber && !self.has_subscriber();
         for rank in scratch.ranks.drain(..) {
-            let repeats = |lane: &Lane| {
-                lane.table.series.get(rank.index).is_some_and(|state| state.series.repeats())
-            };
-            if abandoned && !repeats(self) {
+            if abandoned && self.table.repeating(rank.index).is_none() {
                 self.end(rank.index, End::Undeliverable(Error::ReceiverStopped));
             } else if self.table.entries[rank.index].has(flag::SERIES) {
                 self.queue_series(rank, local, &mut scratch.occurrences);

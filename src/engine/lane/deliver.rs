@@ -2,7 +2,7 @@
 
 use super::{End, Lane};
 use crate::{
-    engine::{Ack, Detail, Fire, Sent, ready::Rank, receivers::Role, table::flag},
+    engine::{Ack, Detail, Fire, ready::Rank, receivers::Role, table::flag},
     error::Error,
     id::TimerId,
     schedule::{Now, time::timestamp},
@@ -110,13 +110,13 @@ impl Lane {
         let record = &mut self.receivers[receiver];
         record.outstanding += 1;
         let sent = match &mut record.sink {
-            _ if entry.has(flag::KEYED) && fire.key.is_none() => Sent::Failed(Error::Panicked),
+            _ if entry.has(flag::KEYED) && fire.key.is_none() => Err(Error::Panicked),
             Some(sink) => sink.send(fire, &mut *self.table.payloads),
-            None => Sent::Failed(Error::ReceiverStopped),
+            None => Err(Error::ReceiverStopped),
         };
         match sent {
-            Sent::Outstanding => self.counts.fired += 1,
-            Sent::Failed(error) => self.finish(receiver, id, Err(error), local),
+            Ok(()) => self.counts.fired += 1,
+            Err(error) => self.finish(receiver, id, Err(error), local),
         }
     }
 

@@ -1,29 +1,17 @@
 //! Scheduling timers.
 
-use fastrand::Rng;
-
 use super::Lane;
 use crate::{
     engine::{
-        Names,
+        NewTimer,
         column::NONE,
-        groups::Membership,
         series_state::SeriesState,
         table::{EntryState, flag},
     },
     error::Error,
-    id::{Key, TimerId},
-    schedule::{Base, Deadline, Now, Plan, Series},
+    id::TimerId,
+    schedule::{Base, Deadline, Now},
 };
-
-/// A request that passed every check. Inserting it cannot fail.
-pub(crate) struct Admitted {
-    deadline: (Base, u64),
-    priority: i8,
-    series: Option<Box<SeriesState>>,
-    group: Option<Membership>,
-    pub(in crate::engine) replaces: Option<u32>,
-}
 
 impl Lane {
     /// See [`Engine::insert_plain`](crate::engine::Engine::insert_plain).
@@ -38,9 +26,7 @@ impl Lane {
         if self.lag.is_some() || !self.table.holds_payloads::<T>() {
             return Err(payload);
         }
-        let Ok(deadline) = now.resolve(at) else {
-            return Err(payload);
-        };
+        let Ok(deadline) = now.resolve(at) else { return Err(payload) };
         let index = self.table.allocate(priority);
         self.counts.accepted += 1;
         self.arm(index, deadline, now);
@@ -49,77 +35,57 @@ impl Lane {
         Ok(id)
     }
 
+    /// How many timers count against the limit of a topic, or of a direct timer's receiver.
+    #[inline]
+    pub(in crate::engine) fn held_by(&self, owner: u32) -> usize {
+        if owner == NONE { self.table.len } else { self.receivers[owner].timers.len as usize }
+    }
+
+    /// Sets a timer, all but its payload. One that replaces another needs no `room`.
     #[inline]
     pub(in crate::engine) fn admit(
-        &self,
-        plan: Plan,
-        owner: u32,
-        names: Names<'_>,
-        now: &Now,
-    ) -> Result<Admitted, Error> {
-        let (local, priority) = (self.local(now), plan.priority);
-        let replaces = names.key.map_or(Ok(None), |key| self.table.find(owner, key))?;
-        let group = names.group.map(|group| self.admit_to_group(owner, group)).transpose()?;
-        if let (Some(first), None) = (plan.first, &plan.options) {
-            let deadline = local.resolve(first)?;
-            return Ok(Admitted { deadline, priority, series: None, group, replaces });
-        }
-        let (deadline, series) = self.admit_series(plan, now)?;
-        Ok(Admitted { deadline, priority, series: Some(series), group, replaces })
-    }
-
-    fn admit_to_group(&self, owner: u32, group: Box<Key>) -> Result<Membership, Error> {
-        Ok(self.find_group(owner, &group)?.map_or(Membership::New(group), Membership::Existing))
-    }
-
-    fn admit_series(
-        &self,
-        plan: Plan,
-        now: &Now,
-    ) -> Result<((Base, u64), Box<SeriesState>), Error> {
-        let series = Series::start(plan, &self.local(now), Rng::new())?;
-        let deadline = (series.base, series.deadline().ok_or(Error::NeverDue)?);
-        Ok((deadline, Box::new(SeriesState::new(series))))
-    }
-
-    #[inline]
-    pub(in crate::engine) fn insert<T: 'static>(
         &mut self,
-        admitted: Admitted,
+        NewTimer { plan, key, group }: NewTimer<'_>,
         owner: u32,
-        key: Option<Key>,
-        payload: T,
+        room: Result<(), Error>,
         now: &Now,
-    ) -> TimerId {
-        let index = self.insert_entry(admitted, owner, key, now);
-        self.table.payloads.typed().put(index, payload);
-        self.timer_id(index)
-    }
+    ) -> Result<TimerId, Error> {
+        let (local, priority) = (self.local(now), plan.priority);
+        let replaces = key.as_ref().map_or(Ok(None), |key| self.table.find(owner, key))?;
+        let joins = group.as_ref().map_or(Ok(None), |group| self.find_group(owner, group))?;
+        let (deadline, series) = match (plan.first, &plan.options) {
+            (Some(first), None) => (local.resolve(first)?, None),
+            _ => SeriesState::start(plan, &local).map(|(at, series)| (at, Some(series)))?,
+        };
+        if replaces.is_none() {
+            room?;
+        }
 
-    #[inline]
-    fn insert_entry(&mut self, admitted: Admitted, owner: u32, key: Option<Key>, now: &Now) -> u32 {
-        let index = self.table.allocate(admitted.priority);
+        // Nothing can fail from here on.
+        let index = self.table.allocate(priority);
         self.counts.accepted += 1;
         if owner != NONE {
             self.table.links.join(index, owner, &mut self.receivers[owner].timers);
         }
-        if let Some(group) = admitted.group {
-            self.table.groups.get_or_insert_default().join(index, owner, group);
+        if let Some(group) = group {
+            let groups = self.table.groups.get_or_insert_default();
+            let number = joins.unwrap_or_else(|| groups.add(owner, *group));
+            groups.join(index, number);
         }
-        if let Some(old) = admitted.replaces {
+        if let Some(old) = replaces {
             self.cancel_outlined(old);
         }
-        if let Some(key) = key {
+        if let Some(key) = key.take() {
             if self.key_type.is_none() && owner == NONE {
                 self.key_type = Some(key.type_name());
             }
             self.table.set_key(index, owner, key);
         }
-        if let Some(state) = admitted.series {
+        if let Some(state) = series {
             self.attach(index, state);
         }
-        self.arm(index, admitted.deadline, &self.local(now));
-        index
+        self.arm(index, deadline, &local);
+        Ok(self.timer_id(index))
     }
 
     fn attach(&mut self, index: u32, mut state: Box<SeriesState>) {

@@ -1,12 +1,10 @@
 //! Looking at a lane without changing it.
 
-use std::time::Duration;
-
-use super::{Lane, Totals};
+use super::Lane;
 use crate::{
     engine::table::EntryState,
-    observe::{Counts, TimerInfo, TimerState, TopicStats},
-    schedule::{Base, Now, time::timestamp},
+    observe::{TimerInfo, TimerState, TopicStats},
+    schedule::Now,
 };
 
 impl Lane {
@@ -24,34 +22,29 @@ impl Lane {
         let deadline =
             self.next_deadline(index, &local).filter(|_| entry.state() != EntryState::Due);
         Some(TimerInfo {
-            id: self.timer_id(index),
             topic: self.name.as_deref().map(String::from),
             key: self.table.key_of(index),
             priority: entry.priority,
             state,
-            repeats: series.is_some_and(|state| state.series.repeats()),
-            remaining: deadline
-                .map(|at| Duration::from_nanos(at.saturating_sub(local.on(entry.base())))),
-            due_time: deadline.filter(|_| entry.base() == Base::Wall).map(timestamp),
+            repeats: self.table.repeating(index).is_some(),
+            ..TimerInfo::new(self.timer_id(index), deadline.map(|at| (entry.base(), at)), &local)
         })
     }
 
     pub(in crate::engine) fn stats(&self) -> TopicStats {
-        let Totals { accepted, completed, cancelled, undeliverable, refused, fired, missed } =
-            self.counts;
-        let counts = Counts {
+        TopicStats {
             pending: self.table.len as u64,
             ready: self.receivers.ready,
             outstanding: self.receivers.outstanding,
             receivers: self.receivers.open_count() as u64,
-            accepted,
-            completed,
-            cancelled,
-            undeliverable,
-            refused,
-            fired,
-            missed,
-        };
-        TopicStats { counts, lateness: self.lateness.clone() }
+            accepted: self.counts.accepted,
+            completed: self.counts.completed,
+            cancelled: self.counts.cancelled,
+            undeliverable: self.counts.undeliverable,
+            refused: self.counts.refused,
+            fired: self.counts.fired,
+            missed: self.counts.missed,
+            lateness: self.lateness.clone(),
+        }
     }
 }

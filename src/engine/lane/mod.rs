@@ -23,7 +23,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::{
-    Notice, Payloads,
+    Limits, Notice, Payloads,
     column::NONE,
     deadlines::Deadlines,
     ready::Rank,
@@ -35,12 +35,10 @@ use crate::{
     id::{Issuer, Key, Name, TimerId},
     observe::{Event, EventKind, Lateness},
     schedule::{Now, Occurrence, Options},
-    wheel::Geometry,
 };
 
 pub use cancel::CancelOutcome;
 pub(crate) use change::Change;
-pub(crate) use insert::Admitted;
 
 pub(super) struct Lane {
     pub(super) id: Issuer,
@@ -58,6 +56,7 @@ pub(super) struct Lane {
     /// How many fires of a series each identity has outstanding, where another waits for that.
     under_way: Option<Box<HashMap<(TimerId, usize), u32>>>,
     pub(super) had_subscriber: bool,
+    pub(super) is_reserved: bool,
     /// The next receiver to check for being dead.
     sweep: u32,
     /// The time up to which timers are being collected. Nothing is sent until all of them are,
@@ -72,7 +71,7 @@ pub(super) struct Lane {
     lag: Option<Box<Lag>>,
     key_type: Option<&'static str>,
     pub(super) counts: Totals,
-    pub(super) lateness: Option<Lateness>,
+    lateness: Option<Lateness>,
     pub(super) notices: Vec<Notice>,
 }
 
@@ -83,7 +82,8 @@ struct Lag {
     behind: [u64; 2],
 }
 
-/// The figures of `Counts` that cannot be read off the lane.
+/// The figures of `TopicStats` that cannot be read off the lane. All of them would take a topic
+/// past 1.5 KB.
 #[derive(Default)]
 pub(super) struct Totals {
     accepted: u64,
@@ -118,19 +118,20 @@ impl Lane {
         index: u32,
         name: Option<Name>,
         payloads: Box<dyn Payloads>,
-        geometry: Geometry,
+        limits: &Limits,
     ) -> Self {
         Lane {
             id: Issuer::fresh(index),
             name,
             table: TimerTable::new(payloads),
-            deadlines: Deadlines::new(geometry),
+            deadlines: Deadlines::new(limits.geometry),
             receivers: Receivers::default(),
             subscribers: SmallVec::new(),
             placeholder: None,
             pacer: None,
             under_way: None,
             had_subscriber: false,
+            is_reserved: false,
             sweep: 0,
             collecting: None,
             preparing: false,
@@ -139,7 +140,7 @@ impl Lane {
             lag: None,
             key_type: None,
             counts: Totals::default(),
-            lateness: None,
+            lateness: limits.record_lateness.then(Lateness::new),
             notices: Vec::new(),
         }
     }
@@ -253,9 +254,7 @@ impl Lane {
     /// After `prefetch`, prefetches what removing a timer touches.
     #[inline]
     pub(super) fn prefetch_removal(&self, index: u32) {
-        if let Some(entry) =
-            self.table.entries.get(index).filter(|entry| entry.state() == EntryState::Armed)
-        {
+        if let Some(entry) = self.table.armed(index) {
             self.deadlines.prefetch(entry.base(), entry.place);
             if entry.has(flag::KEYED) || self.name.is_none() {
                 self.prefetch(index);
@@ -267,9 +266,7 @@ impl Lane {
     /// After `prefetch_removal`, prefetches the timer that takes its place in the wheel.
     #[inline]
     pub(super) fn prefetch_successor(&self, index: u32) {
-        if let Some(entry) =
-            self.table.entries.get(index).filter(|it| it.state() == EntryState::Armed)
-        {
+        if let Some(entry) = self.table.armed(index) {
             self.deadlines.prefetch_moved(entry.base(), entry.place, &self.table.entries);
         }
     }

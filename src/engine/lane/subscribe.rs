@@ -17,14 +17,8 @@ use crate::{
 };
 
 impl Lane {
-    fn open(
-        &mut self,
-        receiver: u32,
-        subscription: Subscription,
-        sink: impl FnOnce(ReceiverId) -> Box<dyn Sink>,
-    ) {
-        let sink = sink(ReceiverId { lane: self.id.index(), receiver });
-        self.receivers.open(receiver, subscription.identity, subscription.window, sink);
+    fn receiver_id(&self, receiver: u32) -> ReceiverId {
+        ReceiverId { lane: self.id.index(), receiver }
     }
 
     pub(in crate::engine) fn subscribe(
@@ -36,7 +30,7 @@ impl Lane {
         let receiver = self
             .find_alive(subscription.identity)
             .unwrap_or_else(|| self.placeholder.take().unwrap_or_else(|| self.add_subscriber()));
-        self.open(receiver, subscription, sink);
+        self.receivers.open(receiver, subscription, sink(self.receiver_id(receiver)));
         self.had_subscriber = true;
         if subscription.paces {
             self.pacer = NonZero::new(subscription.identity);
@@ -48,7 +42,11 @@ impl Lane {
         self.receivers.find(identity).map(|receiver| self.close(receiver)).is_some()
     }
 
-    pub(in crate::engine) fn find_alive(&mut self, identity: usize) -> Option<u32> {
+    pub(in crate::engine) fn is_paced(&mut self) -> bool {
+        self.pacer.is_some_and(|pacer| self.find_alive(pacer.get()).is_some())
+    }
+
+    fn find_alive(&mut self, identity: usize) -> Option<u32> {
         self.close_if_gone(self.receivers.find(identity)?);
         self.receivers.find(identity)
     }
@@ -82,7 +80,7 @@ impl Lane {
             // dead from outgrowing the living, and needs no wake-up.
             self.sweep(2);
             let receiver = self.receivers.add();
-            self.open(receiver, subscription, sink);
+            self.receivers.open(receiver, subscription, sink(self.receiver_id(receiver)));
             receiver
         })
     }
@@ -102,20 +100,18 @@ impl Lane {
         }
         for _ in 0..self.receivers.len() {
             if self.receivers[self.sweep].status() == Some(Status::Alive) {
-                return self.deadlines.wakes() != [None; 3] || self.is_serving();
+                let is_serving = self.receivers.outstanding > 0 || self.receivers.ready > 0;
+                return is_serving || self.deadlines.wakes() != [None; 3];
             }
             self.sweep(1);
         }
         false
     }
 
-    fn is_serving(&self) -> bool {
-        self.receivers.outstanding > 0 || self.receivers.ready > 0
-    }
-
-    /// Whether a topic has nothing in it.
+    /// Whether a topic has nothing in it, not even reserved room.
     pub(in crate::engine) fn is_vacant(&self) -> bool {
         self.name.is_some()
+            && !self.is_reserved
             && self.table.len == 0
             && !self.is_paused()
             && self.subscribers.len() == usize::from(self.placeholder.is_some())

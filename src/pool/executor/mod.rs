@@ -15,12 +15,11 @@ mod shutdown;
 
 pub(super) use attempt::Current;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub(crate) use owned::{AnyExecutor, Submission};
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub(crate) use room::{Room, RoomRequest};
+pub(crate) use owned::{AnyExecutor, Room, RoomRequest, Submission};
 pub(super) use shutdown::InJob;
 
 use std::{
+    collections::VecDeque,
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
@@ -58,6 +57,8 @@ pub(super) struct Executor<T, V> {
     pub(super) route: OnceLock<(Arc<Signals>, ReceiverId)>,
     /// One for each worker.
     pub(super) tasks: Box<[TrackedTask]>,
+    /// When its workers were last restarted, and whether that was too often.
+    pub(super) restarts: Mutex<(VecDeque<Instant>, bool)>,
     /// The phase has changed, or a thread has ended.
     changed: Notify,
     /// Neither a job nor a payload's methods run under this lock.
@@ -103,9 +104,9 @@ struct WorkerState {
     cancelled: Arc<CancelSignal>,
 }
 
-struct Running {
+pub(super) struct Running {
     place: QueuePlace,
-    timer: Option<TimerId>,
+    pub(super) timer: Option<TimerId>,
     timed_out: bool,
     /// It has returned, and what follows is being decided.
     ended: bool,
@@ -158,6 +159,7 @@ impl<T, V> Executor<T, V> {
             events: Publisher::default(),
             issuer: Issuer::detached(),
             route: OnceLock::new(),
+            restarts: Mutex::default(),
             changed: Notify::new(),
             state: Mutex::new(state).into(),
         }
@@ -211,7 +213,7 @@ impl<T, V> Executor<T, V> {
     }
 
     /// Sets the signal of each running job that `why` gives a reason for. Returns how many.
-    fn interrupt(
+    pub(super) fn interrupt(
         &self,
         state: &mut PoolState<T, V>,
         why: impl Fn(&Running) -> Option<Error>,
@@ -229,16 +231,6 @@ impl<T, V> Executor<T, V> {
             count += 1;
         }
         count
-    }
-
-    /// Tells the running jobs of one timer, or of every timer, that it has been cancelled.
-    pub(super) fn cancel_running(
-        &self,
-        state: &mut PoolState<T, V>,
-        timer: Option<TimerId>,
-    ) -> u32 {
-        let is_cancelled = |id| timer.is_none_or(|timer| timer == id);
-        self.interrupt(state, |it| it.timer.is_some_and(is_cancelled).then_some(Error::Gone))
     }
 
     fn signal(&self, signal: impl FnOnce(ReceiverId) -> Signal) {

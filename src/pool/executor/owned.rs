@@ -5,15 +5,13 @@
 
 use std::{
     sync::Arc,
+    task::Waker,
     time::{Duration, Instant},
 };
 
 use fastrand::Rng;
 
-use super::{
-    Executor, Phase, WorkerState,
-    room::{Room, RoomRequest},
-};
+use super::{Executor, Phase, WorkerState};
 use crate::{
     engine::Detail,
     error::Error,
@@ -40,6 +38,25 @@ pub(crate) struct Submission {
     pub(crate) start_by: Option<Instant>,
 }
 
+/// One owner's wait for room.
+pub(crate) struct RoomRequest {
+    pub(crate) waker: Waker,
+    /// How many others had started when it was first refused.
+    pub(crate) refused_at: Option<u64>,
+}
+
+/// How many attempts an owner may submit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Room {
+    /// For workers that are free, and as many ahead as it asked for.
+    Free(usize),
+    /// No worker is free, but others' jobs have had their turn, so these go first.
+    Turn(usize),
+    /// It is woken when that may have changed.
+    None,
+    Closed,
+}
+
 /// What an owner needs of a pool, whatever its payload.
 pub(crate) trait AnyExecutor: Send + Sync {
     fn workers(&self) -> usize;
@@ -62,7 +79,24 @@ impl<T: Send + 'static> AnyExecutor for Executor<T, ()> {
     }
 
     fn room(&self, request: &mut RoomRequest, ahead: usize) -> Room {
-        self.room_for_owner(request, ahead)
+        let state = &mut *self.state.lock();
+        let started = state.waiters.others_started;
+        let since = request.refused_at.take().unwrap_or(started);
+        match (state.free + ahead).saturating_sub(state.queue.ready()) {
+            _ if state.phase != Phase::Open => Room::Closed,
+            free @ 1.. => Room::Free(free),
+            0 if started > since && state.queue.owned.is_empty() => {
+                Room::Turn(self.settings.workers.min((started - since) as usize))
+            }
+            0 => {
+                request.refused_at =
+                    Some(if state.queue.owned.is_empty() { since } else { started });
+                if !state.waiters.owners.iter().any(|it| it.will_wake(&request.waker)) {
+                    state.waiters.owners.push(request.waker.clone());
+                }
+                Room::None
+            }
+        }
     }
 
     fn withdraw(self: Arc<Self>, place: QueuePlace) -> bool {
@@ -93,18 +127,7 @@ impl<T: Clone + Send + 'static> Executor<T, ()> {
         payload: JobResult<T>,
         submission: Submission,
     ) -> Option<QueuePlace> {
-        let Submission {
-            owner,
-            cancelled,
-            name,
-            key,
-            trace,
-            attempt,
-            failures,
-            attempts,
-            priority,
-            start_by,
-        } = submission;
+        let Submission { owner, name, cancelled, failures, start_by, attempts, .. } = submission;
         let payload = payload.map_err(|error| {
             let attempt =
                 Attempt { retry: self.retry_of(attempts), failures, timed_out: false, stop: None };
@@ -112,11 +135,12 @@ impl<T: Clone + Send + 'static> Executor<T, ()> {
             owner(Report::Ended { outcome, took: Duration::ZERO });
         });
         let (payload, due, mut state) = (payload.ok()?, self.now(), self.state.lock());
-        let mut job = Job::new(self.new_id(&mut state), due, payload, priority);
+        let mut job = Job::new(self.new_id(&mut state), due, payload, submission.priority);
         let owned = Some(Owned { owner, name, cancelled, failures, start_by, started: None });
-        let detail = Detail { attempts, trace, ..Detail::default() };
-        job.extra = Some(Box::new(JobExtra { key: Some(key), earlier: 0, detail, owned }));
-        job.attempt = attempt - 1;
+        let detail = Detail { attempts, trace: submission.trace, ..Detail::default() };
+        job.extra =
+            Some(Box::new(JobExtra { key: Some(submission.key), earlier: 0, detail, owned }));
+        job.attempt = submission.attempt - 1;
         job.place.ticket = state.queue.next_ticket() + start_by.map_or(i64::MIN, |_| 0);
         if state.phase != Phase::Open {
             drop(state);

@@ -6,7 +6,8 @@
 //! | a timer | a place in the queue, or that no other timer's job is queued | waits in the engine |
 //! | an owner | a free worker, or that a worker has since taken another's job | waits with its owner, where another process can take it |
 //!
-//! The second conditions keep posts from starving timers, and both from starving stored jobs.
+//! The second conditions keep posts from starving timers, and both from starving stored jobs. An
+//! owner asks through `owned`.
 
 use std::{
     collections::BTreeMap,
@@ -23,7 +24,7 @@ pub(super) struct Waiters {
     /// By ticket. A poster whose ticket is not here has a place kept for it.
     posts: BTreeMap<i64, Waker>,
     kept: usize,
-    owners: Vec<Waker>,
+    pub(super) owners: Vec<Waker>,
     /// How many jobs of timers and posts have been given to workers.
     pub(super) others_started: u64,
 }
@@ -108,50 +109,5 @@ impl<T, V> Executor<T, V> {
             self.signal(Signal::Room);
         }
         state.waiters.owners.drain(..).for_each(Waker::wake);
-    }
-}
-
-/// One owner's wait for room.
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub(crate) struct RoomRequest {
-    pub(crate) waker: Waker,
-    /// How many others had started when it was first refused.
-    pub(crate) refused_at: Option<u64>,
-}
-
-/// How many attempts an owner may submit.
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Room {
-    /// For workers that are free, and as many ahead as it asked for.
-    Free(usize),
-    /// No worker is free, but others' jobs have had their turn, so these go first.
-    Turn(usize),
-    /// It is woken when that may have changed.
-    None,
-    Closed,
-}
-
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-impl<T, V> Executor<T, V> {
-    pub(super) fn room_for_owner(&self, request: &mut RoomRequest, ahead: usize) -> Room {
-        let state = &mut *self.state.lock();
-        let started = state.waiters.others_started;
-        let since = request.refused_at.take().unwrap_or(started);
-        match (state.free + ahead).saturating_sub(state.queue.ready()) {
-            _ if state.phase != Phase::Open => Room::Closed,
-            free @ 1.. => Room::Free(free),
-            0 if started > since && state.queue.owned.is_empty() => {
-                Room::Turn(self.settings.workers.min((started - since) as usize))
-            }
-            0 => {
-                request.refused_at =
-                    Some(if state.queue.owned.is_empty() { since } else { started });
-                if !state.waiters.owners.iter().any(|it| it.will_wake(&request.waker)) {
-                    state.waiters.owners.push(request.waker.clone());
-                }
-                Room::None
-            }
-        }
     }
 }

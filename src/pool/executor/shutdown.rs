@@ -1,6 +1,6 @@
 //! A pool's way from open to stopped.
 
-use std::{cell::Cell, pin::pin, sync::Arc, time::Duration};
+use std::{cell::Cell, sync::Arc, time::Duration};
 
 use super::{Executor, Phase, PoolState, Running};
 use crate::{
@@ -116,35 +116,37 @@ impl<T: Send + 'static, V: Send + 'static> Executor<T, V> {
         self.changed.notify_waiters();
     }
 
+    pub(in crate::pool) fn count_thread(self: &Arc<Self>) -> CountedThread<T, V> {
+        self.state.lock().threads += 1;
+        CountedThread(self.clone())
+    }
+
     /// Waits for the threads too, unless a job that was given up may be blocking one.
     pub(in crate::pool) async fn stopped(&self) -> PoolStats {
+        let is_over = |state: &PoolState<T, V>| {
+            state.phase == Phase::Stopped && (state.threads == 0 || state.totals.interrupted > 0)
+        };
         loop {
-            let mut changed = pin!(self.changed.notified());
-            changed.as_mut().enable();
-            {
-                let state = self.state.lock();
-                if state.phase == Phase::Stopped
-                    && (state.threads == 0 || state.totals.interrupted > 0)
-                {
-                    return state.stats();
-                }
+            // It hears `notify_waiters` from when it is made.
+            let changed = self.changed.notified();
+            if is_over(&self.state.lock()) {
+                return self.state.lock().stats();
             }
             changed.await;
         }
     }
 }
 
-impl<T, V> Executor<T, V> {
-    pub(in crate::pool) fn thread_started(&self) {
-        self.state.lock().threads += 1;
-    }
+/// Counts one of a pool's threads for as long as it lives.
+pub(in crate::pool) struct CountedThread<T, V>(Arc<Executor<T, V>>);
 
-    pub(in crate::pool) fn thread_ended(&self) {
-        let mut state = self.state.lock();
+impl<T, V> Drop for CountedThread<T, V> {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
         state.threads -= 1;
         if state.threads == 0 {
-            self.timers.release();
+            self.0.timers.release();
         }
-        self.changed.notify_waiters();
+        self.0.changed.notify_waiters();
     }
 }
