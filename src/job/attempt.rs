@@ -159,4 +159,26 @@ mod tests {
         assert_eq!(jittered(), jittered());
         assert_ne!(jittered(), "Returned, again in 1s");
     }
+
+    #[test]
+    fn a_snooze_stands_after_a_timeout_and_where_no_retry_would_follow() {
+        let (late, last) = (Attempt { timed_out: true, ..FIRST }, Some(Stop::NoRetry));
+        for attempt in [late, Attempt { stop: last, ..FIRST }] {
+            assert_eq!(outcome(attempt, Some(JobError::snooze(SECOND, ()))), "Snoozed(1s)");
+        }
+    }
+
+    #[test]
+    fn an_owner_hears_the_same_outcome_without_its_value() {
+        let error = || JobError::new("down").into_failure();
+        for outcome in [
+            Outcome::Finished(()),
+            Outcome::Retry { error: error(), delay: SECOND },
+            Outcome::Snoozed(SECOND),
+            Outcome::Failed(error()),
+            Outcome::Dropped(Error::Gone),
+        ] {
+            assert_eq!(format!("{outcome:?}"), format!("{:?}", outcome.without_value()));
+        }
+    }
 }

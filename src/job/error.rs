@@ -182,3 +182,18 @@ impl fmt::Debug for JobError {
         f.debug_tuple("JobError").field(&self.0.0.cause).finish()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    #[test]
+    fn a_snooze_gives_its_payload_back_once_and_only_as_its_own_type() {
+        let snooze = JobError::snooze(MINUTE, ()).with_payload(|| 7u8);
+        assert_eq!(snooze.take_payload::<()>(), None);
+        assert_eq!([snooze.take_payload::<u8>(), snooze.take_payload()], [Some(7), None]);
+        assert_eq!(snooze.into_failure().delay(), Some(MINUTE));
+    }
+}

@@ -101,4 +101,17 @@ mod tests {
         assert_eq!(policies.map(|it| may_start(it, true)), [false, false, true]);
         assert_eq!(policies.map(|it| may_start(it, false)), [true; 3]);
     }
+
+    #[test]
+    fn what_an_occurrence_had_missed_is_passed_on_with_the_earliest_time() {
+        let late =
+            |due, count, first| [Occurrence { due, number: due, missed: Gap { count, first } }];
+        let mut waiting = Waiting::default();
+        waiting.admit(&late(20, 1, 10), Missed::Fold, Overlap::Skip, true);
+        waiting.admit(&late(40, 1, 30), Missed::Fold, Overlap::Skip, true);
+        waiting.admit(&late(60, 1, 50), Missed::Fold, Overlap::Skip, false);
+        assert_eq!(list(&waiting), [(60, 5, 10)]);
+        waiting.admit(&late(80, 1, 70), Missed::Fold, Overlap::Skip, false);
+        assert_eq!(list(&waiting), [(80, 7, 10)]);
+    }
 }

@@ -38,3 +38,19 @@ impl CancelSignal {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_wait_ends_at_once_while_the_signal_is_set() {
+        let signal = Arc::<CancelSignal>::default();
+        signal.set();
+        assert_eq!(signal.clone().wait().now_or_never(), Some(()));
+        signal.reset();
+        assert_eq!(signal.wait().now_or_never(), None);
+    }
+}

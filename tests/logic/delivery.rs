@@ -158,7 +158,8 @@ async fn two_hundred_thousand_actors_each_get_their_direct_timer() {
     };
     let _actors: Vec<_> = (0..200_000).map(start).collect();
     rig.advance(ms(5)).await;
-    assert_eq!(matches.take(), [true; 200_000]);
+    let matches = matches.take();
+    assert_eq!((matches.len(), matches.contains(&false)), (200_000, false));
     assert_eq!(rig.ask(GetStats).await.direct().receivers(), 0);
 }
 
