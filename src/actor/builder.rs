@@ -96,6 +96,19 @@ impl TimerBuilder {
     /// least 500 times as long, and only if the actor has woken within this time before the deadline.
     /// So a short wait and a lone one are exact. The default is four times the
     /// [`wake_gap`](Self::wake_gap), up to 1 ms. So it is 1 ms, for waits of half a second or more.
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # actix::System::new().block_on(async {
+    /// let slack = |slack| TimerActor::builder().slack(slack).start();
+    /// let (timers, delay) = (slack(Duration::ZERO)?, Duration::from_millis(1));
+    /// let start = timers.now();
+    /// timers.sleep(delay).await?;
+    /// assert!(timers.now() >= start + delay);
+    /// assert!(matches!(slack(Duration::from_secs(7200)), Err(StartError::Setting(_))));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn slack(self, slack: Duration) -> Self {
         TimerBuilder { slack: Some(slack), ..self }
     }
@@ -137,6 +150,21 @@ impl TimerBuilder {
     ///
     /// A schedule that waits for a time you gave it, with `first` or a change, stays there. Stored
     /// jobs are not affected.
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # actix::System::new().block_on(async {
+    /// let (clock, day) = (ManualClock::new(), Duration::from_secs(86_400));
+    /// let timers = TimerActor::builder().clock(&clock).rewind_cron(day).start()?;
+    /// let nightly = Schedule::cron(Cron::new("30 2 * * *", "UTC")?).to(&Topic::new("backup"), ());
+    /// let id = timers.send(nightly).await??;
+    ///
+    /// clock.set_wall_time("2027-01-01T00:00:00Z".parse()?).await;
+    /// let next = timers.send(Lookup::new(id)).await?.unwrap().due_time();
+    /// assert_eq!(next, Some("2027-01-01T02:30:00Z".parse()?));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn rewind_cron(self, set_back_by: Duration) -> Self {
         TimerBuilder { rewind_cron: Some(set_back_by), ..self }
     }

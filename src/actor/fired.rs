@@ -139,6 +139,21 @@ impl<T, R> Fired<T, R> {
 
     /// Which occurrence of its timer this is, from 1. Those that were [missed](Fired::missed) have
     /// numbers too, so the nth of a fixed rate is due n periods after the start.
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # use futures::StreamExt;
+    /// # actix::System::new().block_on(async {
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
+    /// let second = Duration::from_secs(1);
+    /// let mut beats = timers.stream(Schedule::every(second)).await?;
+    /// clock.jump(3 * second).await;
+    /// let beat = beats.next().await.unwrap();
+    /// assert_eq!((beat.occurrence(), beat.missed()), (3, 2));
+    /// # Ok::<(), Error>(()) }).unwrap();
+    /// ```
     pub fn occurrence(&self) -> u64 {
         self.header.occurrence
     }
@@ -176,6 +191,26 @@ impl<T, R> Fired<T, R> {
 
 impl<T, V> Fired<T, JobResult<V>> {
     /// Waits until the job [should stop](Fired::is_cancelled), as one branch of a `select!`.
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # actix::System::new().block_on(async {
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
+    /// let pool = Pool::builder().start_tasks(&timers, "feeds").await?;
+    /// let follow = Schedule::after(Duration::ZERO).run(&pool, |fired| async move {
+    ///     fired.cancelled().await;
+    ///     Ok(())
+    /// });
+    /// let id = timers.send(follow).await??;
+    /// while pool.stats().running() == 0 {
+    ///     tokio::task::yield_now().await;
+    /// }
+    /// assert_eq!(timers.send(Cancel::new(id)).await?, CancelOutcome::Running);
+    /// assert_eq!(pool.shutdown(Duration::from_secs(60)).await.finished(), 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn cancelled(&self) -> impl Future<Output = ()> + Send + use<T, V> {
         match &self.header.origin {
             Origin::Job { cancelled, .. } => cancelled.clone(),

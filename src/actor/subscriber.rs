@@ -14,6 +14,30 @@ use crate::{
 /// [batches](crate::Subscribe::batched). It is never empty, and no fire waits for it to fill up.
 ///
 /// It dereferences to a slice. Each fire is outstanding until it is dropped, alone or with the rest.
+///
+/// ```
+/// # use actix_chime::*;
+/// # use std::time::Duration;
+/// # use actix::prelude::*;
+/// # struct Reaper;
+/// # impl Actor for Reaper { type Context = Context<Self>; }
+/// impl Handler<FiredBatch<u64>> for Reaper {
+///     type Result = ();
+///
+///     fn handle(&mut self, fires: FiredBatch<u64>, _: &mut Context<Self>) {
+///         assert_eq!((fires.len(), fires[0].payload()), (3, &0));
+///     }
+/// }
+/// # actix::System::new().block_on(async {
+/// # let clock = ManualClock::new();
+/// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
+/// let (idle, minute) = (Topic::new("idle"), Duration::from_secs(60));
+/// timers.send(Subscribe::batched(&idle, Reaper.start().recipient())).await??;
+/// timers.do_send(Batch::new((0..3).map(|n| Schedule::after(minute).to(&idle, n))));
+/// clock.advance(minute).await;
+/// assert_eq!(timers.send(GetStats).await?.total().completed(), 3);
+/// # Ok::<(), Error>(()) }).unwrap();
+/// ```
 #[derive(Debug)]
 pub struct FiredBatch<T>(Vec<Fired<T>>);
 

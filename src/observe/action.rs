@@ -6,6 +6,21 @@ use jiff::Timestamp;
 
 /// What to do to a stored job, with [`act`](crate::durable::Jobs::act), or to many, with
 /// [`act_on_all`](crate::durable::Jobs::act_on_all). Each is safe to repeat.
+///
+/// ```
+/// # #[cfg(feature = "sqlite")]
+/// # actix::System::new().block_on(async {
+/// # use std::time::Duration;
+/// # use actix_chime::{Schedule, TimerActor, durable::*};
+/// # const REPORT: JobName<()> = JobName::new("report");
+/// # let jobs = Jobs::builder(&TimerActor::builder().start()?, Store::memory()).start().await?;
+/// jobs.declare(REPORT, "hourly", 1, Schedule::every(Duration::from_secs(3600)), &()).await?;
+/// for action in [Action::Pause, Action::Resume] {
+///     assert_eq!(jobs.act(REPORT, "hourly", action).await?, Acted::Changed);
+///     assert_eq!(jobs.act(REPORT, "hourly", action).await?, Acted::Unchanged);
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action {

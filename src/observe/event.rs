@@ -110,8 +110,10 @@ pub enum EventKind {
         group: Option<Arc<str>>,
     },
     /// This process has retired a declared job.
+    #[non_exhaustive]
     Retired,
     /// This process has changed a limit of the name that is the topic.
+    #[non_exhaustive]
     LimitChanged,
 }
 

@@ -144,16 +144,19 @@ impl Lateness {
         Duration::from_nanos(self.0.value_at_percentile(percent))
     }
 
-    /// The fires that were recorded after `earlier` was taken from the same actor.
+    /// The fires that were recorded after `earlier` was taken from the same actor. If it is not a
+    /// part of this one, as after a restart, that is all of them.
     ///
     /// ```
     /// # use actix_chime::*;
     /// # actix::System::new().block_on(async {
     /// let timers = TimerActor::builder().record_lateness(true).start()?;
-    /// timers.sleep(std::time::Duration::from_millis(1)).await?;
-    /// let stats = timers.send(GetStats).await?;
-    /// let lateness = stats.total().lateness().unwrap();
-    /// assert_eq!(lateness.since(lateness).count(), 0);
+    /// let mut readings = Vec::new();
+    /// for _ in 0..3 {
+    ///     timers.sleep(std::time::Duration::from_millis(1)).await?;
+    ///     readings.extend(timers.send(GetStats).await?.total().lateness().cloned());
+    /// }
+    /// assert_eq!((readings[2].count(), readings[2].since(&readings[0]).count()), (3, 2));
     /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
     /// ```
     pub fn since(&self, earlier: &Lateness) -> Lateness {

@@ -51,6 +51,23 @@ impl Timers {
 /// The ticks of [`Timers::interval`].
 ///
 /// As a stream it yields what [`tick`](Interval::tick) returns, and ends when the actor stops.
+///
+/// ```
+/// # use actix_chime::*;
+/// # use std::time::Duration;
+/// # use futures::StreamExt;
+/// # actix::System::new().block_on(async {
+/// # let clock = ManualClock::new();
+/// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
+/// let (start, second) = (timers.now(), Duration::from_secs(1));
+/// let mut beats = timers.interval(second)?;
+/// assert_eq!(beats.period(), second);
+/// assert_eq!(beats.tick().await?, start);
+///
+/// clock.advance(second).await;
+/// assert_eq!(beats.next().await, Some(Ok(start + second)));
+/// # Ok::<(), Error>(()) }).unwrap();
+/// ```
 #[derive(Debug)]
 #[must_use = "an interval does nothing unless its ticks are awaited"]
 pub struct Interval {
@@ -79,6 +96,21 @@ impl Interval {
     }
 
     /// Puts the next tick one period from now.
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # actix::System::new().block_on(async {
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
+    /// let (start, second) = (timers.now(), Duration::from_secs(1));
+    /// let mut pings = timers.interval(10 * second)?;
+    /// clock.advance(3 * second).await;
+    /// pings.reset();
+    /// clock.advance(10 * second).await;
+    /// assert_eq!(pings.tick().await?, start + 13 * second);
+    /// # Ok::<(), Error>(()) }).unwrap();
+    /// ```
     pub fn reset(&mut self) {
         let clock = self.wakeup.timers().clock();
         self.reset_after(clock.on(clock.delays()));
@@ -92,6 +124,20 @@ impl Interval {
 
     /// Puts the next tick at this deadline, and goes on at the same rate from there.
     /// [`Deadline::NEVER`] stops the ticks until the next reset.
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # actix::System::new().block_on(async {
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
+    /// let (start, second) = (timers.now(), Duration::from_secs(1));
+    /// let mut polls = timers.interval(10 * second)?;
+    /// polls.reset_at(start + 2 * second)?;
+    /// clock.advance(15 * second).await;
+    /// assert_eq!(polls.tick().await?, start + 12 * second);
+    /// # Ok::<(), Error>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///

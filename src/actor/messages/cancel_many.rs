@@ -73,6 +73,25 @@ impl CancelActor {
     }
 
     /// For the actor behind this recipient, whatever the payloads of its timers.
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # use actix::prelude::*;
+    /// # struct Session;
+    /// # impl Actor for Session { type Context = Context<Self>; }
+    /// # impl Handler<Fired<u8>> for Session {
+    /// #     type Result = ();
+    /// #     fn handle(&mut self, _: Fired<u8>, _: &mut Context<Self>) {}
+    /// # }
+    /// # actix::System::new().block_on(async {
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
+    /// let session: Recipient<Fired<u8>> = Session.start().recipient();
+    /// timers.do_send(Schedule::after(Duration::from_secs(5)).to_actor(&session, 1));
+    /// assert_eq!(timers.send(CancelActor::recipient(&session)).await?, 1);
+    /// # Ok::<(), Error>(()) }).unwrap();
+    /// ```
     pub fn recipient<M: Message<Result: Send> + Send>(actor: &Recipient<M>) -> Self {
         CancelActor(CancelGroup { scope: actor.scope().0, group: None, cancelled: 0 })
     }

@@ -169,7 +169,23 @@ impl<T: Send + 'static> Schedule<T> {
     }
 
     /// Puts the timer in a group within its topic or actor, such as that of one client, which a
-    /// [`CancelGroup`](crate::CancelGroup) cancels. Groups and keys are named apart.
+    /// [`CancelGroup`](crate::CancelGroup) cancels. Groups and keys are named apart. It
+    /// takes the place of a text group from [`When::group`].
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # actix::System::new().block_on(async {
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
+    /// let (calls, client) = (Topic::<u64>::new("calls"), 7u32);
+    /// let deadline = |call| Schedule::after(Duration::from_secs(5)).to(&calls, call).key(call);
+    /// timers.do_send(deadline(1).group(client));
+    /// timers.do_send(deadline(2));
+    /// assert_eq!(timers.send(CancelGroup::new(&calls, client)).await?, 1);
+    /// assert!(timers.send(Lookup::key(&calls, 2u64)).await?.is_some());
+    /// # Ok::<(), Error>(()) }).unwrap();
+    /// ```
     pub fn group(mut self, group: impl TimerKey) -> Self {
         self.group = Some(Box::new(Key::new(group)));
         self

@@ -129,6 +129,25 @@ impl Unsubscribe {
     }
 
     /// Unsubscribes an actor that takes its fires in batches.
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # use actix::prelude::*;
+    /// # struct Reaper;
+    /// # impl Actor for Reaper { type Context = Context<Self>; }
+    /// # impl Handler<FiredBatch<u64>> for Reaper {
+    /// #     type Result = ();
+    /// #     fn handle(&mut self, _: FiredBatch<u64>, _: &mut Context<Self>) {}
+    /// # }
+    /// # actix::System::new().block_on(async {
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
+    /// let (idle, reaper) = (Topic::<u64>::new("idle"), Reaper.start());
+    /// timers.send(Subscribe::batched(&idle, reaper.clone().recipient())).await??;
+    /// assert!(timers.send(Unsubscribe::batched(&idle, reaper.recipient())).await?);
+    /// # Ok::<(), Error>(()) }).unwrap();
+    /// ```
     pub fn batched<T: Send + 'static>(
         topic: &Topic<T>,
         recipient: Recipient<FiredBatch<T>>,

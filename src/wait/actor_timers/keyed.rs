@@ -72,6 +72,25 @@ impl<A: Actor<Context: AsyncContext<A>>> Keyed<'_, A> {
     }
 
     /// See [`ActorTimers::reschedule`].
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # use actix::prelude::*;
+    /// # struct Session(ActorTimers<Self>);
+    /// # impl Actor for Session { type Context = Context<Self>; }
+    /// # actix::System::new().block_on(async {
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
+    /// Session::create(|ctx| {
+    ///     let own = ActorTimers::new(&timers);
+    ///     own.keyed("idle").run_later(ctx, Duration::from_secs(30), |_, ctx| ctx.stop()).unwrap();
+    ///     own.keyed("idle").reschedule(Duration::from_secs(5)).unwrap();
+    ///     assert_eq!(own.keyed("idle").remaining(), Some(Duration::from_secs(5)));
+    ///     Session(own)
+    /// });
+    /// # Ok::<(), Error>(()) }).unwrap();
+    /// ```
     pub fn reschedule(self, to: impl Into<Deadline>) -> Result<(), Error> {
         TimersState::move_to(self.state, self.number(), to.into(), false)
     }
@@ -132,6 +151,25 @@ impl<A: Actor<Context: AsyncContext<A>>> Keyed<'_, A> {
     }
 
     /// See [`ActorTimers::schedule`].
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # use actix::prelude::*;
+    /// # struct Session(ActorTimers<Self>);
+    /// # impl Actor for Session { type Context = Context<Self>; }
+    /// # actix::System::new().block_on(async {
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
+    /// Session::create(|ctx| {
+    ///     let own = ActorTimers::new(&timers);
+    ///     let when = Schedule::every(Duration::from_secs(30)).first(Duration::from_secs(5));
+    ///     own.keyed("ping").schedule(ctx, when, |_, _| ()).unwrap();
+    ///     assert_eq!(own.keyed("ping").remaining(), Some(Duration::from_secs(5)));
+    ///     Session(own)
+    /// });
+    /// # Ok::<(), Error>(()) }).unwrap();
+    /// ```
     pub fn schedule<K>(
         self,
         ctx: &mut A::Context,

@@ -73,7 +73,9 @@ pub use keyed::Keyed;
 /// # System::new().block_on(async {
 /// let clock = ManualClock::new();
 /// let timers = TimerActor::builder().clock(&clock).start().unwrap();
-/// let connection = Connection { timers: ActorTimers::new(&timers) }.start();
+/// let connection = Connection { timers: ActorTimers::new(&timers) };
+/// assert_eq!(connection.timers.now(), clock.now());
+/// let connection = connection.start();
 /// clock.advance(IDLE / 2).await;
 /// connection.do_send(Packet);
 /// clock.advance(IDLE / 2).await;
@@ -202,6 +204,25 @@ impl<A: Actor<Context: AsyncContext<A>>> ActorTimers<A> {
     }
 
     /// Cancels every timer, and returns how many there were.
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # use actix::prelude::*;
+    /// # struct Session(ActorTimers<Self>);
+    /// # impl Actor for Session { type Context = Context<Self>; }
+    /// # actix::System::new().block_on(async {
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
+    /// Session::create(|ctx| {
+    ///     let own = ActorTimers::new(&timers);
+    ///     own.run_interval(ctx, Duration::from_secs(5), |_, _| ()).unwrap();
+    ///     own.keyed("idle").run_later(ctx, Duration::from_secs(30), |_, ctx| ctx.stop()).unwrap();
+    ///     assert_eq!((own.cancel_all(), own.len()), (2, 0));
+    ///     Session(own)
+    /// });
+    /// # Ok::<(), Error>(()) }).unwrap();
+    /// ```
     pub fn cancel_all(&self) -> usize {
         let tables = self.state.borrow_mut().clear();
         tables.iter().map(|table| table.len()).sum()
@@ -219,6 +240,26 @@ impl<A: Actor<Context: AsyncContext<A>>> ActorTimers<A> {
 
     /// Moves a timer's next run, earlier or later. It stays on its own clock, its jitter is drawn
     /// again, and a fixed rate goes on from the new time.
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # use actix::prelude::*;
+    /// # struct Session(ActorTimers<Self>);
+    /// # impl Actor for Session { type Context = Context<Self>; }
+    /// # actix::System::new().block_on(async {
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
+    /// let session = Session::create(|ctx| {
+    ///     let own = ActorTimers::new(&timers);
+    ///     let id = own.run_later(ctx, Duration::from_secs(30), |_, ctx| ctx.stop()).unwrap();
+    ///     own.reschedule(id, Duration::from_secs(5)).unwrap();
+    ///     Session(own)
+    /// });
+    /// clock.advance(Duration::from_secs(5)).await;
+    /// assert!(!session.connected());
+    /// # Ok::<(), Error>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///
@@ -246,6 +287,28 @@ impl<A: Actor<Context: AsyncContext<A>>> ActorTimers<A> {
     /// one, that is logged as a warning. It replaces the last one, and does not keep the actor alive.
     ///
     /// With no timer pending nothing is lost, and the next one is refused.
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # use actix::prelude::*;
+    /// # struct Session(ActorTimers<Self>);
+    /// # impl Actor for Session { type Context = Context<Self>; }
+    /// # actix::System::new().block_on(async {
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
+    /// let session = Session::create(|ctx| {
+    ///     let own = ActorTimers::new(&timers);
+    ///     own.run_interval(ctx, Duration::from_secs(5), |_, _| ()).unwrap();
+    ///     own.on_shutdown(|_: &mut Session, ctx| ctx.stop());
+    ///     Session(own)
+    /// });
+    /// clock.advance(Duration::ZERO).await;
+    /// timers.send(Shutdown).await?;
+    /// clock.advance(Duration::ZERO).await;
+    /// assert!(!session.connected());
+    /// # Ok::<(), Error>(()) }).unwrap();
+    /// ```
     pub fn on_shutdown(&self, run: impl FnOnce(&mut A, &mut A::Context) + 'static) {
         let replaced = self.state.borrow_mut().on_shutdown().replace(Box::new(run));
         drop(replaced);
