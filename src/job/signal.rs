@@ -46,11 +46,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_wait_ends_at_once_while_the_signal_is_set() {
+    fn a_wait_ends_whether_the_signal_is_set_before_or_after() {
         let signal = Arc::<CancelSignal>::default();
         signal.set();
         assert_eq!(signal.clone().wait().now_or_never(), Some(()));
         signal.reset();
-        assert_eq!(signal.wait().now_or_never(), None);
+        let mut wait = Box::pin(signal.clone().wait());
+        assert_eq!(wait.as_mut().now_or_never(), None);
+        signal.set();
+        assert_eq!(wait.now_or_never(), Some(()));
     }
 }

@@ -1,5 +1,5 @@
 //! Ways to wait: sleeps, timeouts, intervals, streams, an actor's own timers, and the callbacks
-//! behind pools and stored jobs. `wakeup` is the one resettable wake-up that they are built on.
+//! behind pools and stored jobs. All but streams and callbacks are built on `wakeup`.
 
 mod actor_timers;
 mod callback;

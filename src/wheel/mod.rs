@@ -15,7 +15,8 @@
 //!   slots it passes are empty, lowest level first, so an unfinished `expire` is safe to insert into.
 //! - `wake` is never later than the earliest tick.
 //!
-//! A level takes kilobytes, so a wheel has none until it holds more than a few entries at once.
+//! A level takes kilobytes, so a wheel has none until it holds more than a few entries at once, or
+//! one that is already due.
 //!
 //! Entries expire in no promised order. The engine's ready queues sort them, which is cheap because
 //! a crowded wheel yields them nearly sorted, even when it is far behind.

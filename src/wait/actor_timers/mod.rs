@@ -1,7 +1,7 @@
 //! Timers that live inside an actor.
 //!
-//! They are kept in the actor, which has one wake-up for the earliest. Only the actor decides what
-//! runs, so a cancel cannot race with a fire.
+//! They are kept in the actor, which has one wake-up for the earliest on each clock. Only the actor
+//! decides what runs, so a cancel cannot race with a fire.
 
 mod key;
 mod keyed;
