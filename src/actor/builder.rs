@@ -20,7 +20,8 @@ use crate::{
     wheel::Geometry,
 };
 
-type Open = fn(&mut Engine, &Name) -> Result<(), Error>;
+/// [`Engine::reserve`], for a topic's payload type.
+type Reserve = fn(&mut Engine, &Name, u32) -> Result<(), Error>;
 
 /// The settings of a [`TimerActor`]. They are checked when it starts.
 ///
@@ -41,7 +42,7 @@ pub struct TimerBuilder {
     slack: Option<Duration>,
     max_timers: usize,
     max_timers_per_topic: usize,
-    reserved: Vec<(Name, usize, Open)>,
+    reserved: Vec<(Name, usize, Reserve)>,
     precise: bool,
     count_sleep: bool,
     rewind_cron: Option<Duration>,
@@ -95,6 +96,19 @@ impl TimerBuilder {
     /// least 500 times as long, and only if the actor has woken within this time before the deadline.
     /// So a short wait and a lone one are exact. The default is four times the
     /// [`wake_gap`](Self::wake_gap), up to 1 ms. So it is 1 ms, for waits of half a second or more.
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # actix::System::new().block_on(async {
+    /// let slack = |slack| TimerActor::builder().slack(slack).start();
+    /// let (timers, delay) = (slack(Duration::ZERO)?, Duration::from_millis(1));
+    /// let start = timers.now();
+    /// timers.sleep(delay).await?;
+    /// assert!(timers.now() >= start + delay);
+    /// assert!(matches!(slack(Duration::from_secs(7200)), Err(StartError::Setting(_))));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn slack(self, slack: Duration) -> Self {
         TimerBuilder { slack: Some(slack), ..self }
     }
@@ -114,7 +128,7 @@ impl TimerBuilder {
     /// Allocates room for this many timers of a topic at the start. Growing later never stalls the
     /// actor, so this only moves the cost.
     pub fn reserve<T: 'static>(mut self, topic: &Topic<T>, timers: usize) -> Self {
-        self.reserved.push((topic.name.clone(), timers, Engine::open::<T>));
+        self.reserved.push((topic.name.clone(), timers, Engine::reserve::<T>));
         self
     }
 
@@ -136,6 +150,21 @@ impl TimerBuilder {
     ///
     /// A schedule that waits for a time you gave it, with `first` or a change, stays there. Stored
     /// jobs are not affected.
+    ///
+    /// ```
+    /// # use actix_chime::*;
+    /// # use std::time::Duration;
+    /// # actix::System::new().block_on(async {
+    /// let (clock, day) = (ManualClock::new(), Duration::from_secs(86_400));
+    /// let timers = TimerActor::builder().clock(&clock).rewind_cron(day).start()?;
+    /// let nightly = Schedule::cron(Cron::new("30 2 * * *", "UTC")?).to(&Topic::new("backup"), ());
+    /// let id = timers.send(nightly).await??;
+    ///
+    /// clock.set_wall_time("2027-01-01T00:00:00Z".parse()?).await;
+    /// let next = timers.send(Lookup::new(id)).await?.unwrap().due_time();
+    /// assert_eq!(next, Some("2027-01-01T02:30:00Z".parse()?));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn rewind_cron(self, set_back_by: Duration) -> Self {
         TimerBuilder { rewind_cron: Some(set_back_by), ..self }
     }
@@ -207,7 +236,9 @@ impl TimerBuilder {
             let alarm = clock.alarm()?;
             let waits = WaitWheel::new(table, limits.geometry, limits.record_lateness);
             let mut engine = Engine::new::<Box<dyn DirectPayload>>(limits);
-            self.reserved.iter().try_for_each(|(topic, _, open)| open(&mut engine, topic))?;
+            for (topic, timers, reserve) in &self.reserved {
+                reserve(&mut engine, topic, *timers as u32)?;
+            }
             let actor = TimerActor {
                 engine,
                 signals: Arc::new(Signals::new()),
@@ -239,18 +270,11 @@ impl TimerBuilder {
             self.reserved.iter().all(|reserved| reserved.1 <= most),
             "more room is reserved than the limits allow",
         )?;
+        let (resolution, bits) = (saturating_nanos(self.resolution), self.fan_out.ilog2());
         Ok(Limits {
-            geometry: Geometry {
-                resolution: saturating_nanos(self.resolution),
-                bits: self.fan_out.ilog2(),
-            },
+            geometry: Geometry { resolution, bits },
             timers: self.max_timers,
             per_topic: self.max_timers_per_topic,
-            reserved: self
-                .reserved
-                .iter()
-                .map(|(topic, timers, _)| (topic.clone(), *timers as u32))
-                .collect(),
             record_lateness: self.record_lateness,
         })
     }

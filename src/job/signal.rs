@@ -38,3 +38,22 @@ impl CancelSignal {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_wait_ends_whether_the_signal_is_set_before_or_after() {
+        let signal = Arc::<CancelSignal>::default();
+        signal.set();
+        assert_eq!(signal.clone().wait().now_or_never(), Some(()));
+        signal.reset();
+        let mut wait = Box::pin(signal.clone().wait());
+        assert_eq!(wait.as_mut().now_or_never(), None);
+        signal.set();
+        assert_eq!(wait.now_or_never(), Some(()));
+    }
+}

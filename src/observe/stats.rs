@@ -8,22 +8,22 @@ use crate::schedule::time::saturating_nanos;
 
 macro_rules! counts {
     ($($(#[$doc:meta])* $name:ident,)*) => {
-        #[derive(Debug, Clone, Copy, Default)]
+        /// The figures of one topic, or of several together.
+        #[derive(Debug, Clone, Default)]
         #[cfg_attr(feature = "serde", derive(serde::Serialize))]
-        pub(crate) struct Counts {
+        pub struct TopicStats {
             $(pub(crate) $name: u64,)*
-        }
-
-        impl Counts {
-            fn merge(&mut self, other: &Counts) {
-                $(self.$name = self.$name.saturating_add(other.$name);)*
-            }
+            pub(crate) lateness: Option<Lateness>,
         }
 
         impl TopicStats {
             $($(#[$doc])* pub fn $name(&self) -> u64 {
-                self.counts.$name
+                self.$name
             })*
+
+            fn add_counts(&mut self, other: &TopicStats) {
+                $(self.$name = self.$name.saturating_add(other.$name);)*
+            }
         }
     };
 }
@@ -53,15 +53,6 @@ counts! {
     receivers,
 }
 
-/// The figures of one topic, or of several together.
-#[derive(Debug, Clone, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
-pub struct TopicStats {
-    #[cfg_attr(feature = "serde", serde(flatten))]
-    pub(crate) counts: Counts,
-    pub(crate) lateness: Option<Lateness>,
-}
-
 impl TopicStats {
     /// How late fires were sent. `None` unless
     /// [`record_lateness`](crate::TimerBuilder::record_lateness) is on.
@@ -70,7 +61,7 @@ impl TopicStats {
     }
 
     pub(crate) fn merge(&mut self, other: &TopicStats) {
-        self.counts.merge(&other.counts);
+        self.add_counts(other);
         if let Some(lateness) = &other.lateness {
             *self.lateness.get_or_insert_with(Lateness::new).0 += &*lateness.0;
         }
@@ -153,16 +144,19 @@ impl Lateness {
         Duration::from_nanos(self.0.value_at_percentile(percent))
     }
 
-    /// The fires that were recorded after `earlier` was taken from the same actor.
+    /// The fires that were recorded after `earlier` was taken from the same actor. If it is not a
+    /// part of this one, as after a restart, that is all of them.
     ///
     /// ```
     /// # use actix_chime::*;
     /// # actix::System::new().block_on(async {
     /// let timers = TimerActor::builder().record_lateness(true).start()?;
-    /// timers.sleep(std::time::Duration::from_millis(1)).await?;
-    /// let stats = timers.send(GetStats).await?;
-    /// let lateness = stats.total().lateness().unwrap();
-    /// assert_eq!(lateness.since(lateness).count(), 0);
+    /// let mut readings = Vec::new();
+    /// for _ in 0..3 {
+    ///     timers.sleep(std::time::Duration::from_millis(1)).await?;
+    ///     readings.extend(timers.send(GetStats).await?.total().lateness().cloned());
+    /// }
+    /// assert_eq!((readings[2].count(), readings[2].since(&readings[0]).count()), (3, 2));
     /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
     /// ```
     pub fn since(&self, earlier: &Lateness) -> Lateness {
