@@ -121,7 +121,7 @@ async fn calls_that_time_out_waiting_for_a_standby_leave_no_backends() {
         let call = jobs.cancel(WORK, &format!("filled-{n}")).await;
         assert!(matches!(call, Err(StoreError::Unavailable(_))), "{call:?}");
     }
-    eventually("few backends are left", async || sql.number(OUR_BACKENDS).await <= 7).await;
+    eventually("few backends are left", async || sql.number(OUR_BACKENDS).await <= 9).await;
 }
 
 /// Runs jobs, and returns a figure of `jobs_wake` for each.

@@ -169,6 +169,38 @@ async fn a_key_that_another_transaction_inserts_first_fails_no_call_of_its_batch
 }
 
 #[actix::test]
+async fn a_taken_key_after_many_new_ones_is_answered_like_any_other() {
+    let world = World::new(Kind::Postgres).await;
+    let (when, held) = (|| Schedule::after(secs(9)), "BEGIN; SELECT cancel('work', 'new-0')");
+    for (round, expected) in [Stored::Replaced, Stored::Kept, Stored::Created].iter().enumerate() {
+        let jobs = world.producer().await;
+        let store = |key: &str| jobs.schedule(WORK, key, when(), &note(""));
+        let new = (0..200).map(|n| store(&format!("new-{}", 1000 * round + n)));
+        assert_eq!(futures::future::try_join_all(new).await, Ok(vec![Stored::Created; 200]));
+        let taken = async {
+            match expected {
+                Stored::Kept => jobs.schedule_if_absent(WORK, "new-0", when(), &note("")).await,
+                _ => store("new-0").await,
+            }
+        };
+        // The last time, the application deletes the job meanwhile.
+        let application = async {
+            if *expected == Stored::Created {
+                tokio::time::sleep(secs(1)).await;
+                world.sql.execute("COMMIT").await;
+            }
+        };
+        if *expected == Stored::Created {
+            world.sql.execute(held).await;
+        }
+        let other = store(&format!("other-{round}"));
+        let (taken, other, ()) = tokio::join!(taken, other, application);
+        assert_eq!((taken, other), (Ok(*expected), Ok(Stored::Created)));
+    }
+    assert_eq!(world.sql.rows().await, 603);
+}
+
+#[actix::test]
 async fn the_poll_finds_a_job_that_nothing_announced() {
     let world = World::new(Kind::Postgres).await;
     world

@@ -47,7 +47,7 @@ struct Soak {
 
 /// The program `soak replica`.
 pub fn replica() {
-    replica::run(|jobs| jobs.handler(PACED, replica::work).history(secs(10), 1000));
+    replica::run(|jobs| jobs.handler(PACED, replica::work).keep_history(secs(10), 1000));
 }
 
 fn setting(name: &str, default: u64) -> u64 {

@@ -10,6 +10,7 @@ mod groups;
 mod handlers;
 mod history;
 mod limits;
+mod listings;
 mod lookups;
 mod opening;
 mod repeating;
