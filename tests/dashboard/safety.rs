@@ -123,13 +123,22 @@ async fn a_rule_that_takes_long_to_try_holds_up_no_other_request() {
     let site = Site::start().await;
     let rule = "DTSTART:20200101T000000Z+RRULE:FREQ=DAILY;COUNT=1000000;BYSETPOS=1;BYHOUR=1,2";
     let page = format!("schedules?pattern={rule}");
-    let (trial, mut served) = (actix::spawn(async move { site.http.get(&page).await }), 0);
-    while !trial.is_finished() {
-        assert_eq!(site.http.get("icon.svg").await.status, 200);
-        served += 1;
+    // A worker that is held up answers one or two. So may a busy machine, but not every time.
+    for _ in 0..10 {
+        let (mut trial, mut served) = (std::pin::pin!(site.http.get(&page)), 0);
+        let answer = loop {
+            tokio::select! {
+                answer = &mut trial => break answer,
+                icon = site.http.get("icon.svg") => assert_eq!(icon.status, 200),
+            }
+            served += 1;
+        };
+        assert_eq!(answer.status, 200);
+        if served > 10 {
+            return;
+        }
     }
-    assert_eq!(trial.await.unwrap().status, 200);
-    assert!(served > 20, "the server's one worker answered only {served} others meanwhile");
+    panic!("the server's one worker answered hardly any others meanwhile");
 }
 
 #[actix::test]

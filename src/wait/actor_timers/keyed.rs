@@ -83,7 +83,7 @@ impl<A: Actor<Context: AsyncContext<A>>> Keyed<'_, A> {
     /// # let clock = ManualClock::new();
     /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
     /// Session::create(|ctx| {
-    ///     let own = ActorTimers::new(&timers);
+    ///     let own = ActorTimers::<Session>::new(&timers);
     ///     own.keyed("idle").run_later(ctx, Duration::from_secs(30), |_, ctx| ctx.stop()).unwrap();
     ///     own.keyed("idle").reschedule(Duration::from_secs(5)).unwrap();
     ///     assert_eq!(own.keyed("idle").remaining(), Some(Duration::from_secs(5)));

@@ -215,7 +215,7 @@ impl<A: Actor<Context: AsyncContext<A>>> ActorTimers<A> {
     /// # let clock = ManualClock::new();
     /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
     /// Session::create(|ctx| {
-    ///     let own = ActorTimers::new(&timers);
+    ///     let own = ActorTimers::<Session>::new(&timers);
     ///     own.run_interval(ctx, Duration::from_secs(5), |_, _| ()).unwrap();
     ///     own.keyed("idle").run_later(ctx, Duration::from_secs(30), |_, ctx| ctx.stop()).unwrap();
     ///     assert_eq!((own.cancel_all(), own.len()), (2, 0));
@@ -251,7 +251,7 @@ impl<A: Actor<Context: AsyncContext<A>>> ActorTimers<A> {
     /// # let clock = ManualClock::new();
     /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
     /// let session = Session::create(|ctx| {
-    ///     let own = ActorTimers::new(&timers);
+    ///     let own = ActorTimers::<Session>::new(&timers);
     ///     let id = own.run_later(ctx, Duration::from_secs(30), |_, ctx| ctx.stop()).unwrap();
     ///     own.reschedule(id, Duration::from_secs(5)).unwrap();
     ///     Session(own)

@@ -10,15 +10,15 @@ use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 pub(super) struct Binary<const BYTES: usize>(pub(super) i64);
 
 /// A row's `ctid`. It holds while the row is locked.
-pub(super) type Place = Binary<6>;
+pub(super) type RowPlace = Binary<6>;
 
 /// A row's `xmin`.
 pub(super) type Writer = Binary<4>;
 
-type Failure = Box<dyn Error + Send + Sync>;
+type CodecError = Box<dyn Error + Send + Sync>;
 
 impl<const BYTES: usize> ToSql for Binary<BYTES> {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Failure> {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, CodecError> {
         out.extend_from_slice(&self.0.to_be_bytes()[8 - BYTES..]);
         Ok(IsNull::No)
     }
@@ -31,7 +31,7 @@ impl<const BYTES: usize> ToSql for Binary<BYTES> {
 }
 
 impl<const BYTES: usize> FromSql<'_> for Binary<BYTES> {
-    fn from_sql(_: &Type, raw: &[u8]) -> Result<Self, Failure> {
+    fn from_sql(_: &Type, raw: &[u8]) -> Result<Self, CodecError> {
         Ok(Binary(raw.iter().fold(0, |number, &byte| number << 8 | i64::from(byte))))
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     controls::{self, NAME_LOCKS, read_scope, scope_columns},
-    place::Place,
+    place::RowPlace,
     rows::{PLACE, columns, queue_columns, read_key, read_row},
     session::{Fault, Parameters, Session, micros, read_all, system_time, text, with},
 };
@@ -56,7 +56,7 @@ impl<'a> ServerReader<'a> {
             names.many(keys.iter().map(|(job, _)| &*job.key)).many(keys.iter().map(|it| it.1));
         let rows = self.session.query_for(keys, &sql, values).await?;
         let (locked, busy): (Vec<_>, Vec<_>) =
-            rows.iter().partition(|row| row.get::<_, Option<Place>>(PLACE).is_some());
+            rows.iter().partition(|row| row.get::<_, Option<RowPlace>>(PLACE).is_some());
         Ok((
             locked.into_iter().map(read_row).collect::<Result<_, _>>()?,
             busy.into_iter().map(|row| read_key(row, PLACE + 1)).collect::<Result<_, _>>()?,

@@ -4,7 +4,7 @@ use futures::future::{try_join, try_join5};
 use tokio_postgres::Error;
 
 use super::{
-    place::Place,
+    place::RowPlace,
     session::{Fault, Parameters, Session, read_all, system_time, text, time, with},
 };
 use crate::durable::{
@@ -40,7 +40,7 @@ fn read_priority(row: &tokio_postgres::Row) -> Result<i8, Error> {
 pub(super) fn read_row(row: &tokio_postgres::Row) -> Result<(JobKey, Row), Error> {
     let optional = |index| row.try_get::<_, Option<&str>>(index).map(|text| text.map(Into::into));
     let job = Row {
-        place: row.try_get::<_, Place>(PLACE)?.0,
+        place: row.try_get::<_, RowPlace>(PLACE)?.0,
         stage: Stage::parse(row.try_get(2)?),
         priority: read_priority(row)?,
         generation: row.try_get(4)?,

@@ -23,7 +23,7 @@ use tokio_postgres::{
 };
 
 use super::{
-    place::{Place, Writer},
+    place::{RowPlace, Writer},
     prepared::Prepared,
 };
 use crate::durable::{StoreError, model::Micros, store::check_format};
@@ -140,7 +140,7 @@ typed! {
     bool: BOOL BOOL_ARRAY,
     i16: INT2 INT2_ARRAY,
     i64: INT8 INT8_ARRAY,
-    Place: TID TID_ARRAY,
+    RowPlace: TID TID_ARRAY,
     Writer: XID XID_ARRAY,
     SystemTime: TIMESTAMPTZ TIMESTAMPTZ_ARRAY,
 }

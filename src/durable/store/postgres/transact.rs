@@ -10,7 +10,7 @@ use super::{
     columns::Columns,
     listen::notify,
     new_keys::NewKeys,
-    place::{Binary, Place},
+    place::{Binary, RowPlace},
     reader::ServerReader,
     rows,
     session::{Fault, Session, system_time, with},
@@ -154,7 +154,7 @@ async fn write(
     Ok(applied)
 }
 
-fn place(old: Option<&Row>) -> Option<Place> {
+fn place(old: Option<&Row>) -> Option<RowPlace> {
     old.map(|old| Binary(old.place))
 }
 

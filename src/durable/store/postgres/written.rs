@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use super::{
-    place::{Binary, Place, Writer},
+    place::{Binary, RowPlace, Writer},
     session::{Fault, Session, read_all, with},
 };
 use crate::durable::model::{JobKey, Row};
@@ -30,7 +30,7 @@ impl Written {
     ) -> Result<(), Fault> {
         let moves =
             read_all(moves, |row| Ok((row.try_get(0)?, (row.try_get(1)?, row.try_get(2)?))))?;
-        let moves = HashMap::<Place, (Place, Writer)>::from_iter(moves);
+        let moves = HashMap::<RowPlace, (RowPlace, Writer)>::from_iter(moves);
         self.0.lock().extend(rows.filter_map(|(key, row)| {
             let &(Binary(place), writer) = moves.get(&Binary(row.place))?;
             Some((key.clone(), (Row { place, ..row }, writer)))
@@ -54,7 +54,7 @@ pub(super) async fn lock(
     let rows = || known.iter().map(|(_, written)| written);
     let values = with().many(rows().map(|it| Binary::<6>(it.0.place))).many(rows().map(|it| it.1));
     let changed = session.query_for(known, LOCK_UNCHANGED, values).await?;
-    let changed = HashSet::<Place>::from_iter(read_all(&changed, |row| row.try_get(0))?);
+    let changed = HashSet::<RowPlace>::from_iter(read_all(&changed, |row| row.try_get(0))?);
     let changed = known.extract_if(.., |(_, (row, _))| changed.contains(&Binary(row.place)));
     Ok(changed.map(|(key, _)| key).collect())
 }
