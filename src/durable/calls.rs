@@ -28,11 +28,11 @@ use super::{
 use crate::schedule::Retry;
 
 /// The most calls, and about the most payload bytes, in one transaction.
-const BATCH_CALLS: usize = 1024;
+const BATCH_CALLS: usize = 2048;
 const BATCH_BYTES: usize = 4 << 20;
 
 /// The most calls under way. Further callers wait their turn.
-pub(super) const MAX_CALLS: usize = 8 * BATCH_CALLS;
+pub(super) const MAX_CALLS: usize = 4 * BATCH_CALLS;
 
 /// How many jobs that met a lock are tried at once.
 const ASIDE_AT_ONCE: usize = 2;

@@ -80,6 +80,13 @@ impl Definition {
         Ok(Definition { spec, spec_json, first, priority, payload: payload.into(), group, ticket })
     }
 
+    /// Whether the only times in its new row are `next_at` and `wake_at`, and are a delay from now.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn is_only_a_delay(&self) -> bool {
+        let is_delay = matches!(self.first, Some(Moment::AfterUs(_)));
+        is_delay && !self.spec.repeats() && self.group.is_none()
+    }
+
     /// A new generation, which inherits only the leases and the pause of `old`.
     fn begin(
         &self,

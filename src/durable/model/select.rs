@@ -305,6 +305,9 @@ impl<R: ClaimReader> Selector<'_, R> {
         new.iter().for_each(|scope| _ = budgets.begin(scope, free));
         let paced = budgets.with_limit(&new, |limit| limit.rate.is_some());
         let counted = budgets.with_limit(&new, |limit| limit.concurrency.is_some());
+        let most_of =
+            |it: &GroupId| budgets.open[&it.scope()].limit.concurrency.unwrap_or(u32::MAX);
+        let share = share.min(groups.iter().map(most_of).max().unwrap_or(0) as usize);
         // Whoever has added a turn that is taken here has committed before the jobs are read.
         let jobs = try_join(reader.leased(&counted), reader.fronts(&groups, share + 1));
         let (rates, (), (leased, fronts)) =

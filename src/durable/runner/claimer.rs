@@ -24,7 +24,13 @@ use crate::{
 /// A job that ends within this is worth claiming ahead for.
 const QUICK: Duration = Duration::from_millis(10);
 
-pub(crate) const MAX_AHEAD: usize = 512;
+pub(crate) const MAX_AHEAD: usize = 2048;
+
+/// Claiming this far ahead shows a backlog of quick jobs.
+const BACKLOG: usize = 32;
+
+/// It claims less far ahead than would take this many bytes of payloads.
+const BYTES_AHEAD: usize = 16 << 20;
 
 /// The longest that a claim waits for a worker here, while another replica may have one.
 const MAX_WAIT: Duration = Duration::from_millis(250);
@@ -110,9 +116,8 @@ impl Claimer {
         }
     }
 
-    /// Claiming far ahead shows a backlog of quick jobs.
     pub(super) fn has_backlog(&self) -> bool {
-        16 * self.ahead >= self.most_ahead
+        self.ahead >= BACKLOG.min(self.most_ahead.div_ceil(16))
     }
 
     /// Two claims side by side can arrive out of order, which a lone worker would show.
@@ -261,6 +266,8 @@ impl Claimer {
         let is_locked = claimed.rows == 0 && has_more;
         self.fruitless = if is_locked { self.fruitless.saturating_add(1) } else { 0 };
         self.relock_at = (is_locked && !asked.has_news).then(|| now + RELOCK.delay(self.fruitless));
+        let bytes: usize = claimed.claims.iter().map(|claim| claim.payload.len()).sum();
+        self.ahead = self.ahead.min(BYTES_AHEAD / (bytes / claimed.claims.len().max(1)).max(1));
         if claimed.rows.max(claimed.claims.len()) < want.room && (is_locked || !has_more) {
             self.ahead /= 2;
         }

@@ -130,8 +130,8 @@ impl<T: Send + 'static> AnyExecutor for Executor<T, ()> {
 }
 
 impl<T: Clone + Send + 'static> Executor<T, ()> {
-    /// No worker is woken for it before `start_queued`. Returns its place if it was queued. Either way its owner gets a report. With no payload, the
-    /// attempt fails at once.
+    /// Returns its place if it was queued. Either way its owner gets a report. With no payload, the
+    /// attempt fails at once. No worker is woken for it before `start_queued`.
     pub(in crate::pool) fn submit(
         &self,
         payload: JobResult<T>,
@@ -159,7 +159,6 @@ impl<T: Clone + Send + 'static> Executor<T, ()> {
         }
         let place = job.place;
         state.queue.owned.insert(place, job);
-
         Some(place)
     }
 }

@@ -1,8 +1,7 @@
 //! Many rows as one statement's parameters: an array for each column, or one value if all agree.
 
-use tokio_postgres::Row;
-
-use super::session::{Fault, Parameters, Session, Typed};
+use super::session::{Fault, Parameters, Session, Typed, system_time};
+use crate::durable::model::{JobKey, Row, Write};
 
 #[derive(Default)]
 pub(super) struct Columns<'a> {
@@ -49,12 +48,28 @@ impl<'a> Columns<'a> {
         self.values.push((name, expression(value)));
     }
 
-    pub(super) async fn insert(self, session: &Session, table: &str) -> Result<(), Fault> {
+    /// Has a column take this expression of its value instead.
+    pub(super) fn map(&mut self, name: &str, expression: impl Fn(&str) -> String) {
+        let values = self.values.iter_mut().filter(|(it, _)| *it == name);
+        values.for_each(|(_, value)| *value = expression(value));
+    }
+
+    pub(super) fn parameter_count(&self) -> usize {
+        self.parameters.count()
+    }
+
+    /// The statement that inserts the rows. It ends in its `FROM` list.
+    pub(super) fn into_insert(self, table: &str) -> (String, Parameters<'a>) {
         let (names, values): (Vec<_>, Vec<_>) = self.values.into_iter().unzip();
         let [names, values, arrays] = [names.join(", "), values.join(", "), self.arrays.join(", ")];
         let sql =
             format!("INSERT INTO {table} ({names}) SELECT {values} FROM (SELECT {arrays}) AS new");
-        session.query(&sql, self.parameters).await.map(drop)
+        (sql, self.parameters)
+    }
+
+    pub(super) async fn insert(self, session: &Session, table: &str) -> Result<(), Fault> {
+        let (sql, parameters) = self.into_insert(table);
+        session.query(&sql, parameters).await.map(drop)
     }
 
     /// The first column is where each row is in the table, which a locked row does not leave.
@@ -64,7 +79,7 @@ impl<'a> Columns<'a> {
         session: &Session,
         table: &str,
         tracks: bool,
-    ) -> Result<Vec<Row>, Fault> {
+    ) -> Result<Vec<tokio_postgres::Row>, Fault> {
         let changes = self.values[1..].iter().map(|(name, value)| format!("{name} = {value}"));
         let (changes, arrays) = (Vec::from_iter(changes).join(", "), self.arrays.join(", "));
         let returning = if tracks { "RETURNING new.c1, ctid, xmin" } else { "" };
@@ -73,4 +88,44 @@ impl<'a> Columns<'a> {
         );
         session.query(&sql, self.parameters).await
     }
+}
+
+/// Adds each column that differs in some row from what it was.
+pub(super) fn add_changed<'a>(
+    columns: &mut Columns<'a>,
+    rows: &[(&'a JobKey, Option<&'a Row>, &'a Row)],
+) {
+    macro_rules! add {
+        ($($name:literal: $value:expr,)*) => {$(
+            let value: fn(&'a Row) -> Option<_> = $value;
+            if rows.iter().any(|&(_, old, new)| old.and_then(value) != value(new)) {
+                columns.add($name, rows.iter().map(|&(_, _, new)| value(new)));
+            }
+        )*};
+    }
+    add! {
+        "state": |row| Some(row.stage.as_str()),
+        "priority": |row| Some(i16::from(row.priority)),
+        "generation": |row| Some(row.generation),
+        "revision": |row| row.revision,
+        "next_at": |row| row.next_at.map(system_time),
+        "wake_at": |row| row.wake_at.map(system_time),
+        "failed_at": |row| row.failed_at.map(system_time),
+        "forget_at": |row| row.forget_at.map(system_time),
+        "error": |row| row.error.as_deref(),
+        "spec": |row| Some(&*row.spec),
+        "progress": |row| row.progress.as_deref(),
+        "paused_at": |row| row.paused_at.map(system_time),
+        "job_group": |row| row.group.as_deref(),
+        "ready_at": |row| row.ready_at.map(system_time),
+        "ticket": |row| row.ticket,
+    }
+}
+
+pub(super) fn rows_of<'a>(
+    writes: &'a [Write<'a>],
+    are_new: bool,
+) -> Vec<(&'a JobKey, Option<&'a Row>, &'a Row)> {
+    let writes = writes.iter().filter(|write| write.old.is_none() == are_new);
+    writes.filter_map(|write| Some((write.key, write.old, write.new.as_ref()?))).collect()
 }

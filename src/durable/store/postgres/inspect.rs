@@ -5,7 +5,7 @@ use tokio_postgres::Row;
 
 use super::{
     reader::ServerReader,
-    rows::{self, columns, read_key, read_row},
+    rows::{self, columns, read_key, read_rows},
     session::{Fault, Session, literal, micros, read_all, text, time, with},
 };
 use crate::durable::{
@@ -50,7 +50,7 @@ async fn find<'a>(
 pub(super) async fn scan(session: &Session, scan: &Scan) -> Result<Rows, Fault> {
     let columns = columns(session, if scan.payloads { "payload" } else { "NULL" });
     let page = |is_near| scan.page(&columns, jobs, NOW, is_near);
-    read_all(&find(session, scan, Some(scan.limit), page).await?, read_row)
+    read_rows(&find(session, scan, Some(scan.limit), page).await?)
 }
 
 pub(super) async fn count(session: &Session, scan: &Scan) -> Result<u64, Fault> {
@@ -131,7 +131,7 @@ pub(super) async fn history(session: &Session, scan: &HistoryScan) -> Result<His
         };
         Ok((row.try_get(0)?, read_key(row, 1)?, record))
     })?;
-    Ok(HistoryLines { table, rows: read_all(&jobs, read_row)? })
+    Ok(HistoryLines { table, rows: read_rows(&jobs)? })
 }
 
 pub(super) async fn budgets(session: &Session, scope: &Scope) -> Result<(Micros, Budgets), Fault> {

@@ -34,7 +34,7 @@ const SHORT_POLL: Duration = Duration::from_millis(200);
 /// How long to poll before trying to listen again.
 const POLLS: u32 = 3000;
 
-/// A notice's payload, which begins with its sender. `v2.sql` writes these too. Builds of format 1
+/// A notice's payload, which begins with its sender. `v2.sql` and `insert.rs` write these too. Builds of format 1
 /// send a time alone, and take anything else for a reason to look.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -48,6 +48,10 @@ enum NoticePayload {
 }
 
 /// A notice takes a cluster-wide lock until the commit, so none is sent for what a poll finds in time.
+pub(super) fn is_worth_a_notice(at: Micros, now: Micros) -> bool {
+    at.since(now) <= LONGEST_POLL
+}
+
 pub(super) async fn notify(
     session: &Session,
     news: Vec<Announcement>,
@@ -55,7 +59,7 @@ pub(super) async fn notify(
 ) -> Result<(), Fault> {
     let payloads = news.into_iter().filter_map(|news| {
         Some(match news {
-            Announcement::Due { at, now, .. } if at.since(now) > LONGEST_POLL => return None,
+            Announcement::Due { at, now, .. } if !is_worth_a_notice(at, now) => return None,
             Announcement::Due { queue, at, now } => {
                 let kind = if queue.of_groups { NoticePayload::Turn } else { NoticePayload::Due };
                 kind(sender, queue.name.to_string(), queue.priority, at, now)

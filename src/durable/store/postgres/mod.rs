@@ -9,6 +9,7 @@ mod conninfo;
 mod controls;
 #[cfg(test)]
 mod fuzz_tests;
+mod insert;
 mod inspect;
 mod listen;
 mod new_keys;
@@ -32,7 +33,7 @@ use std::{
     time::Duration,
 };
 
-use deadpool::managed::{Object, Pool, PoolError};
+use deadpool::managed::{Object, Pool, PoolError, QueueMode};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -163,7 +164,11 @@ impl Postgres {
         let connector = Arc::new(Connector::new(settings::interpret(given, timeout)?)?);
         let pool = |size| {
             let builder = Pool::builder(SessionManager(connector.clone())).max_size(size);
-            builder.build().map_err(|cause| StoreError::setting(cause.to_string()))
+            // The backend that was used last has its caches warm.
+            builder
+                .queue_mode(QueueMode::Lifo)
+                .build()
+                .map_err(|cause| StoreError::setting(cause.to_string()))
         };
         let (callers, runner) = (pool(CALLER_CONNECTIONS)?, pool(RUNNER_CONNECTIONS)?);
         let (id, lacks) = (RandomState::new().hash_one(()) as i64, Mutex::default());

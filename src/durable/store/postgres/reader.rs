@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{
     controls::{self, NAME_LOCKS, read_scope, scope_columns},
     place::RowPlace,
-    rows::{PLACE, columns, queue_columns, read_key, read_row},
+    rows::{PLACE, columns, queue_columns, read_key, read_rows},
     session::{Fault, Parameters, Session, micros, read_all, system_time, text, with},
 };
 use crate::durable::{
@@ -58,7 +58,7 @@ impl<'a> ServerReader<'a> {
         let (locked, busy): (Vec<_>, Vec<_>) =
             rows.iter().partition(|row| row.get::<_, Option<RowPlace>>(PLACE).is_some());
         Ok((
-            locked.into_iter().map(read_row).collect::<Result<_, _>>()?,
+            read_rows(locked)?,
             busy.into_iter().map(|row| read_key(row, PLACE + 1)).collect::<Result<_, _>>()?,
         ))
     }
@@ -104,10 +104,7 @@ impl ClaimReader for ServerReader<'_> {
                  ORDER BY state OFFSET 0) AS job",
             columns(self.session, "NULL")
         );
-        read_all(
-            &self.session.query_for(scopes, &sql, scope_columns(scopes.iter())).await?,
-            read_row,
-        )
+        read_rows(&self.session.query_for(scopes, &sql, scope_columns(scopes.iter())).await?)
     }
 
     async fn due(&self, queues: &[(QueueId, Micros)], most: usize) -> Result<Rows, Fault> {
@@ -136,7 +133,7 @@ impl ClaimReader for ServerReader<'_> {
                     .many(levels.map(|queues| i16::from(queues[0].0.priority))),
             )
         };
-        read_all(&self.session.query(&sql, self.with_now(values.one(most as i64))).await?, read_row)
+        read_rows(&self.session.query(&sql, self.with_now(values.one(most as i64))).await?)
     }
 
     async fn turns(
@@ -178,7 +175,6 @@ impl ClaimReader for ServerReader<'_> {
              UPDATE chime.turns SET wake_at = $4 + interval '{} ms'
              WHERE ctid = ANY (ARRAY (SELECT place FROM found WHERE is_ours IS NULL AND wake_at <= $4))",
             LOCKED_PAUSE.as_millis(),
-
         );
         self.session
             .query_for(groups, &sql, self.with_now(group_columns(groups.iter())))
@@ -217,6 +213,6 @@ impl ClaimReader for ServerReader<'_> {
         );
         let values =
             group_columns(groups.iter().map(|it| &it.0)).many(groups.iter().map(|it| it.1 as i64));
-        read_all(&self.session.query_for(groups, &sql, self.with_now(values)).await?, read_row)
+        read_rows(&self.session.query_for(groups, &sql, self.with_now(values)).await?)
     }
 }

@@ -1,5 +1,7 @@
 //! Reading rows of jobs, and the fronts of queues.
 
+use std::sync::Arc;
+
 use futures::future::{try_join, try_join5};
 use tokio_postgres::Error;
 
@@ -37,7 +39,26 @@ fn read_priority(row: &tokio_postgres::Row) -> Result<i8, Error> {
     Ok(row.try_get::<_, i16>(3)?.clamp(i8::MIN.into(), i8::MAX.into()) as i8)
 }
 
-pub(super) fn read_row(row: &tokio_postgres::Row) -> Result<(JobKey, Row), Error> {
+/// Neighbours mostly have the same name and spec, and then share them.
+pub(super) fn read_rows<'a>(
+    rows: impl IntoIterator<Item = &'a tokio_postgres::Row>,
+) -> Result<Rows, Fault> {
+    let rows = rows.into_iter();
+    let mut jobs = Rows::with_capacity(rows.size_hint().0);
+    for row in rows {
+        jobs.push(read_row(row, jobs.last())?);
+    }
+    Ok(jobs)
+}
+
+fn read_row(
+    row: &tokio_postgres::Row,
+    last: Option<&(JobKey, Row)>,
+) -> Result<(JobKey, Row), Error> {
+    let shared = |index, last: Option<&Arc<str>>| {
+        let text: &str = row.try_get(index)?;
+        Ok(last.filter(|it| ***it == *text).map_or_else(|| text.into(), Arc::clone))
+    };
     let optional = |index| row.try_get::<_, Option<&str>>(index).map(|text| text.map(Into::into));
     let job = Row {
         place: row.try_get::<_, RowPlace>(PLACE)?.0,
@@ -50,7 +71,7 @@ pub(super) fn read_row(row: &tokio_postgres::Row) -> Result<(JobKey, Row), Error
         failed_at: time(row, 8)?,
         forget_at: time(row, 9)?,
         error: row.try_get(10)?,
-        spec: text(row, 11)?,
+        spec: shared(11, last.map(|(_, it)| &it.spec))?,
         progress: row.try_get(12)?,
         paused_at: time(row, 13)?,
         group: optional(14)?,
@@ -58,7 +79,7 @@ pub(super) fn read_row(row: &tokio_postgres::Row) -> Result<(JobKey, Row), Error
         ticket: row.try_get(16)?,
         payload: optional(17)?,
     };
-    Ok((read_key(row, 0)?, job))
+    Ok((JobKey { name: shared(0, last.map(|(it, _)| &it.name))?, key: text(row, 1)? }, job))
 }
 
 fn read_head(row: &tokio_postgres::Row) -> Result<Head, Error> {
@@ -161,5 +182,5 @@ pub(super) async fn leased(session: &Session) -> Result<Rows, Fault> {
         "SELECT {} FROM chime.jobs WHERE state IN ('running', 'cancelled')",
         columns(session, "NULL")
     );
-    read_all(&session.query(&sql, with()).await?, read_row)
+    read_rows(&session.query(&sql, with()).await?)
 }

@@ -44,8 +44,8 @@ const SETTINGS: [&str; 6] = [
 ];
 
 /// An answer must not come before the commit is on disk, whatever the server's default is.
-const CLOCK_AND_FORMAT: &str = "
-    SELECT chime.clock(), version, CASE WHEN current_setting('synchronous_commit') = 'off'
+pub(super) const CLOCK_AND_FORMAT: &str = "
+    SELECT chime.clock() AS now, version, CASE WHEN current_setting('synchronous_commit') = 'off'
         THEN set_config('synchronous_commit', 'on', true) END
     FROM chime.store_version";
 
@@ -100,6 +100,13 @@ pub(super) fn micros(time: SystemTime) -> Micros {
 
 pub(super) fn system_time(at: Micros) -> SystemTime {
     UNIX_EPOCH + Duration::from_nanos(at.nanos())
+}
+
+/// Takes rows that begin as those of `CLOCK_AND_FORMAT` do.
+pub(super) fn read_clock(rows: &[Row]) -> Result<Micros, Fault> {
+    let row = rows.first().ok_or(StoreError::NotOurs)?;
+    check_format(row.try_get::<_, i32>(1)?.unsigned_abs())?;
+    Ok(micros(row.try_get(0)?))
 }
 
 pub(super) fn literal(at: Micros) -> String {
@@ -245,33 +252,36 @@ impl Session {
 
     /// Begins a transaction, checks the store's format, and reads its clock.
     pub(super) async fn begin(&self) -> Result<Micros, Fault> {
-        let begin = match (&self.prepared, self.prepares) {
-            (Some(_), true) => BEGIN.into(),
-            (Some(_), false) => format!("{BEGIN}; SET LOCAL plan_cache_mode = auto"),
-            (None, _) => format!("{BEGIN}; SET LOCAL {}", SETTINGS.join("; SET LOCAL ")),
+        let begin = async {
+            let settings = match (&self.prepared, self.prepares) {
+                (Some(_), true) => return self.query(BEGIN, with()).await.map(drop),
+                (Some(_), false) => "plan_cache_mode = auto".into(),
+                (None, _) => SETTINGS.join("; SET LOCAL "),
+            };
+            self.simple(&format!("{BEGIN}; SET LOCAL {settings}")).await.map(drop)
         };
-        let catch_up = async {
-            Ok(OptionFuture::from(self.prepared().map(|it| it.catch_up(&self.client)))
-                .await
-                .transpose()?)
-        };
-        let (_, _, rows) =
-            try_join3(self.simple(&begin), catch_up, self.query(CLOCK_AND_FORMAT, with())).await?;
-        let row = rows.first().ok_or(StoreError::NotOurs)?;
-        check_format(row.try_get::<_, i32>(1)?.unsigned_abs())?;
-        Ok(micros(row.try_get(0)?))
+        read_clock(
+            &try_join3(begin, self.catch_up(), self.query(CLOCK_AND_FORMAT, with())).await?.2,
+        )
+    }
+
+    /// Prepares the statements that were last sent unnamed.
+    pub(super) async fn catch_up(&self) -> Result<(), Fault> {
+        let preparing = OptionFuture::from(self.prepared().map(|it| it.catch_up(&self.client)));
+        Ok(preparing.await.unwrap_or(Ok(()))?)
     }
 
     /// For a connection that has a backend to itself, which can keep its settings and its statements.
     pub(super) async fn settle(&mut self) -> Result<(), Fault> {
         let settings = SETTINGS.join("; SET ");
-        self.simple(&format!("SET plan_cache_mode = force_generic_plan; SET {settings}")).await?;
+        let own = "SET plan_cache_mode = force_generic_plan; SET default_transaction_isolation = 'read committed'";
+        self.simple(&format!("{own}; SET {settings}")).await?;
         self.prepared = Some(Prepared::default());
         Ok(())
     }
 
     pub(super) async fn commit(&self) -> Result<(), Fault> {
-        self.simple("COMMIT").await.map(drop)
+        self.query("COMMIT", with()).await.map(drop)
     }
 
     /// Runs a statement that only reads, in one round trip.

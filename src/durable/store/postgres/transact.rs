@@ -4,10 +4,12 @@
 
 use foldhash::HashSet;
 use futures::future::{try_join_all, try_join4, try_join5};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{
-    columns::Columns,
+    columns::{Columns, add_changed, rows_of},
+    insert::{insert, insert_alone},
     listen::notify,
     new_keys::NewKeys,
     place::{Binary, RowPlace},
@@ -20,8 +22,8 @@ use super::{
 use crate::durable::{
     StoreError,
     model::{
-        Answer, Applied, ClaimReader, JobKey, LeaseStatus, Op, Record, Row, Scope, Snapshot,
-        Transaction, Write, scopes_of, select,
+        Answer, Applied, ClaimReader, JobKey, LeaseStatus, Micros, Op, Record, Row, Scope,
+        Snapshot, Transaction, Write, scopes_of, select,
     },
     store::snapshot_at,
 };
@@ -44,26 +46,46 @@ pub(super) async fn transact(
     let Transaction { ops, wants, .. } = transaction;
     let only_stores = wants.is_empty() && ops.iter().all(|(_, op)| matches!(op, Op::Put(..)));
     if only_stores && recall.new_keys.are_likely() {
-        let mut snapshot = begin(session).await?;
-        let decided = transaction.apply(&mut snapshot);
-        // Only an insert shows that a key was new.
-        if decided.0.len() == ops.len() {
-            return match write(session, transaction, decided, recall, sender).await {
-                Err(Fault::Raced | Fault::Failed(StoreError::Locked)) => {
-                    recall.new_keys.guessed_wrong();
-                    Err(Fault::Raced)
-                }
-                other => other,
-            };
-        }
-        recall.new_keys.looked(0, false);
-        return Err(Fault::Raced);
+        return match store_as_new(session, transaction, recall, sender).await {
+            Ok(Some(applied)) => Ok(applied),
+            Ok(None) => {
+                recall.new_keys.looked(0, false);
+                Err(Fault::Raced)
+            }
+            Err(Fault::Raced | Fault::Failed(StoreError::Locked)) => {
+                recall.new_keys.guessed_wrong();
+                Err(Fault::Raced)
+            }
+            Err(fault) => Err(fault),
+        };
     }
     let mut snapshot = lock(session, transaction, recall).await?;
     if only_stores {
         recall.new_keys.looked(ops.len(), snapshot.rows.is_empty() && snapshot.busy.is_empty());
     }
     write(session, transaction, transaction.apply(&mut snapshot), recall, sender).await
+}
+
+/// Stores jobs as if none of their keys were taken. Returns `None` if some call would write nothing,
+/// since only an insert shows that a key was new.
+async fn store_as_new(
+    session: &Session,
+    transaction: &Transaction,
+    recall: &Recall,
+    sender: i64,
+) -> Result<Option<Applied>, Fault> {
+    let is_delay = |(_, op): &(_, Op)| matches!(op, Op::Put(job, _) if job.is_only_a_delay());
+    let is_alone = session.is_direct && transaction.ops.iter().all(is_delay);
+    let mut snapshot = match is_alone {
+        true => snapshot_at(Micros::reading(Timestamp::now())),
+        false => begin(session).await?,
+    };
+    let decided = transaction.apply(&mut snapshot);
+    Ok(match decided.0.len() == transaction.ops.len() {
+        false => None,
+        true if is_alone => Some(insert_alone(session, decided, sender).await?),
+        true => Some(write(session, transaction, decided, recall, sender).await?),
+    })
 }
 
 async fn begin(session: &Session) -> Result<Snapshot, Fault> {
@@ -75,11 +97,13 @@ async fn lock(
     transaction: &Transaction,
     recall: &Recall,
 ) -> Result<Snapshot, Fault> {
-    let (mut keys, wants, mut reader) =
-        (transaction.keys(), &transaction.wants[..], ServerReader::new(session));
+    let (ops, wants, mut reader) =
+        (&transaction.ops, &transaction.wants[..], ServerReader::new(session));
     // A caller's op may need the payload, and leaves the row for the op that the runner will have.
-    let is_runners = transaction.ops.first().is_some_and(|(_, op)| op.token().is_some());
-    let mut known = if is_runners { recall.written.take(&mut keys) } else { Vec::new() };
+    let (mut known, keys) = match ops.first().and_then(|(_, op)| op.token()) {
+        Some(_) => recall.written.take(ops),
+        None => (Vec::new(), transaction.keys()),
+    };
     let scopes = scopes_of(wants);
     let looks_plain = wants.iter().flat_map(|want| &want.queues).all(|(queue, _)| !queue.of_groups)
         && scopes.iter().all(|scope| !recall.restricted.lock().contains(scope));
@@ -156,56 +180,6 @@ async fn write(
 
 fn place(old: Option<&Row>) -> Option<RowPlace> {
     old.map(|old| Binary(old.place))
-}
-
-/// Adds each column that differs in some row from what it was.
-fn add_changed<'a>(columns: &mut Columns<'a>, rows: &[(&'a JobKey, Option<&'a Row>, &'a Row)]) {
-    macro_rules! add {
-        ($($name:literal: $value:expr,)*) => {$(
-            let value: fn(&'a Row) -> Option<_> = $value;
-            if rows.iter().any(|&(_, old, new)| old.and_then(value) != value(new)) {
-                columns.add($name, rows.iter().map(|&(_, _, new)| value(new)));
-            }
-        )*};
-    }
-    add! {
-        "state": |row| Some(row.stage.as_str()),
-        "priority": |row| Some(i16::from(row.priority)),
-        "generation": |row| Some(row.generation),
-        "revision": |row| row.revision,
-        "next_at": |row| row.next_at.map(system_time),
-        "wake_at": |row| row.wake_at.map(system_time),
-        "failed_at": |row| row.failed_at.map(system_time),
-        "forget_at": |row| row.forget_at.map(system_time),
-        "error": |row| row.error.as_deref(),
-        "spec": |row| Some(&*row.spec),
-        "progress": |row| row.progress.as_deref(),
-        "paused_at": |row| row.paused_at.map(system_time),
-        "job_group": |row| row.group.as_deref(),
-        "ready_at": |row| row.ready_at.map(system_time),
-        "ticket": |row| row.ticket,
-    }
-}
-
-fn rows_of<'a>(
-    writes: &'a [Write<'a>],
-    are_new: bool,
-) -> Vec<(&'a JobKey, Option<&'a Row>, &'a Row)> {
-    let writes = writes.iter().filter(|write| write.old.is_none() == are_new);
-    writes.filter_map(|write| Some((write.key, write.old, write.new.as_ref()?))).collect()
-}
-
-async fn insert(session: &Session, writes: &[Write<'_>]) -> Result<(), Fault> {
-    let (rows, mut columns) = (rows_of(writes, true), Columns::default());
-    if rows.is_empty() {
-        return Ok(());
-    }
-    columns.add("key", rows.iter().map(|(job, ..)| &*job.key));
-    columns.add("name", rows.iter().map(|(job, ..)| &*job.name));
-    add_changed(&mut columns, &rows);
-    let payloads = rows.iter().map(|(_, _, row)| row.payload.as_deref());
-    columns.add_as("payload", payloads, |value| format!("{value}::json"));
-    columns.insert(session, "chime.jobs").await
 }
 
 async fn update(

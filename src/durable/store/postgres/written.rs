@@ -10,12 +10,14 @@ use super::{
     place::{Binary, RowPlace, Writer},
     session::{Fault, Session, read_all, with},
 };
-use crate::durable::model::{JobKey, Row};
+use crate::durable::model::{JobKey, Op, Row};
 
 const LOCK_UNCHANGED: &str = "
     SELECT was.place FROM (SELECT unnest($1), unnest($2)) AS was (place, writer)
     WHERE (SELECT true FROM chime.jobs WHERE ctid = was.place AND xmin = was.writer
            FOR UPDATE SKIP LOCKED) IS NULL";
+
+type Known = Vec<(JobKey, (Row, Writer))>;
 
 /// A row is here from a commit that leaves it leased until the next transaction that has an op on it.
 #[derive(Default)]
@@ -38,19 +40,18 @@ impl Written {
         Ok(())
     }
 
-    /// Takes the keys that it knows out of `keys`.
-    pub(super) fn take(&self, keys: &mut Vec<(&JobKey, bool)>) -> Vec<(JobKey, (Row, Writer))> {
-        let (mut rows, mut known) = (self.0.lock(), Vec::with_capacity(keys.len()));
-        keys.retain(|&(key, _)| rows.remove_entry(key).map(|row| known.push(row)).is_none());
-        known
+    /// Takes out the rows that it knows, and returns the ops' other keys as `by_key` takes them.
+    pub(super) fn take<'a>(&self, ops: &'a [(JobKey, Op)]) -> (Known, Vec<(&'a JobKey, bool)>) {
+        let (mut rows, mut known) = (self.0.lock(), Vec::with_capacity(ops.len()));
+        let keys = ops.chunk_by(|a, b| a.0 == b.0).map(|same| &same[0].0);
+        let others = keys.filter(|key| rows.remove_entry(*key).map(|it| known.push(it)).is_none());
+        let others = others.map(|key| (key, false)).collect();
+        (known, others)
     }
 }
 
 /// Locks the rows that are as they were written, and takes out the keys of the others.
-pub(super) async fn lock(
-    session: &Session,
-    known: &mut Vec<(JobKey, (Row, Writer))>,
-) -> Result<Vec<JobKey>, Fault> {
+pub(super) async fn lock(session: &Session, known: &mut Known) -> Result<Vec<JobKey>, Fault> {
     let rows = || known.iter().map(|(_, written)| written);
     let values = with().many(rows().map(|it| Binary::<6>(it.0.place))).many(rows().map(|it| it.1));
     let changed = session.query_for(known, LOCK_UNCHANGED, values).await?;
