@@ -70,7 +70,6 @@ pub trait Request: Message<Result: Send> + Send + Sized + 'static {
     fn hint(&self, _: &mut TimerActor) {}
 
     /// Does a slice of work that may be too much for one turn. `apply` follows when it returns true.
-    #[inline]
     fn step(&mut self, _: &mut TimerActor, _: &mut TimerContext) -> bool {
         true
     }
@@ -79,7 +78,6 @@ pub trait Request: Message<Result: Send> + Send + Sized + 'static {
 
     /// Applies it as part of a batch. An answer that is returned from several branches is put
     /// together on the stack, and reading it back waits for every cache miss before it.
-    #[inline]
     fn apply_then(
         self,
         actor: &mut TimerActor,
@@ -90,7 +88,6 @@ pub trait Request: Message<Result: Send> + Send + Sized + 'static {
     }
 
     /// Hands the answer to whoever waits for it.
-    #[inline]
     fn reply(answer: Self::Result, to: Option<OneshotSender<Self::Result>>, _: &mut TimerContext) {
         if let Some(to) = to {
             let _ = to.send(answer);
@@ -101,14 +98,12 @@ pub trait Request: Message<Result: Send> + Send + Sized + 'static {
 impl<M: Request> Handler<M> for TimerActor {
     type Result = MessageResult<M>;
 
-    #[inline]
     fn handle(&mut self, message: M, ctx: &mut TimerContext) -> MessageResult<M> {
         MessageResult(message.apply(self, ctx))
     }
 }
 
 impl<M: Request> ToEnvelope<TimerActor, M> for TimerContext {
-    #[inline]
     fn pack(message: M, reply: Option<OneshotSender<M::Result>>) -> Envelope<TimerActor> {
         Envelope::with_proxy(Box::new(RequestEnvelope { message: Some(message), reply }))
     }

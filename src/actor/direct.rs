@@ -26,6 +26,8 @@ pub(crate) trait DirectPayload: Any + Send {
 /// An actor that a direct timer can go to: its `Addr`, or a `Recipient`.
 pub trait Receiver<T: Send + 'static>: sealed::Reach<T> {}
 
+impl<T: Send + 'static, R: sealed::Reach<T>> Receiver<T> for R {}
+
 mod sealed {
     pub trait Reach<T: Send + 'static> {
         /// `None` if the actor has stopped. `clone` is for the payload of a repeating timer.
@@ -53,15 +55,6 @@ impl<T: Send + 'static> sealed::Reach<T> for Recipient<Fired<T>> {
         self.connected().then(|| sealed::Reached(Box::new(target)))
     }
 }
-
-impl<A, T> Receiver<T> for Addr<A>
-where
-    A: Actor<Context: ToEnvelope<A, Fired<T>>> + Handler<Fired<T>>,
-    T: Send + 'static,
-{
-}
-
-impl<T: Send + 'static> Receiver<T> for Recipient<Fired<T>> {}
 
 /// An address that does not keep its actor alive. A `WeakAddr` is a third the size of the other.
 trait Weak<T>: Clone + Send + Sync + 'static {

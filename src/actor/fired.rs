@@ -55,7 +55,6 @@ pub(crate) enum Origin {
 
 impl Header {
     /// A header that answers along a route when it is dropped.
-    #[inline]
     pub(super) fn sent(route: &Arc<Route>, fire: Fire) -> Self {
         let Fire { id, key, due, occurrence, detail, awaited, .. } = fire;
         let origin =
@@ -77,7 +76,6 @@ impl Header {
     }
 
     /// Tells the engine that the fire has been dealt with.
-    #[inline]
     pub(crate) fn release(&mut self, wake: bool) {
         if let Origin::Sent { route, urgent, hold } =
             std::mem::replace(&mut self.origin, Origin::None)
@@ -90,14 +88,12 @@ impl Header {
 }
 
 impl Drop for Header {
-    #[inline]
     fn drop(&mut self) {
         self.release(false);
     }
 }
 
 impl<T, R> Fired<T, R> {
-    #[inline]
     pub(crate) fn new(header: Header, payload: T) -> Self {
         Fired { payload, header, result: PhantomData }
     }

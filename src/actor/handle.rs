@@ -30,7 +30,6 @@ impl Timers {
     }
 
     /// The actor's monotonic time: `Instant::now()`, or that of its manual clock.
-    #[inline]
     pub fn now(&self) -> Instant {
         self.0.clock.instant()
     }
@@ -40,12 +39,10 @@ impl Timers {
         timestamp(self.0.clock.now().on(Base::Wall))
     }
 
-    #[inline]
     pub(crate) fn clock(&self) -> &Clock {
         &self.0.clock
     }
 
-    #[inline]
     pub(crate) fn waits(&self) -> &WaitTable {
         &self.0.waits
     }
@@ -58,7 +55,6 @@ impl Timers {
 impl Deref for Timers {
     type Target = Addr<TimerActor>;
 
-    #[inline]
     fn deref(&self) -> &Addr<TimerActor> {
         &self.0.addr
     }

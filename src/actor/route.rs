@@ -22,7 +22,6 @@ use crate::{
 };
 
 /// Tells the running thread from others, more cheaply than its id does.
-#[inline]
 fn this_thread() -> usize {
     thread_local!(static MARK: u8 = const { 0 });
     MARK.with(|mark| std::ptr::from_ref(mark).addr())
@@ -45,7 +44,6 @@ impl Signals {
         Signals { actor_thread: this_thread(), queue, wanted, waker }
     }
 
-    #[inline]
     pub(crate) fn push(&self, signal: Signal, urgent: bool) {
         self.queue.push(signal);
         if urgent || self.wanted.load(SeqCst) && self.wanted.swap(false, SeqCst) {
@@ -53,7 +51,6 @@ impl Signals {
         }
     }
 
-    #[inline]
     pub(super) fn pop(&self) -> Option<Signal> {
         self.queue.pop()
     }
@@ -129,7 +126,6 @@ impl Route {
         Arc::new(Route { signals, receiver, holder, is_alive, limits_runs, run, is_held_back })
     }
 
-    #[inline]
     pub(super) fn has_room(&self, outstanding: u32) -> bool {
         let has_room = || !self.limits_runs || outstanding + self.run.load(SeqCst) < MAILBOX_RUN;
         has_room() || {
@@ -155,7 +151,6 @@ impl Route {
 
     /// A stopping actor closes its mailbox before it drops what is in it, so a fire that is
     /// dropped while the mailbox is open has been handled.
-    #[inline]
     pub(super) fn done(self: &Arc<Self>, id: TimerId, urgent: bool) {
         if self.limits_runs
             && this_thread() != self.signals.actor_thread
@@ -169,7 +164,6 @@ impl Route {
 }
 
 /// The payload for a fire: moved if nobody else needs it, and otherwise cloned.
-#[inline]
 pub(crate) fn take_payload<T: Clone + 'static>(
     fire: &Fire,
     payloads: &mut (dyn Payloads + 'static),

@@ -119,16 +119,13 @@ impl<T: Clone + Send + 'static> Sink for SubscriberSink<T> {
         Ok(())
     }
 
-    fn expect(&mut self, fires: usize) {
-        if let Subscriber::Batched(_) = *self.subscriber {
-            self.batch.reserve(fires);
-        }
-    }
-
     fn flush(&mut self) {
         if let (Subscriber::Batched(recipient), false) = (&*self.subscriber, self.batch.is_empty())
         {
-            let _ = contain(|| recipient.do_send(FiredBatch(std::mem::take(&mut self.batch))));
+            // The next batch is likely to be of this size too.
+            let next = Vec::with_capacity(self.batch.len());
+            let _ =
+                contain(|| recipient.do_send(FiredBatch(std::mem::replace(&mut self.batch, next))));
         }
     }
 

@@ -86,7 +86,6 @@ pub(super) mod sealed {
 impl<S: sealed::HasScope> KeyScope for S {}
 
 impl<T> sealed::HasScope for Topic<T> {
-    #[inline]
     fn scope(&self) -> sealed::Within {
         sealed::Within(KeySpace::Topic(self.name.clone()))
     }

@@ -49,7 +49,6 @@ impl Clock {
         Ok(Clock { origin: origin(Instant::now()), manual, delays })
     }
 
-    #[inline]
     pub(crate) fn now(&self) -> Now {
         if let Some(clock) = &self.manual {
             return clock.read(self.delays);
@@ -69,7 +68,6 @@ impl Clock {
     }
 
     /// The clock that delays and periods are counted on.
-    #[inline]
     pub(crate) fn delays(&self) -> Base {
         self.delays
     }
@@ -79,14 +77,8 @@ impl Clock {
     pub(crate) fn on(&self, base: Base) -> u64 {
         match (&self.manual, base) {
             (None, Base::Monotonic) => saturating_nanos(self.origin.elapsed()),
-            _ => self.read_all().on(base),
+            _ => self.now().on(base),
         }
-    }
-
-    /// Keeps `now` out of the callers' code.
-    #[inline(never)]
-    fn read_all(&self) -> Now {
-        self.now()
     }
 
     /// A deadline's clock, its time there, and how far ahead that is; `None` if it never comes.
@@ -107,7 +99,6 @@ impl Clock {
     }
 
     /// A deadline on a given clock, as far from now as it is on its own, and the time now.
-    #[inline]
     pub(crate) fn resolve_on(&self, base: Base, deadline: Deadline) -> Result<(u64, u64), Error> {
         if let (Point::After(delay), true) = (deadline.0, base == self.delays) {
             return self.after(delay).map(|(_, at, ahead)| (at, at - ahead));

@@ -31,7 +31,6 @@ impl Engine {
     }
 
     /// Sets a timer of a topic. The caller must then [`fill`](Engine::fill) it.
-    #[inline]
     pub(crate) fn admit<T: 'static>(
         &mut self,
         topic: &Name,
@@ -82,7 +81,6 @@ impl Engine {
     }
 
     /// Gives its payload to the timer that was just admitted, and returns the id again.
-    #[inline]
     pub(crate) fn fill<T: 'static>(&mut self, id: TimerId, payload: T) -> TimerId {
         let lane = id.issuer.index();
         self.lanes.edit(lane, |lane| lane.table.payloads.typed().put(id.index, payload));

@@ -13,7 +13,7 @@ const CHUNK: usize = 4096;
 /// chunks that hold nothing are not allocated.
 ///
 /// Invariant: a bit is set exactly when the value at its index is initialized.
-pub(crate) struct Column<T> {
+pub(crate) struct Column<T: 'static> {
     chunks: Vec<Box<[MaybeUninit<T>]>>,
     /// In one piece: kept with each chunk, the bits would cost a miss in the page table.
     present: Vec<u64>,
@@ -32,13 +32,11 @@ impl<T> Default for Column<T> {
 }
 
 /// An index's chunk, and its position there.
-#[inline]
 fn split(index: u32) -> (usize, usize) {
     (index as usize / CHUNK, index as usize % CHUNK)
 }
 
 impl<T> Column<T> {
-    #[inline]
     fn has(&self, index: u32) -> bool {
         self.present.get(index as usize / 64).is_some_and(|bits| bits >> (index % 64) & 1 == 1)
     }
@@ -78,43 +76,21 @@ impl<T> Column<T> {
         })
     }
 
-    #[inline]
     pub(crate) fn get(&self, index: u32) -> Option<&T> {
         let (chunk, at) = split(index);
         // SAFETY: the bit is set, so the value is initialized.
         self.has(index).then(|| unsafe { self.chunks[chunk][at].assume_init_ref() })
     }
 
-    #[inline]
     pub(crate) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
         let (chunk, at) = split(index);
         // SAFETY: the bit is set, so the value is initialized.
         self.has(index).then(|| unsafe { self.chunks[chunk][at].assume_init_mut() })
     }
-
-    #[inline]
-    pub(crate) fn prefetch(&self, index: u32) {
-        let (chunk, at) = split(index);
-        if let Some(value) = self.chunks.get(chunk).and_then(|chunk| chunk.get(at)) {
-            prefetch(value);
-            prefetch(&self.present[index as usize / 64]);
-        }
-    }
-
-    /// Drops the last chunk. Returns whether there was one.
-    pub(crate) fn free_some(&mut self) -> bool {
-        let Some(last) = self.chunks.last() else { return false };
-        let first = (self.chunks.len() - 1) * CHUNK;
-        if std::mem::needs_drop::<T>() {
-            (first..first + last.len()).for_each(|index| discard(self.take(index as u32)));
-        }
-        self.present.truncate(first / 64);
-        self.chunks.pop().is_some()
-    }
 }
 
 /// A column that most topics never use, and that costs those a pointer.
-pub(super) struct LazyColumn<T>(Option<Box<Column<T>>>);
+pub(super) struct LazyColumn<T: 'static>(Option<Box<Column<T>>>);
 
 impl<T> Default for LazyColumn<T> {
     fn default() -> Self {
@@ -143,7 +119,6 @@ impl<T> LazyColumn<T> {
         self.0.as_mut()?.get_mut(index)
     }
 
-    #[inline]
     pub(super) fn prefetch(&self, index: u32) {
         self.0.as_ref().inspect(|column| column.prefetch(index));
     }
@@ -158,6 +133,7 @@ pub(crate) trait Payloads: Any {
     fn discard(&mut self, index: u32);
     fn prefetch(&self, index: u32);
     fn reserve(&mut self, timers: u32);
+    /// Drops the last chunk. Returns whether there was one.
     fn free_some(&mut self) -> bool;
     fn empty_twin(&self) -> Box<dyn Payloads>;
     fn type_name(&self) -> &'static str;
@@ -168,8 +144,13 @@ impl<T: 'static> Payloads for Column<T> {
         discard(self.take(index));
     }
 
+    #[inline]
     fn prefetch(&self, index: u32) {
-        Column::prefetch(self, index);
+        let (chunk, at) = split(index);
+        if let Some(value) = self.chunks.get(chunk).and_then(|chunk| chunk.get(at)) {
+            prefetch(value);
+            prefetch(&self.present[index as usize / 64]);
+        }
     }
 
     fn reserve(&mut self, timers: u32) {
@@ -179,7 +160,13 @@ impl<T: 'static> Payloads for Column<T> {
     }
 
     fn free_some(&mut self) -> bool {
-        Column::free_some(self)
+        let Some(last) = self.chunks.last() else { return false };
+        let first = (self.chunks.len() - 1) * CHUNK;
+        if std::mem::needs_drop::<T>() {
+            (first..first + last.len()).for_each(|index| discard(self.take(index as u32)));
+        }
+        self.present.truncate(first / 64);
+        self.chunks.pop().is_some()
     }
 
     fn empty_twin(&self) -> Box<dyn Payloads> {
@@ -192,7 +179,6 @@ impl<T: 'static> Payloads for Column<T> {
 }
 
 impl dyn Payloads {
-    #[inline]
     pub(crate) fn typed<T: 'static>(&mut self) -> &mut Column<T> {
         (self as &mut dyn Any)
             .downcast_mut()

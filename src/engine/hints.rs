@@ -54,7 +54,6 @@ impl Engine {
     }
 
     /// Takes every hint one link further.
-    #[inline]
     pub(crate) fn warm(&mut self) {
         for (lane, index) in self.hints.places.drain(..) {
             self.lanes.get(lane).inspect(|lane| lane.prefetch_successor(index));

@@ -32,7 +32,6 @@ pub(super) struct KeyIndex {
 
 impl Shard {
     /// The positions that a hash may be at, in order.
-    #[inline]
     fn probe(&self, hash: u32) -> impl Iterator<Item = (usize, Cell)> {
         let mask = self.cells.len().wrapping_sub(1);
         (0..self.cells.len())
@@ -41,7 +40,6 @@ impl Shard {
             .take_while(|(_, cell)| cell.index != VACANT.index)
     }
 
-    #[inline]
     fn insert(&mut self, cell: Cell) {
         if self.len * 4 >= self.cells.len() * 3 {
             self.grow();
@@ -80,7 +78,6 @@ impl Shard {
 }
 
 impl KeyIndex {
-    #[inline]
     fn shard_of(&self, hash: u32) -> usize {
         (hash >> (32 - SHARD_BITS)) as usize & self.shards.len().wrapping_sub(1)
     }
@@ -93,7 +90,6 @@ impl KeyIndex {
         shard.probe(hash).filter(move |(_, cell)| cell.hash == hash).map(|(_, cell)| cell.index)
     }
 
-    #[inline]
     pub(super) fn prefetch(&self, hash: u32) {
         if let Some(shard) = self.shards.get(self.shard_of(hash)) {
             let home = hash as usize & shard.cells.len().wrapping_sub(1);
@@ -103,7 +99,6 @@ impl KeyIndex {
         }
     }
 
-    #[inline]
     pub(super) fn insert(&mut self, hash: u32, index: u32) {
         match &self.shards[..] {
             [] => self.shards.push(Shard::default()),

@@ -28,6 +28,7 @@ struct LaneSlot {
     changed: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Lanes {
     pub(super) limits: Limits,
     slots: Vec<Option<Box<LaneSlot>>>,
@@ -50,21 +51,7 @@ pub(super) struct Lanes {
 
 impl Lanes {
     pub(super) fn new<Direct: 'static>(limits: Limits) -> Self {
-        let mut lanes = Lanes {
-            limits,
-            slots: Vec::new(),
-            vacant: Vec::new(),
-            by_name: Default::default(),
-            abandoned: Default::default(),
-            recent: None,
-            agenda: Default::default(),
-            changed: Vec::new(),
-            garbage: VecDeque::new(),
-            pending: 0,
-            stalled: 0,
-            retired: TopicStats::default(),
-            notices: Vec::new(),
-        };
+        let mut lanes = Lanes { limits, ..Lanes::default() };
         lanes.create::<Direct>(None);
         lanes
     }
@@ -84,7 +71,6 @@ impl Lanes {
         self.slots.len() as u32
     }
 
-    #[inline]
     pub(super) fn get(&self, index: u32) -> Option<&Lane> {
         Some(&self.slots.get(index as usize)?.as_ref()?.lane)
     }
@@ -125,7 +111,6 @@ impl Lanes {
         Some(index)
     }
 
-    #[inline]
     pub(super) fn open<T: 'static>(&mut self, name: &Name) -> Result<u32, Error> {
         let Some((index, lane)) = self.find(name).and_then(|index| Some((index, self.get(index)?)))
         else {

@@ -36,7 +36,6 @@ pub(super) struct Links(LazyColumn<ListLink>);
 
 impl Links {
     /// The number of a timer's list; `NONE` if it is on none.
-    #[inline]
     pub(super) fn list_of(&self, index: u32) -> u32 {
         self.0.get(index).map_or(NONE, |link| link.list)
     }

@@ -54,7 +54,7 @@ const TURN: usize = 2048;
 /// finds 256 messages in a row. This leaves room for a few others between the fires.
 pub(crate) const MAILBOX_RUN: u32 = 240;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Limits {
     pub(crate) geometry: Geometry,
     pub(crate) timers: usize,
@@ -96,6 +96,7 @@ pub(crate) struct NewTimer<'a> {
     pub(crate) group: Option<Box<Key>>,
 }
 
+#[derive(Default)]
 pub(crate) struct Engine {
     lanes: Lanes,
     scratch: Scratch,
@@ -109,14 +110,7 @@ pub(crate) struct Engine {
 impl Engine {
     /// `Direct` is the payload type of direct timers.
     pub(crate) fn new<Direct: 'static>(limits: Limits) -> Self {
-        let lanes = Lanes::new::<Direct>(limits);
-        Engine {
-            lanes,
-            scratch: Scratch::default(),
-            hints: Hints::default(),
-            ticking: None,
-            taken: 0,
-        }
+        Engine { lanes: Lanes::new::<Direct>(limits), ..Engine::default() }
     }
 
     /// Sets room aside for a topic, before it has had a timer. The topic is then never freed.
@@ -128,7 +122,6 @@ impl Engine {
     }
 
     /// The lane and the receiver that a scope stands for.
-    #[inline]
     fn enter(&mut self, scope: &KeySpace) -> Option<(u32, u32)> {
         match scope {
             KeySpace::Topic(name) => Some((self.lanes.find(name)?, NONE)),
@@ -230,7 +223,6 @@ impl Engine {
         self.lanes.edit(lane, |lane| lane.unsubscribe(identity))
     }
 
-    #[inline]
     pub(crate) fn signal(&mut self, signal: Signal, now: &Now) {
         match signal {
             // A receiver, and so its lane, is kept while it has a fire outstanding.

@@ -18,13 +18,11 @@ pub(crate) struct Rank {
 
 impl Rank {
     /// `order` has 48 bits.
-    #[inline]
     pub(crate) fn new(priority: i8, deadline: u64, order: u64, index: u32) -> Self {
         let priority = u64::from(priority as u8 ^ 0x80);
         Rank { high: priority << 56 | deadline >> 8, low: deadline << 56 | order, index }
     }
 
-    #[inline]
     pub(crate) fn deadline(&self) -> u64 {
         self.high << 8 | self.low >> 56
     }
@@ -43,7 +41,6 @@ pub(crate) struct Ready {
 }
 
 impl Ready {
-    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.run.is_empty() && self.rest.is_empty()
     }
@@ -52,7 +49,6 @@ impl Ready {
         self.run.len() + self.later.iter().map(VecDeque::len).sum::<usize>() + self.rest.len()
     }
 
-    #[inline]
     pub(crate) fn push(&mut self, rank: Rank) {
         let run = self.later.back_mut().unwrap_or(&mut self.run);
         if run.back().is_some_and(|last| *last > rank) {
@@ -66,7 +62,6 @@ impl Ready {
         }
     }
 
-    #[inline]
     pub(crate) fn pop(&mut self) -> Option<Rank> {
         let rank = match (self.run.front(), self.rest.first()) {
             (Some(run), Some(rest)) if rest < run => self.rest.pop_first(),
@@ -78,7 +73,6 @@ impl Ready {
     }
 
     /// Restores the invariant after a fire has left `run`.
-    #[inline]
     fn refill(&mut self) {
         if self.run.is_empty()
             && let Some(run) = self.later.pop_front()
@@ -88,7 +82,6 @@ impl Ready {
     }
 
     /// Fills `indices` with those of the next fires, as far as there are any. Returns how many.
-    #[inline]
     pub(crate) fn peek(&self, indices: &mut [u32]) -> usize {
         let mut run = self.run.iter().chain(self.later.iter().flatten()).peekable();
         let mut rest = self.rest.iter().peekable();

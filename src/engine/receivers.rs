@@ -60,20 +60,17 @@ pub(super) struct ReceiverRecord {
 }
 
 impl ReceiverRecord {
-    #[inline]
     pub(super) fn has_ready(&self) -> bool {
         self.ready.is_some()
     }
 
     /// The indices of the next fires that its window has room for, written to `buffer`.
-    #[inline]
     pub(super) fn upcoming<'a>(&self, buffer: &'a mut [u32]) -> &'a [u32] {
         let room = buffer.len().min(self.window.saturating_sub(self.outstanding) as usize);
         let count = self.ready.as_ref().map_or(0, |ready| ready.peek(&mut buffer[..room]));
         &buffer[..count]
     }
 
-    #[inline]
     pub(super) fn has_room(&mut self) -> bool {
         self.outstanding < self.window
             && self.sink.as_mut().is_some_and(|sink| sink.has_room(self.outstanding))
@@ -122,7 +119,6 @@ impl Receivers {
     }
 
     /// Queues a fire for a receiver, and gives it a turn.
-    #[inline]
     pub(super) fn enqueue(&mut self, receiver: u32, rank: Rank) {
         let spare = &mut self.spare;
         self.records[receiver]
@@ -133,7 +129,6 @@ impl Receivers {
         self.list(receiver);
     }
 
-    #[inline]
     pub(super) fn next_ready(&mut self, receiver: u32) -> Option<Rank> {
         let rank = self.records[receiver].ready.as_mut()?.pop();
         self.left_queue(receiver);
@@ -149,7 +144,6 @@ impl Receivers {
         found
     }
 
-    #[inline]
     fn left_queue(&mut self, receiver: u32) {
         self.ready -= 1;
         let emptied = self.records[receiver].ready.take_if(|ready| ready.is_empty());
@@ -185,12 +179,10 @@ impl Receivers {
         }
     }
 
-    #[inline]
     fn first_open(&self) -> Option<&ReceiverRecord> {
         self.records.get(0).filter(|record| record.role == Role::Open)
     }
 
-    #[inline]
     pub(super) fn find(&self, identity: usize) -> Option<u32> {
         match self.first_open() {
             Some(first) if first.identity == identity => Some(0),
@@ -218,7 +210,6 @@ impl Receivers {
     }
 
     /// Gives a receiver a turn, unless it is known to have no room.
-    #[inline]
     pub(super) fn list(&mut self, receiver: u32) {
         if self.records[receiver].turn == Turn::Idle {
             self.records[receiver].turn = Turn::Listed;
@@ -228,7 +219,6 @@ impl Receivers {
         }
     }
 
-    #[inline]
     pub(super) fn stall(&mut self, receiver: u32) {
         let record = &mut self.records[receiver];
         if record.turn == Turn::Idle {
@@ -239,7 +229,6 @@ impl Receivers {
     }
 
     /// Gives a stalled receiver another turn.
-    #[inline]
     pub(super) fn unstall(&mut self, receiver: u32) {
         if let turn @ (Turn::WindowFull | Turn::NoRoom) = self.records[receiver].turn {
             self.records[receiver].turn = Turn::Idle;
@@ -248,7 +237,6 @@ impl Receivers {
         }
     }
 
-    #[inline]
     pub(super) fn next_turn(&mut self) -> Option<u32> {
         let (receiver, last) = self.turns?;
         self.turns = (receiver != last).then(|| (self.records[receiver].next_turn, last));
@@ -264,14 +252,12 @@ impl Receivers {
 impl Index<u32> for Receivers {
     type Output = ReceiverRecord;
 
-    #[inline]
     fn index(&self, receiver: u32) -> &ReceiverRecord {
         &self.records[receiver]
     }
 }
 
 impl IndexMut<u32> for Receivers {
-    #[inline]
     fn index_mut(&mut self, receiver: u32) -> &mut ReceiverRecord {
         &mut self.records[receiver]
     }

@@ -19,9 +19,7 @@ pub(crate) trait Sink {
 
     fn status(&self) -> Status;
 
-    /// Comes before about this many fires, and `flush` after them.
-    fn expect(&mut self, _fires: usize) {}
-
+    /// Comes after the fires of each turn.
     fn flush(&mut self) {}
 
     /// A limit of its own, beside its window. After answering no, it must send a [`Signal::Room`].
@@ -113,7 +111,6 @@ const _: () = assert!(size_of::<Signal>() <= 24);
 
 impl ReceiverId {
     /// Says that the receiver here has dealt with a fire.
-    #[inline]
     pub(crate) fn done(self, id: TimerId, ack: Ack) -> Signal {
         debug_assert_eq!(self.lane, id.issuer.index());
         Signal::Done { receiver: self.receiver, id, ack }

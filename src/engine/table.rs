@@ -55,46 +55,31 @@ pub(super) struct Entry {
 const _: () = assert!(size_of::<Entry>() == 24);
 
 impl Entry {
-    #[inline]
     pub(super) fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
     }
 
-    #[inline]
     pub(super) fn state(&self) -> EntryState {
-        match self.flags & 3 {
-            0 => EntryState::Free,
-            1 => EntryState::Armed,
-            2 => EntryState::Paused,
-            _ => EntryState::Due,
-        }
+        use EntryState::*;
+        [Free, Armed, Paused, Due][usize::from(self.flags & 3)]
     }
 
-    #[inline]
     pub(super) fn set_state(&mut self, state: EntryState) {
         self.flags = self.flags & !3 | state as u8;
     }
 
-    #[inline]
     pub(super) fn base(&self) -> Base {
-        match self.flags >> 2 & 3 {
-            0 => Base::Monotonic,
-            1 => Base::Boot,
-            _ => Base::Wall,
-        }
+        Base::ALL[usize::from(self.flags >> 2 & 3).min(2)]
     }
 
-    #[inline]
     pub(super) fn set_base(&mut self, base: Base) {
         self.flags = self.flags & !(3 << 2) | (base as u8) << 2;
     }
 
-    #[inline]
     fn set_order(&mut self, order: u64) {
         (self.order_high, self.order_low) = ((order >> 32) as u16, order as u32);
     }
 
-    #[inline]
     pub(super) fn rank(&self, deadline: u64, index: u32) -> Rank {
         let order = u64::from(self.order_high) << 32 | u64::from(self.order_low);
         Rank::new(self.priority, deadline, order, index)
@@ -107,12 +92,10 @@ impl Entries for Chunked<Entry> {
         self[index].deadline
     }
 
-    #[inline]
     fn set_place(&mut self, index: u32, place: u32) {
         self[index].place = place;
     }
 
-    #[inline]
     fn prefetch(&self, index: u32) {
         Chunked::prefetch(self, index);
     }
@@ -153,7 +136,6 @@ impl TimerTable {
         }
     }
 
-    #[inline]
     pub(super) fn holds_payloads<T: 'static>(&self) -> bool {
         self.column_type == TypeId::of::<Column<T>>()
     }
@@ -185,13 +167,11 @@ impl TimerTable {
     }
 
     /// Puts a timer last among those of equal priority and deadline.
-    #[inline]
     pub(super) fn renumber(&mut self, index: u32) {
         self.order += 1;
         self.entries[index].set_order(self.order);
     }
 
-    #[inline]
     pub(super) fn set_key(&mut self, index: u32, owner: u32, key: Key) {
         self.entries[index].flags |= flag::KEYED;
         self.by_key.insert(key.hash_for(owner), index);
@@ -227,7 +207,6 @@ impl TimerTable {
     }
 
     /// Starts loading the cell of the key index that `free` will clear.
-    #[inline]
     pub(super) fn prefetch_key_cell(&self, index: u32) {
         self.keys.get(index).inspect(|key| self.by_key.prefetch(key.hash_for(self.owner(index))));
     }

@@ -69,7 +69,6 @@ impl Key {
     }
 
     /// The hash of this key in the scope of one receiver.
-    #[inline]
     pub(crate) fn hash_for(&self, owner: u32) -> u32 {
         self.hash ^ owner.wrapping_mul(0x9e37_79b9)
     }
@@ -79,7 +78,6 @@ impl Key {
     }
 
     /// A copy, unless the key's `Clone` panics.
-    #[inline]
     pub(crate) fn try_clone(&self) -> Option<Key> {
         contain(|| self.clone()).ok()
     }

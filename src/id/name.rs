@@ -16,7 +16,6 @@ pub(crate) enum Name {
 
 impl Name {
     /// Whether both are the same bytes in memory, which is quicker to tell than equality.
-    #[inline]
     pub(crate) fn is(&self, other: &Name) -> bool {
         std::ptr::eq::<str>(&**self, &**other)
     }
@@ -31,7 +30,6 @@ impl From<&str> for Name {
 impl Deref for Name {
     type Target = str;
 
-    #[inline]
     fn deref(&self) -> &str {
         match self {
             Name::Literal(name) => name,

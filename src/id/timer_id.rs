@@ -25,7 +25,6 @@ impl Issuer {
         Issuer::fresh(MAX_LANES as u32)
     }
 
-    #[inline]
     pub(crate) fn index(self) -> u32 {
         self.0 as u32 & MAX_LANES as u32
     }

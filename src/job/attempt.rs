@@ -62,7 +62,6 @@ impl<V> Outcome<V> {
 
 impl Attempt {
     /// Whether another attempt could follow this one, which must then leave it the payload.
-    #[inline]
     pub(crate) fn may_be_retried(retry: &Retry, failures: u32) -> bool {
         failures.saturating_add(1) < retry.attempts
     }

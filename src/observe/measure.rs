@@ -14,7 +14,6 @@ pub(crate) fn turn_on() {
     IS_ON.store(true, Relaxed);
 }
 
-#[inline]
 pub(crate) fn is_on() -> bool {
     IS_ON.load(Relaxed)
 }

@@ -1,23 +1,11 @@
 //! A pool's counters.
 
-macro_rules! pool_stats {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// What a [`Pool`](crate::Pool) holds now, and has done since it started.
-        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-        #[cfg_attr(feature = "serde", derive(serde::Serialize))]
-        pub struct PoolStats {
-            $(pub(crate) $name: u64,)*
-        }
+use super::stats::counts;
 
-        impl PoolStats {
-            $($(#[$doc])* pub fn $name(&self) -> u64 {
-                self.$name
-            })*
-        }
-    };
-}
-
-pool_stats! {
+counts! {
+    /// What a [`Pool`](crate::Pool) holds now, and has done since it started.
+    #[derive(Copy, PartialEq, Eq)]
+    PoolStats {}
     /// Jobs that wait for a worker.
     queued,
     /// Jobs that wait for their next attempt.

@@ -6,29 +6,34 @@ use hdrhistogram::Histogram;
 
 use crate::schedule::time::saturating_nanos;
 
+/// A struct of counters, each with its accessor, and any other fields.
 macro_rules! counts {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// The figures of one topic, or of several together.
+    ($(#[$about:meta])* $stats:ident { $($other:tt)* } $($(#[$doc:meta])* $name:ident,)*) => {
+        $(#[$about])*
         #[derive(Debug, Clone, Default)]
         #[cfg_attr(feature = "serde", derive(serde::Serialize))]
-        pub struct TopicStats {
+        pub struct $stats {
             $(pub(crate) $name: u64,)*
-            pub(crate) lateness: Option<Lateness>,
+            $($other)*
         }
 
-        impl TopicStats {
+        impl $stats {
             $($(#[$doc])* pub fn $name(&self) -> u64 {
                 self.$name
             })*
 
-            fn add_counts(&mut self, other: &TopicStats) {
+            #[allow(dead_code, reason = "the figures of pools are never added up")]
+            fn add_counts(&mut self, other: &$stats) {
                 $(self.$name = self.$name.saturating_add(other.$name);)*
             }
         }
     };
 }
+pub(super) use counts;
 
 counts! {
+    /// The figures of one topic, or of several together.
+    TopicStats { pub(crate) lateness: Option<Lateness> }
     /// Timers that were accepted. Always `pending + completed + cancelled + undeliverable`.
     accepted,
     /// Timers that are waiting, are paused, or have a fire that is not dealt with yet.
@@ -128,7 +133,6 @@ impl Lateness {
         Lateness(Box::new(Histogram::new(2).expect("two significant digits are supported")))
     }
 
-    #[inline]
     pub(crate) fn record(&mut self, lateness: Duration) {
         // The histogram grows to fit any value up to half of u64.
         *self.0 += saturating_nanos(lateness).min(u64::MAX / 4);

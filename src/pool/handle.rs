@@ -65,7 +65,6 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Pool<T, V> {
     }
 
     /// Prepares a job to run as soon as a worker is free.
-    #[inline]
     pub fn post(&self, payload: T) -> Post<'_, T, V> {
         Post::new(&self.executor, payload)
     }
@@ -133,11 +132,8 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Pool<T, V> {
 
 impl<T, V> Clone for Pool<T, V> {
     fn clone(&self) -> Self {
-        Pool {
-            executor: self.executor.clone(),
-            topic: self.topic.clone(),
-            _timers: self._timers.clone(),
-        }
+        let Pool { executor, topic, _timers } = self;
+        Pool { executor: executor.clone(), topic: topic.clone(), _timers: _timers.clone() }
     }
 }
 

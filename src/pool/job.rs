@@ -72,30 +72,25 @@ pub(crate) enum Report {
 }
 
 impl<T, V> Job<T, V> {
-    #[inline]
     pub(super) fn new(id: TimerId, due: Instant, payload: T, priority: i8) -> Self {
         let (payload, place) = (Some(payload), QueuePlace { priority, ticket: 0 });
         Job { id, due, payload, from_timer: false, attempt: 0, place, reply: None, extra: None }
     }
 
-    #[inline]
     pub(super) fn owned(&self) -> Option<&Owned> {
         self.extra.as_ref()?.owned.as_ref()
     }
 
-    #[inline]
     pub(super) fn attempts(&self) -> Attempts {
         self.extra.as_ref().map(|extra| extra.detail.attempts).unwrap_or_default()
     }
 
     /// Whether it has no result, payload or key whose `Drop` or `Clone` is still to run.
-    #[inline]
     pub(super) fn ends_without_users_code(&self) -> bool {
         !needs_drop::<V>() && (!needs_drop::<T>() || self.payload.is_none()) && self.extra.is_none()
     }
 
     /// Whether somebody but the pool's subscribers is to hear how it ends.
-    #[inline]
     pub(super) fn is_awaited(&self) -> bool {
         self.from_timer || self.reply.is_some() || self.extra.is_some()
     }

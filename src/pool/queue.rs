@@ -61,17 +61,14 @@ impl<T, V> Queue<T, V> {
     }
 
     /// How many wait for a worker.
-    #[inline]
     pub(super) fn ready(&self) -> usize {
         self.post_count + self.fires.ready.len() + self.owned.len()
     }
 
-    #[inline]
     pub(super) fn len(&self) -> usize {
         self.post_count + self.retrying_posts.len() + self.fires.len() + self.owned.len()
     }
 
-    #[inline]
     pub(super) fn next_ticket(&mut self) -> i64 {
         self.tickets += 1;
         self.tickets

@@ -39,7 +39,6 @@ pub enum Response<A: Actor, V> {
 }
 
 impl<A: Actor, V> Respond<A, V> for JobResult<V> {
-    #[inline]
     fn into_response(self) -> Response<A, V> {
         Response::Done(self)
     }

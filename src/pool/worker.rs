@@ -44,7 +44,6 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Worker<T, V> {
         Worker { pool, index, current, deaths: 0.into(), is_available: false.into() }
     }
 
-    #[inline]
     pub(super) fn has_job(&self) -> bool {
         self.current.borrow().job.is_some()
     }

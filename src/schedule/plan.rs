@@ -87,12 +87,10 @@ impl Options {
 }
 
 impl Plan {
-    #[inline]
     pub(crate) fn once(deadline: Deadline) -> Self {
         Plan { first: Some(deadline), priority: 0, options: None }
     }
 
-    #[inline]
     pub(crate) fn take_group(&mut self) -> Option<Arc<str>> {
         self.options.as_mut()?.group.take()
     }

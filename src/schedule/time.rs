@@ -60,14 +60,12 @@ impl Deadline {
 }
 
 impl From<Option<Duration>> for Deadline {
-    #[inline]
     fn from(delay: Option<Duration>) -> Self {
         delay.map_or(Deadline::NEVER, Deadline::from)
     }
 }
 
 impl From<tokio::time::Instant> for Deadline {
-    #[inline]
     fn from(instant: tokio::time::Instant) -> Self {
         instant.into_std().into()
     }
@@ -134,7 +132,6 @@ pub(crate) struct Now {
 }
 
 impl Now {
-    #[inline]
     pub(crate) fn on(&self, base: Base) -> u64 {
         self.nanos[base as usize]
     }
@@ -170,7 +167,6 @@ impl Now {
         Ok(self.convert(at, from, base))
     }
 
-    #[inline]
     pub(crate) fn convert(&self, at: u64, from: Base, to: Base) -> u64 {
         if from == to {
             return at;
@@ -193,7 +189,6 @@ impl Now {
     }
 
     /// The instant of a monotonic time.
-    #[inline]
     pub(crate) fn instant_of(&self, at: u64) -> Instant {
         let now = self.on(Base::Monotonic);
         let distance = Duration::from_nanos(now.abs_diff(at));
@@ -206,7 +201,6 @@ impl Now {
 }
 
 /// A duration in nanoseconds, or a refusal that names it.
-#[inline]
 pub(crate) fn nanos(duration: Duration, what: &'static str) -> Result<u64, Error> {
     if duration > LONGEST { Err(Error::Overflow(what)) } else { Ok(saturating_nanos(duration)) }
 }
@@ -216,7 +210,6 @@ pub(crate) fn period_nanos(period: Duration) -> Result<u64, Error> {
 }
 
 /// The latest tick of a fixed rate that is not after `now`, given one that has come.
-#[inline]
 pub(crate) fn last_tick(tick: u64, period: u64, now: u64) -> u64 {
     match now.saturating_sub(tick) {
         late if late < period => tick,
@@ -224,7 +217,6 @@ pub(crate) fn last_tick(tick: u64, period: u64, now: u64) -> u64 {
     }
 }
 
-#[inline]
 pub(crate) fn saturating_nanos(duration: Duration) -> u64 {
     duration.as_secs().saturating_mul(1_000_000_000).saturating_add(duration.subsec_nanos().into())
 }

@@ -219,7 +219,6 @@ impl<K> When<K> {
 }
 
 impl When<Once> {
-    #[inline]
     pub(crate) fn once(deadline: Deadline) -> Self {
         When { plan: Plan::once(deadline), kind: PhantomData }
     }

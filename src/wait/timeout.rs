@@ -28,7 +28,6 @@ impl Timers {
     /// # Errors
     ///
     /// [`TimeoutError::Elapsed`], or the errors of [`sleep`](Timers::sleep).
-    #[inline]
     pub fn timeout<F: IntoFuture>(
         &self,
         until: impl Into<Deadline>,

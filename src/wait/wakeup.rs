@@ -54,18 +54,15 @@ impl Wakeup {
         }
     }
 
-    #[inline]
     pub(super) fn timers(&self) -> &Timers {
         &self.timers
     }
 
-    #[inline]
     pub(super) fn due(&self) -> Due {
         Due { class: self.class, deadline: self.deadline }
     }
 
     /// Whether it has been polled since it last went off.
-    #[inline]
     pub(super) fn is_set(&self) -> bool {
         self.ticket.is_some()
     }

@@ -44,7 +44,6 @@ impl<T> Chunked<T> {
         self.len - 1
     }
 
-    #[inline]
     pub(crate) fn get(&self, index: u32) -> Option<&T> {
         #[cfg(test)]
         READS.set(READS.get() + 1);
@@ -53,7 +52,6 @@ impl<T> Chunked<T> {
         (index < self.len).then(|| unsafe { self.chunks.get_unchecked(chunk).get_unchecked(at) })
     }
 
-    #[inline]
     fn get_mut(&mut self, index: u32) -> Option<&mut T> {
         let (chunk, at) = ((index >> SHIFT) as usize, index as usize % CHUNK);
         // SAFETY: as in `get`.
@@ -61,7 +59,6 @@ impl<T> Chunked<T> {
             .then(|| unsafe { self.chunks.get_unchecked_mut(chunk).get_unchecked_mut(at) })
     }
 
-    #[inline]
     pub(crate) fn prefetch(&self, index: u32) {
         if let Some(value) = self.get(index) {
             prefetch(value);
@@ -93,7 +90,6 @@ impl<T> IndexMut<u32> for Chunked<T> {
 }
 
 /// Starts loading a value into the cache, so that the misses of a batch overlap.
-#[inline]
 pub(crate) fn prefetch<T>(value: &T) {
     let first = std::ptr::from_ref(value).cast::<i8>();
     prefetch_line(first);
@@ -103,7 +99,6 @@ pub(crate) fn prefetch<T>(value: &T) {
 }
 
 /// Starts loading whatever is at an address, which need not be valid.
-#[inline]
 pub(crate) fn prefetch_address(address: *const (), bytes: usize) {
     (0..bytes)
         .step_by(64)

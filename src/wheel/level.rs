@@ -24,17 +24,14 @@ impl Level {
         }
     }
 
-    #[inline]
     pub(super) fn covers(&self, number: u64) -> bool {
         number.wrapping_sub(self.current) < self.ring as u64
     }
 
-    #[inline]
     pub(super) fn position(&self, number: u64) -> usize {
         number as usize & (self.ring - 1)
     }
 
-    #[inline]
     pub(super) fn tail(&self, position: usize) -> u32 {
         self.tails.get(position).copied().unwrap_or(EMPTY)
     }
@@ -79,7 +76,6 @@ impl Level {
     }
 
     /// The number of the earliest slot that holds anything.
-    #[inline]
     pub(super) fn first(&self) -> Option<u64> {
         if self.occupied_slots == 0 {
             return None;

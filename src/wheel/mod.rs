@@ -54,7 +54,7 @@ pub(crate) trait Entries {
     fn prefetch(&self, index: u32);
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Geometry {
     /// Nanoseconds in a tick.
     pub(crate) resolution: u64,
@@ -97,7 +97,6 @@ impl Wheel {
     }
 
     /// The one place where deadlines are rounded: up, so that nothing is early.
-    #[inline]
     fn tick_of(&self, deadline: u64) -> u64 {
         deadline.div_ceil(self.geometry.resolution)
     }
@@ -107,7 +106,6 @@ impl Wheel {
         if now == u64::MAX { self.tick_of(now) } else { now / self.geometry.resolution }
     }
 
-    #[inline]
     fn shift(&self, level: usize) -> u32 {
         level as u32 * self.geometry.bits
     }
@@ -194,7 +192,6 @@ impl Wheel {
     }
 
     /// Prefetches what `remove` reads first.
-    #[inline]
     pub(crate) fn prefetch(&self, place: u32) {
         self.slots.prefetch(place);
     }
@@ -377,19 +374,16 @@ impl Wheel {
     }
 
     /// The tick from which a slot can be moved down.
-    #[inline]
     fn move_time(&self, level: usize, number: u64) -> u64 {
         if level == 0 { number } else { number.saturating_sub(1) << self.shift(level) }
     }
 
     /// Whether a slot is moved down ahead of time.
-    #[inline]
     fn is_large(&self, level: usize, tail: u32) -> bool {
         self.slots.depth(tail) > if level == 1 { LARGE } else { 1 }
     }
 
     /// When to wake for a slot; `None` if it is one block, whose first deadline is easily found.
-    #[inline]
     fn wake_for(&self, level: usize, number: u64, tail: u32) -> Option<u64> {
         match self.is_large(level, tail) {
             true => Some(self.move_time(level, number)),

@@ -14,7 +14,6 @@ pub(super) fn outside_slots(position: usize) -> u32 {
     position as u32 * 16 + PER_BLOCK
 }
 
-#[inline]
 pub(super) fn position_outside(place: u32) -> Option<usize> {
     (place % 16 == PER_BLOCK).then_some(place as usize / 16)
 }
@@ -87,7 +86,6 @@ impl Slots {
         rest
     }
 
-    #[inline]
     pub(super) fn slot_of(&self, place: u32) -> Slot {
         self.blocks[place / 16].slot
     }
@@ -104,26 +102,22 @@ impl Slots {
     }
 
     /// Takes the tail's block out of a slot. Returns the new tail too.
-    #[inline]
     pub(super) fn take_block(&mut self, tail: u32) -> (Taken, u32) {
         let taken = Taken(self.blocks[tail / 16].indices, tail as usize % 16 + 1);
         (taken, self.free_block(tail))
     }
 
     /// The indices in the tail's block.
-    #[inline]
     pub(super) fn last_block(&self, tail: u32) -> &[u32] {
         &self.blocks[tail / 16].indices[..=tail as usize % 16]
     }
 
     /// How many blocks a slot has, up to 255.
-    #[inline]
     pub(super) fn depth(&self, tail: u32) -> u8 {
         if tail == EMPTY { 0 } else { self.blocks[tail / 16].depth }
     }
 
     /// Prefetches the entries of the tail's block, and the block after it.
-    #[inline]
     pub(super) fn prefetch_entries(&self, tail: u32, entries: &impl Entries) {
         if tail != EMPTY {
             self.last_block(tail).iter().for_each(|&index| entries.prefetch(index));
@@ -132,12 +126,10 @@ impl Slots {
     }
 
     /// The index at a place.
-    #[inline]
     pub(super) fn index_at(&self, place: u32) -> u32 {
         self.blocks[place / 16].indices[place as usize % 16]
     }
 
-    #[inline]
     pub(super) fn prefetch(&self, place: u32) {
         self.blocks.prefetch(place / 16);
     }

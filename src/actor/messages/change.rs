@@ -116,7 +116,6 @@ macro_rules! changes {
                 actor.change(&self.0, $change, ctx, |result| result)
             }
 
-            #[inline]
             fn apply_then(self, actor: &mut TimerActor, ctx: &mut TimerContext, answer: impl FnOnce(Self::Result)) {
                 let $this = &self;
                 actor.change(&self.0, $change, ctx, answer)
@@ -133,7 +132,6 @@ changes! {
 }
 
 impl TimerActor {
-    #[inline]
     fn change<R>(
         &mut self,
         target: &Target,

@@ -14,13 +14,11 @@ macro_rules! by_id_or_key {
     ($message:ident $(, $argument:ident)?) => {
         impl $message {
             /// For the timer with this id.
-            #[inline]
             pub fn new(id: crate::id::TimerId $(, $argument: impl Into<crate::schedule::Deadline>)?) -> Self {
                 $message(crate::engine::Target::Id(id) $(, $argument.into())?)
             }
 
             /// For the timer with this key, of a topic or of the actor that a direct timer goes to.
-            #[inline]
             pub fn key(scope: &impl crate::actor::KeyScope, key: impl crate::id::TimerKey $(, $argument: impl Into<crate::schedule::Deadline>)?) -> Self {
                 $message(crate::engine::Target::Key(scope.scope().0, crate::id::Key::new(key)) $(, $argument.into())?)
             }
@@ -54,7 +52,6 @@ use crate::{
 };
 
 impl TimerContext {
-    #[inline]
     pub(crate) fn running(&self) -> Result<(), Error> {
         if self.stopping { Err(Error::ShutDown) } else { Ok(()) }
     }

@@ -59,13 +59,11 @@ answers! { Schedule<T> => Result<TimerId, Refused<T>>; }
 
 impl Schedule<()> {
     /// Once, after a delay.
-    #[inline]
     pub fn after(delay: Duration) -> When<Once> {
         When::once(delay.into())
     }
 
     /// Once, at an `Instant`, or at a wall-clock time: a `SystemTime` or one of jiff's types.
-    #[inline]
     pub fn at(deadline: impl Into<Deadline>) -> When<Once> {
         When::once(deadline.into())
     }
@@ -259,7 +257,6 @@ impl<T: Send + 'static> Place<T> {
         }
     }
 
-    #[inline]
     fn admit(
         &self,
         timer: NewTimer<'_>,

@@ -244,16 +244,14 @@ impl Request for CancelTopic {
 
 impl<T: Send + 'static> Request for PauseTopic<T> {
     fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
-        actor.on_topic(&self.0.name, ctx, |actor| {
-            actor.engine.pause_topic::<T>(&self.0.name, true, &ctx.now)
-        })
+        let name = &self.0.name;
+        actor.on_topic(name, ctx, |actor| actor.engine.pause_topic::<T>(name, true, &ctx.now))
     }
 }
 
 impl<T: Send + 'static> Request for ResumeTopic<T> {
     fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
-        actor.on_topic(&self.0.name, ctx, |actor| {
-            actor.engine.pause_topic::<T>(&self.0.name, false, &ctx.now)
-        })
+        let name = &self.0.name;
+        actor.on_topic(name, ctx, |actor| actor.engine.pause_topic::<T>(name, false, &ctx.now))
     }
 }

@@ -101,12 +101,10 @@ impl WaitCell {
     }
 
     /// Gives a wait another deadline; `None` if it has been woken.
-    #[inline]
     pub(super) fn move_to(&self, due: Due, refile: bool) -> Option<Announce> {
         self.publish(due, refile, |phase| phase == SET)
     }
 
-    #[inline]
     fn publish(&self, due: Due, refile: bool, allowed: impl Fn(u64) -> bool) -> Option<Announce> {
         let is_later = !refile && due.deadline >= self.deadline.load(Relaxed);
         self.deadline.store(due.deadline, Relaxed);
@@ -146,7 +144,6 @@ impl WaitCell {
     }
 
     /// Why a cell that was set has been woken; `None` while it still waits.
-    #[inline]
     pub(super) fn woken(&self) -> Option<WakeCause> {
         let state = self.state.load(Acquire);
         let cause = if state & STOPPED == 0 { WakeCause::Deadline } else { WakeCause::Stopped };
@@ -157,18 +154,15 @@ impl WaitCell {
 /// The actor's side.
 impl WaitCell {
     /// Looks at a cell that was taken off the list of changes, after reading `next_changed`.
-    #[inline]
     pub(super) fn take_change(&self) -> Found {
         self.look(LISTED, |_| None)
     }
 
     /// Ends the wait if `ends` gives a cause.
-    #[inline]
     pub(super) fn end_if(&self, ends: impl Fn(Due) -> Option<WakeCause>) -> Found {
         self.look(0, ends)
     }
 
-    #[inline]
     fn look(&self, cleared: u64, ends: impl Fn(Due) -> Option<WakeCause>) -> Found {
         let (mut found, mut cause) = (None, None);
         self.state.update(AcqRel, Acquire, |old| {
@@ -193,7 +187,6 @@ impl WaitCell {
         Found::Ended { due, waker, abandoned }
     }
 
-    #[inline]
     fn due(&self, state: u64) -> Option<Due> {
         let class = (state >> CLASS_SHIFT) as u8;
         (state & PHASE == SET).then(|| Due { class, deadline: self.deadline.load(Relaxed) })

@@ -49,7 +49,6 @@ impl Changes {
     }
 
     /// Tells the actor of a change. `deadline` is a clock's number and the time on it.
-    #[inline]
     pub(super) fn announce(
         &self,
         announce: Announce,
@@ -88,7 +87,6 @@ impl Changes {
     }
 
     /// Takes the whole list, and returns its newest cell or [`END`].
-    #[inline]
     pub(super) fn take(&self) -> u32 {
         if self.newest.load(Relaxed) == END { END } else { self.newest.swap(END, Acquire) }
     }

@@ -9,24 +9,20 @@ const LONG: u8 = 0b100;
 impl Due {
     pub(crate) const NEVER: Due = Due { class: 0b11, deadline: u64::MAX };
 
-    #[inline]
     pub(super) fn new(base: Base, deadline: u64, is_long: bool) -> Self {
         Due { class: base as u8 | if is_long { LONG } else { 0 }, deadline }
     }
 
     /// `None` for a wait with no deadline.
-    #[inline]
     pub(crate) fn base(self) -> Option<Base> {
         Base::ALL.get(self.clock()).copied()
     }
 
     /// The number of its `Base`, or 3.
-    #[inline]
     pub(super) fn clock(self) -> usize {
         usize::from(self.class & 0b11)
     }
 
-    #[inline]
     pub(super) fn is_long(self) -> bool {
         self.class & LONG != 0
     }

@@ -55,12 +55,10 @@ pub(crate) struct WaitTable {
 pub(crate) struct Ticket(NonZero<u32>);
 
 impl Ticket {
-    #[inline]
     fn new(index: u32) -> Self {
         Ticket(NonZero::<u32>::MIN.saturating_add(index))
     }
 
-    #[inline]
     fn index(&self) -> u32 {
         self.0.get() - 1
     }
@@ -95,7 +93,6 @@ impl WaitTable {
     }
 
     /// The end of a wait that is `length` long in all.
-    #[inline]
     pub(crate) fn due(&self, base: Base, deadline: u64, length: u64) -> Due {
         Due::new(base, deadline, length >= self.long && base != Base::Wall)
     }
@@ -208,7 +205,6 @@ impl WaitTable {
     /// # Safety
     ///
     /// The ticket is from this table.
-    #[inline]
     pub(crate) unsafe fn unset(&self, ticket: Ticket) -> Option<Waker> {
         let cell = self.cell(ticket.index());
         // SAFETY: the ticket shows that the caller owns the cell and has set it.

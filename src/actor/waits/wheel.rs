@@ -51,17 +51,14 @@ impl Filing {
 }
 
 impl Entries for Chunked<Filing> {
-    #[inline]
     fn deadline(&self, index: u32) -> u64 {
         self[index].deadline
     }
 
-    #[inline]
     fn set_place(&mut self, index: u32, place: u32) {
         self[index].place = place;
     }
 
-    #[inline]
     fn prefetch(&self, index: u32) {
         Chunked::prefetch(self, index);
     }
@@ -134,7 +131,6 @@ impl WaitWheel {
         true
     }
 
-    #[inline]
     fn refile(&mut self, index: u32, found: &Found, now: &Now) {
         while self.filings.len() <= index {
             self.filings.push(Filing::NOWHERE);
@@ -236,7 +232,6 @@ impl WaitWheel {
         }
     }
 
-    #[inline]
     fn end_if_due(&mut self, rank: Rank, now: &Now) -> Option<Waker> {
         // It has been announced and filed again since it was collected.
         if self.filings[rank.index].due().base().is_some() {

@@ -44,7 +44,6 @@ impl Clock {
 }
 
 impl Holder {
-    #[inline]
     pub(crate) fn hold(&self) -> Hold {
         Hold(self.0.as_ref().map(HolderCounts::begin))
     }
@@ -71,7 +70,6 @@ impl HolderCounts {
 }
 
 impl Hold {
-    #[inline]
     pub(super) fn is_held(&self) -> bool {
         self.0.is_some()
     }

@@ -52,7 +52,6 @@ impl OrderedRuntime {
 
 impl Hold {
     /// Ends once the tasks that are ready on this thread have run, the running one included.
-    #[inline]
     pub(crate) fn end_after_this_task(self) {
         if let Some(runtime) = self.is_held().then(OrderedRuntime::current).flatten() {
             runtime.end_after_ready_tasks(self, 0);

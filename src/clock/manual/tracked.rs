@@ -28,7 +28,6 @@ pub(crate) fn mark_idle() {
 }
 
 /// Polls work that the clock waits for whatever else its task does, unless it waits for the clock.
-#[inline]
 pub(crate) fn work<R>(poll: impl FnOnce() -> Poll<R>) -> Poll<R> {
     let before = SEEN.replace(Seen::Nothing);
     let result = poll();
@@ -71,7 +70,6 @@ impl TrackedTask {
     }
 
     /// The clock waits for it even if it had given up on it before.
-    #[inline]
     pub(crate) fn wake(&self) {
         self.0.track(|hold, is_woken| (*hold, *is_woken) = (self.0.clock.hold(), true));
         self.0.waker.wake();
@@ -100,7 +98,6 @@ impl TrackedTask {
 }
 
 impl TrackedInner {
-    #[inline]
     fn track(&self, change: impl FnOnce(&mut Hold, &mut bool)) {
         if self.clock.manual.is_some()
             && let Some((hold, is_woken)) = &mut *self.tracking.lock()

@@ -55,14 +55,9 @@ impl Lane {
                 _ => None,
             };
             let Some(index) = first else { return cancelled };
-            self.cancel_outlined(index);
+            self.cancel(index);
         }
         most
-    }
-
-    #[inline(never)]
-    pub(super) fn cancel_outlined(&mut self, index: u32) {
-        self.cancel(index);
     }
 
     pub(super) fn find_group(&self, owner: u32, group: &Key) -> Result<Option<u32>, Error> {

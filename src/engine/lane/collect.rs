@@ -45,7 +45,6 @@ impl Lane {
         done
     }
 
-    #[inline]
     fn queue_plain(&mut self, rank: Rank) {
         let owner = [self.table.owner(rank.index)];
         let mut holders = 0;
@@ -63,7 +62,6 @@ impl Lane {
     }
 
     /// The wall time of a plain one-shot that is due, if it is on that clock.
-    #[inline]
     pub(super) fn due_time(&self, index: u32) -> Option<u64> {
         let is_wall = self.table.entries[index].base() == Base::Wall;
         is_wall.then(|| self.table.due_times.get(index).copied()).flatten()

@@ -36,8 +36,6 @@ impl Lane {
     }
 
     fn serve(&mut self, receiver: u32, most: usize, local: &Now) -> usize {
-        let expected = most.min(self.receivers.ready as usize);
-        self.receivers[receiver].sink.iter_mut().for_each(|sink| sink.expect(expected));
         for sent in 0..most {
             let record = &mut self.receivers[receiver];
             if !record.has_ready() {
@@ -75,7 +73,6 @@ impl Lane {
         upcoming.iter().for_each(|&index| self.table.prefetch_key_cell(index));
     }
 
-    #[inline]
     fn send(&mut self, receiver: u32, rank: Rank, local: &Now) {
         let (index, id) = (rank.index, self.timer_id(rank.index));
         let entry = &mut self.table.entries[index];
@@ -120,7 +117,6 @@ impl Lane {
         }
     }
 
-    #[inline]
     pub(in crate::engine) fn done(&mut self, receiver: u32, id: TimerId, ack: Ack, now: &Now) {
         let local = self.local(now);
         match ack {
@@ -133,7 +129,6 @@ impl Lane {
     }
 
     /// Accounts for a fire that is no longer outstanding.
-    #[inline]
     fn finish(&mut self, receiver: u32, id: TimerId, result: Result<(), Error>, local: &Now) {
         self.receivers.outstanding -= 1;
         self.receivers[receiver].outstanding -= 1;
@@ -156,7 +151,6 @@ impl Lane {
     }
 
     /// One receiver is done with a plain one-shot.
-    #[inline]
     pub(super) fn release(&mut self, index: u32, result: Result<(), Error>) {
         let entry = &mut self.table.entries[index];
         entry.place -= 1;

@@ -36,7 +36,6 @@ impl Lane {
     }
 
     /// How many timers count against the limit of a topic, or of a direct timer's receiver.
-    #[inline]
     pub(in crate::engine) fn held_by(&self, owner: u32) -> usize {
         if owner == NONE { self.table.len } else { self.receivers[owner].timers.len as usize }
     }
@@ -73,7 +72,7 @@ impl Lane {
             groups.join(index, number);
         }
         if let Some(old) = replaces {
-            self.cancel_outlined(old);
+            self.cancel(old);
         }
         if let Some(key) = key.take() {
             if self.key_type.is_none() && owner == NONE {

@@ -145,7 +145,6 @@ impl Lane {
         }
     }
 
-    #[inline]
     fn local(&self, now: &Now) -> Now {
         let (Some(lag), [monotonic, boot, wall]) = (&self.lag, now.nanos) else { return *now };
         let [monotonic, boot] =
@@ -153,7 +152,6 @@ impl Lane {
         Now { nanos: [monotonic, boot, wall], ..*now }
     }
 
-    #[inline]
     fn is_paused(&self) -> bool {
         self.lag.as_ref().is_some_and(|lag| lag.paused_at.is_some())
     }
@@ -272,7 +270,6 @@ impl Lane {
     }
 
     /// Takes a timer out of the wheel and every ready queue. Returns how many queues had it.
-    #[inline]
     fn withdraw(&mut self, index: u32) -> u32 {
         let (entry, mut found) = (self.table.entries[index], 0);
         if entry.state() == EntryState::Armed {

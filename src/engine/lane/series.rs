@@ -26,7 +26,6 @@ impl Lane {
     }
 
     /// Returns whether that was the last fire which something may be waiting for.
-    #[inline]
     pub(super) fn end_under_way(&mut self, id: TimerId, receiver: u32) -> bool {
         let Some(counts) = &mut self.under_way else { return false };
         let key = (id, self.receivers[receiver].identity);
@@ -82,7 +81,6 @@ impl Lane {
 
     /// For a fire that has just left its ready queue. Returns whether it must wait for an earlier
     /// one, whose end queues it again.
-    #[inline]
     pub(super) fn hold_back(&mut self, receiver: u32, index: u32) -> bool {
         if !self.table.entries[index].has(flag::SERIES) {
             return false;

@@ -129,7 +129,6 @@ impl Lane {
         self.make_room(receiver);
     }
 
-    #[inline]
     pub(super) fn close_if_gone(&mut self, receiver: u32) {
         match self.receivers[receiver].status() {
             None | Some(Status::Alive) => return,
@@ -181,7 +180,6 @@ impl Lane {
     }
 
     /// Frees the record of a closed subscriber, or of an actor with no direct timers left.
-    #[inline]
     pub(in crate::engine) fn remove_if_unused(&mut self, receiver: u32) {
         let record = &self.receivers[receiver];
         let leaving =

@@ -38,7 +38,6 @@ impl<T, V> Current<T, V> {
 }
 
 impl<T, V> PoolState<T, V> {
-    #[inline]
     fn end_running(&mut self, index: usize) -> Option<Running> {
         (self.free, self.totals.running) = (self.free + 1, self.totals.running - 1);
         self.workers[index].running.take()
@@ -72,7 +71,6 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Executor<T, V> {
         self.offer_room(state);
     }
 
-    #[inline]
     pub(super) fn retry_of(&self, attempts: Attempts) -> Retry {
         attempts.retry.unwrap_or(self.settings.retry)
     }

@@ -121,7 +121,6 @@ impl<T, V> PoolState<T, V> {
     }
 
     /// Chooses an idle worker, to be woken for a queued job.
-    #[inline]
     fn take_idle(&mut self) -> Option<usize> {
         std::iter::from_fn(|| self.idle.pop()).find(|&index| {
             self.workers[index].is_in_idle_list = false;
@@ -129,7 +128,6 @@ impl<T, V> PoolState<T, V> {
         })
     }
 
-    #[inline]
     fn set_away(&mut self, index: usize, is_away: bool) {
         let was_away = std::mem::replace(&mut self.workers[index].is_away, is_away);
         self.free = self.free + usize::from(was_away) - usize::from(is_away);
@@ -165,12 +163,10 @@ impl<T, V> Executor<T, V> {
         }
     }
 
-    #[inline]
     pub(super) fn now(&self) -> Instant {
         self.timers.main.clock.instant()
     }
 
-    #[inline]
     pub(super) fn new_id(&self, state: &mut PoolState<T, V>) -> TimerId {
         TimerId::numbered(self.issuer, state.queue.next_ticket().unsigned_abs())
     }

@@ -31,12 +31,10 @@ pub(super) struct Waiters {
 
 impl<T, V> Executor<T, V> {
     /// An owner asks for few jobs at a time, and they take no place from the others.
-    #[inline]
     fn places_taken(&self, state: &PoolState<T, V>) -> usize {
         state.queue.len() - state.queue.owned.len() + state.waiters.kept
     }
 
-    #[inline]
     pub(in crate::pool) fn is_full(&self, state: &PoolState<T, V>) -> bool {
         self.places_taken(state) >= self.settings.queue
     }
@@ -89,7 +87,6 @@ impl<T, V> Executor<T, V> {
     }
 
     /// Call this after taking jobs out of the queue, freeing a worker, or closing the pool.
-    #[inline]
     pub(in crate::pool) fn offer_room(&self, state: &mut PoolState<T, V>) {
         let Waiters { engine, posts, owners, .. } = &state.waiters;
         if *engine || !posts.is_empty() || !owners.is_empty() {

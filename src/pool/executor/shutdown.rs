@@ -17,7 +17,6 @@ thread_local! {
 pub(in crate::pool) struct InJob(Option<Issuer>);
 
 impl InJob {
-    #[inline]
     pub(in crate::pool) fn enter(pool: Option<Issuer>) -> Self {
         InJob(CURRENT.replace(pool))
     }
@@ -28,7 +27,6 @@ impl InJob {
 }
 
 impl Drop for InJob {
-    #[inline]
     fn drop(&mut self) {
         CURRENT.set(self.0);
     }
@@ -87,7 +85,6 @@ impl<T: Send + 'static, V: Send + 'static> Executor<T, V> {
     }
 
     /// Call this whenever a job has ended.
-    #[inline]
     pub(in crate::pool) fn move_on_if_drained(self: &Arc<Self>, state: &mut PoolState<T, V>) {
         let waited_for = |running: &Running| running.given_up != Some(Error::ShutDown);
         if matches!(state.phase, Phase::Draining | Phase::Closing)

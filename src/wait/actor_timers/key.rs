@@ -12,7 +12,6 @@ pub(super) enum OwnKey {
 }
 
 impl OwnKey {
-    #[inline]
     pub(super) fn new(key: impl TimerKey) -> Self {
         match (&key as &dyn std::any::Any).downcast_ref::<&str>() {
             Some(text) => OwnKey::Literal(text),
@@ -29,7 +28,6 @@ impl OwnKey {
 }
 
 impl PartialEq for OwnKey {
-    #[inline]
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (OwnKey::Literal(text), OwnKey::Literal(other)) => {

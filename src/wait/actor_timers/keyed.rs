@@ -56,7 +56,6 @@ struct Times {
 }
 
 impl<A: Actor<Context: AsyncContext<A>>> Keyed<'_, A> {
-    #[inline]
     fn number(&self) -> Option<u64> {
         Some(self.state.borrow().find(self.key.as_ref()?)?.1)
     }
@@ -193,13 +192,11 @@ impl<A: Actor<Context: AsyncContext<A>>> Keyed<'_, A> {
         )
     }
 
-    #[inline]
     fn after(&self, delay: Duration, period: u64) -> Result<Times, Error> {
         let (base, deadline, ahead) = self.state.borrow().timers().clock().after(delay)?;
         Ok(Times { base, now: deadline - ahead, deadline, period, series: None })
     }
 
-    #[inline]
     fn set(
         self,
         ctx: &mut A::Context,

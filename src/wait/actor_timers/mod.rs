@@ -105,7 +105,6 @@ impl<A: Actor<Context: AsyncContext<A>>> ActorTimers<A> {
     }
 
     /// Sets or changes the timer with this key.
-    #[inline]
     pub fn keyed(&self, key: impl TimerKey) -> Keyed<'_, A> {
         Keyed { state: &self.state, key: Some(OwnKey::new(key)) }
     }

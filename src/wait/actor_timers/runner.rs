@@ -87,7 +87,6 @@ impl<A: Actor<Context: AsyncContext<A>>> TimersRunner<A> {
         }
     }
 
-    #[inline]
     fn run(&self, base: Base, number: u64, now: u64, actor: &mut A, ctx: &mut A::Context) {
         let mut state = self.state.borrow_mut();
         let table = &mut state.queue(base).table;

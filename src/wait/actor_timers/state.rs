@@ -68,13 +68,11 @@ impl<A: Actor> ClockTimers<A> {
         ClockTimers { wakeup: Wakeup::new(timers, Due::NEVER), table: OwnTable::default() }
     }
 
-    #[inline]
     pub(super) fn is_set(&self) -> bool {
         self.wakeup.is_set()
     }
 
     /// See [`Table::edit`].
-    #[inline]
     pub(super) fn edit<R>(
         &mut self,
         number: u64,
@@ -84,7 +82,6 @@ impl<A: Actor> ClockTimers<A> {
     }
 
     /// Restores the invariant. `now` is a recent time, which tells how long the wait is.
-    #[inline]
     pub(super) fn follow_first(&mut self, base: Base, now: u64) {
         let Some(first) = self.table.first() else {
             // The runners must be polled, so that they end and the actor can stop.
@@ -98,7 +95,6 @@ impl<A: Actor> ClockTimers<A> {
         }
     }
 
-    #[inline]
     fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
         if self.table.len() == 0 { Poll::Pending } else { self.wakeup.poll(cx, AtLimit::Accept) }
     }
@@ -113,7 +109,6 @@ impl<A: Actor> TimersState<A> {
         }
     }
 
-    #[inline]
     pub(super) fn timers(&self) -> &Timers {
         self.delays.wakeup.timers()
     }
@@ -127,13 +122,11 @@ impl<A: Actor> TimersState<A> {
         &mut self.rare().on_shutdown
     }
 
-    #[inline]
     fn other_clocks(&self) -> &[(Base, ClockTimers<A>)] {
         self.rare.as_ref().map_or(&[], |rare| &rare.other_clocks)
     }
 
     /// The first answer from any queue.
-    #[inline]
     fn ask<'a, R>(
         &'a self,
         mut ask: impl FnMut(Base, &'a ClockTimers<A>) -> Option<R>,
@@ -142,7 +135,6 @@ impl<A: Actor> TimersState<A> {
             .or_else(|| self.other_clocks().iter().find_map(|(base, queue)| ask(*base, queue)))
     }
 
-    #[inline]
     pub(super) fn for_each_queue(&mut self, mut edit: impl FnMut(Base, &mut ClockTimers<A>)) {
         edit(self.timers().clock().delays(), &mut self.delays);
         if let Some(rare) = &mut self.rare {
@@ -150,7 +142,6 @@ impl<A: Actor> TimersState<A> {
         }
     }
 
-    #[inline]
     pub(super) fn queue(&mut self, base: Base) -> &mut ClockTimers<A> {
         if base == self.timers().clock().delays() {
             &mut self.delays
@@ -170,17 +161,14 @@ impl<A: Actor> TimersState<A> {
         &mut others[at].1
     }
 
-    #[inline]
     pub(super) fn len(&self) -> usize {
         self.other_clocks().iter().fold(self.delays.table.len(), |len, it| len + it.1.table.len())
     }
 
-    #[inline]
     pub(super) fn find(&self, key: &OwnKey) -> Option<(Base, u64)> {
         self.ask(|base, queue| Some((base, queue.table.find(key)?)))
     }
 
-    #[inline]
     fn get(&self, number: u64) -> Option<(Base, &OwnTimer<TimerAction<A>>)> {
         self.ask(|base, queue| Some((base, queue.table.get(number)?)))
     }
@@ -197,7 +185,6 @@ impl<A: Actor> TimersState<A> {
         cancelled.is_some()
     }
 
-    #[inline]
     pub(super) fn move_to(
         cell: &RefCell<Self>,
         number: Option<u64>,
@@ -233,7 +220,6 @@ impl<A: Actor> TimersState<A> {
     }
 
     /// The timer that has been due for longest, given the time on each clock.
-    #[inline]
     pub(super) fn first_due(&self, now: &[u64; 3]) -> Option<(Base, &OwnTimer<TimerAction<A>>)> {
         let late = |base: Base, timer: &OwnTimer<_>| now[base as usize].checked_sub(timer.deadline);
         let base = self.timers().clock().delays();
@@ -251,7 +237,6 @@ impl<A: Actor> TimersState<A> {
     }
 
     /// The time on each clock that it uses.
-    #[inline]
     pub(super) fn read_clocks(&self) -> [u64; 3] {
         let clock = self.timers().clock();
         if self.other_clocks().is_empty() {
@@ -262,7 +247,6 @@ impl<A: Actor> TimersState<A> {
     }
 
     /// Ready when any wake-up goes off.
-    #[inline]
     pub(super) fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
         match (self.delays.poll(cx), &mut self.rare) {
             (Poll::Pending, Some(rare)) => {

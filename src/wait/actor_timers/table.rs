@@ -36,7 +36,6 @@ impl<X> Default for OwnTable<X> {
 
 impl<X> OwnTable<X> {
     /// The timers in order, or their index.
-    #[inline]
     fn list(&self) -> Result<&[OwnTimer<X>], &Indexed<X>> {
         match self {
             OwnTable::One(timer) => Ok(std::slice::from_ref(timer)),
@@ -45,12 +44,10 @@ impl<X> OwnTable<X> {
         }
     }
 
-    #[inline]
     pub(super) fn len(&self) -> usize {
         self.list().map_or_else(|many| many.timers.len(), <[_]>::len)
     }
 
-    #[inline]
     pub(super) fn first(&self) -> Option<&OwnTimer<X>> {
         match self.list() {
             Ok(timers) => timers.first(),
@@ -58,7 +55,6 @@ impl<X> OwnTable<X> {
         }
     }
 
-    #[inline]
     pub(super) fn find(&self, key: &OwnKey) -> Option<u64> {
         match self.list() {
             Ok(timers) => Some(timers.iter().find(|it| it.key() == Some(key))?.number.get()),
@@ -66,7 +62,6 @@ impl<X> OwnTable<X> {
         }
     }
 
-    #[inline]
     pub(super) fn get(&self, number: u64) -> Option<&OwnTimer<X>> {
         match self.list() {
             Ok(timers) => timers.iter().find(|timer| timer.number.get() == number),
@@ -76,7 +71,6 @@ impl<X> OwnTable<X> {
 
     /// Changes anything but a timer's number and key. One whose deadline moves goes last among
     /// those with the same.
-    #[inline]
     pub(super) fn edit<R>(
         &mut self,
         number: u64,
@@ -98,7 +92,6 @@ impl<X> OwnTable<X> {
     }
 
     /// No other timer may have its key.
-    #[inline]
     pub(super) fn insert(&mut self, timer: OwnTimer<X>) {
         match self {
             OwnTable::Other(Several::Few(timers)) if timers.capacity() == 0 => {
@@ -132,7 +125,6 @@ impl<X> OwnTable<X> {
         *self = OwnTable::Other(several);
     }
 
-    #[inline]
     pub(super) fn remove(&mut self, number: u64) -> Option<OwnTimer<X>> {
         match self {
             OwnTable::One(timer) if timer.number.get() != number => None,

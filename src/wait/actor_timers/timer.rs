@@ -17,7 +17,6 @@ thread_local! {
     static IDS: (Issuer, Cell<u64>) = (Issuer::detached(), Cell::new(0));
 }
 
-#[inline]
 pub(super) fn new_id() -> (TimerId, NonZero<u64>) {
     IDS.with(|(issuer, count)| {
         let number = NonZero::<u64>::MIN.saturating_add(count.replace(count.get() + 1));
@@ -51,7 +50,6 @@ pub(super) struct TimerExtra {
 impl TimerExtra {
     /// Thousands of actors have a timer with the same literal key, and nothing else. They share it,
     /// which spares each an allocation, and a cache miss at every look-up.
-    #[inline]
     pub(super) fn new(
         key: Option<OwnKey>,
         series: Option<Box<(Series, usize)>>,
@@ -88,24 +86,20 @@ pub(super) struct Step {
 }
 
 impl<X> OwnTimer<X> {
-    #[inline]
     pub(super) fn key(&self) -> Option<&OwnKey> {
         self.extra.as_ref()?.key.as_ref()
     }
 
-    #[inline]
     fn series(&mut self) -> Option<&mut (Series, usize)> {
         Rc::get_mut(self.extra.as_mut()?)?.series.as_deref_mut()
     }
 
-    #[inline]
     pub(super) fn repeats(&self) -> bool {
         let series = self.extra.as_ref().and_then(|extra| extra.series.as_ref());
         self.period > 0 || series.is_some_and(|series| series.0.repeats())
     }
 
     /// Moves on from a deadline that has passed.
-    #[inline]
     pub(super) fn step(&mut self, now: u64) -> Step {
         let Some((series, waiting)) = self.series() else {
             let next = |period| last_tick(self.deadline, period, now).checked_add(period);
@@ -127,7 +121,6 @@ impl<X> OwnTimer<X> {
     }
 
     /// Starts a fixed delay, unless the run has moved it. Returns whether the timer goes on.
-    #[inline]
     pub(super) fn finished(&mut self, deadline_at_start: u64, now: impl FnOnce() -> u64) -> bool {
         let is_unmoved = self.deadline == deadline_at_start;
         match self.series().filter(|(series, _)| is_unmoved && series.awaits_finish()) {
@@ -139,7 +132,6 @@ impl<X> OwnTimer<X> {
 
     /// Moves the next run to `at`, and with `only_later` never earlier. Returns whether the timer
     /// goes on, which it does not past its end.
-    #[inline]
     pub(super) fn move_to(&mut self, at: u64, only_later: bool) -> bool {
         let least = if only_later { self.deadline } else { 0 };
         let Some((series, waiting)) = self.series() else {
