@@ -76,6 +76,7 @@ impl Header {
     }
 
     /// Tells the engine that the fire has been dealt with.
+    #[inline]
     pub(crate) fn release(&mut self, wake: bool) {
         if let Origin::Sent { route, urgent, hold } =
             std::mem::replace(&mut self.origin, Origin::None)
@@ -88,6 +89,7 @@ impl Header {
 }
 
 impl Drop for Header {
+    #[inline]
     fn drop(&mut self) {
         self.release(false);
     }

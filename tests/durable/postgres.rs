@@ -4,13 +4,16 @@ use std::time::Duration;
 
 use actix_chime::{
     CancelOutcome, Pool, Schedule, TimerActor,
-    durable::{JobState, Jobs, MAX_KEY, MAX_NAME, MAX_PAYLOAD, Store, StoreError, Stored},
+    durable::{
+        JobName, JobState, Jobs, MAX_KEY, MAX_NAME, MAX_PAYLOAD, Run, Store, StoreError, Stored,
+    },
 };
 use jiff::Timestamp;
+use tokio::{sync::mpsc::unbounded_channel, time::timeout};
 use tokio_postgres::{Client, error::SqlState};
 
 use crate::{
-    place::{Kind, Place, QUICK, eventually},
+    place::{Kind, PATIENCE, Place, QUICK, eventually},
     server::{PASSWORD, Server, connect},
     world::*,
 };
@@ -198,6 +201,55 @@ async fn a_taken_key_after_many_new_ones_is_answered_like_any_other() {
         assert_eq!((taken, other), (Ok(*expected), Ok(Stored::Created)));
     }
     assert_eq!(world.sql.rows().await, 603);
+}
+
+/// After these, the caller inserts one-shots in a single statement.
+async fn store_new_keys(jobs: &Jobs) {
+    let store = |n| jobs.schedule(WORK, &format!("new-{n}"), Schedule::after(NO_POLL), &note(""));
+    futures::future::try_join_all((0..40).map(store)).await.unwrap();
+}
+
+#[actix::test]
+async fn a_delay_after_many_new_keys_counts_on_the_databases_clock_in_any_zone() {
+    let world = World::new(Kind::Postgres).await;
+    let zone = "format('ALTER DATABASE %I SET timezone = ''Europe/Berlin''', current_database())";
+    world.sql.execute(&format!("DO $$ BEGIN EXECUTE {zone}; END $$")).await;
+    let jobs = world.producer().await;
+    store_new_keys(&jobs).await;
+    // Whatever the date here, one of these is in summer time and the other is not.
+    for (key, days) in [("winter", 0), ("summer", 100)] {
+        world.jump(secs(days * 86_400)).await;
+        let delay = Duration::from_micros(1_234_567);
+        jobs.schedule(WORK, key, Schedule::after(delay), &note("")).await.unwrap();
+        assert_eq!(info(&jobs, key).await.due_time(), Some(world.timers.wall_time() + delay));
+    }
+    world.sql.execute("UPDATE store_version SET version = 99").await;
+    let refused = jobs.schedule(WORK, "late", Schedule::after(secs(1)), &note("")).await;
+    assert!(matches!(refused, Err(StoreError::NewerSchema { .. })), "{refused:?}");
+    assert_eq!(world.sql.rows().await, 42);
+}
+
+#[actix::test]
+async fn a_job_after_many_new_keys_is_announced_to_its_own_replica_and_to_others() {
+    const ODD: JobName<()> = JobName::new(r#"a "name" \ é"#);
+    let place = Place::new(Kind::Postgres).await;
+    let (timers, (ran, mut runs)) = (TimerActor::builder().start().unwrap(), unbounded_channel());
+    let builder = || Jobs::builder(&timers, place.store()).poll(NO_POLL);
+    let handler = move |run: Run<()>| {
+        ran.send((run.due_time(), Timestamp::now())).unwrap();
+        async { Ok(()) }
+    };
+    let replica = builder().handler(ODD, handler).start().await.unwrap();
+    let callers = [builder().start().await.unwrap(), replica];
+    for (caller, jobs) in callers.iter().enumerate() {
+        for n in 0..40 {
+            let (delay, called) = (Duration::from_millis(n % 2 * 20), Timestamp::now());
+            let when = Schedule::after(delay).priority(-(n as i8) / 10);
+            jobs.schedule(ODD, &format!("{caller} {n}"), when, &()).await.unwrap();
+            let (due, began) = timeout(PATIENCE, runs.recv()).await.unwrap().unwrap();
+            assert!(called + delay <= due && due <= began, "{called} {due} {began}");
+        }
+    }
 }
 
 #[actix::test]

@@ -52,9 +52,11 @@ pub async fn migration(server: Option<&Server>) -> f64 {
     };
     sql.execute(&schema).await;
     sql.fill(1_000_000, Timestamp::now() + MONTH).await;
+    // Format 1 has four, and each step of the schema after the second adds one.
+    let all = 4 + actix_chime::durable::Store::postgres_schema().len() as i64 - 2;
     let write = async {
         let mut longest = Duration::ZERO;
-        while sql.number(indexes).await < 9 {
+        while sql.number(indexes).await < all {
             sleep(Duration::from_millis(5)).await;
             let began = Instant::now();
             sql.execute("UPDATE jobs SET generation = generation + 1 WHERE name = 'remind' AND key = 'user-1'").await;

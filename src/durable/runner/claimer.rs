@@ -283,3 +283,36 @@ impl Claimer {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::durable::model::{Claim, JobKey, MAX_PAYLOAD};
+
+    #[test]
+    fn large_payloads_are_claimed_less_far_ahead() {
+        for (bytes, ahead) in [(100, MAX_AHEAD), (MAX_PAYLOAD, 64)] {
+            let claim = Claim {
+                job: JobKey::new("name", "key").unwrap(),
+                token: 1,
+                generation: 1,
+                due: Micros(0),
+                missed: Default::default(),
+                attempt: 1,
+                failures: 0,
+                priority: 0,
+                attempts: Default::default(),
+                payload: "1".repeat(bytes).into(),
+                group: None,
+                checkpoint: None,
+                trial: None,
+                trace: None,
+            };
+            let want = Want { queues: Vec::new(), room: 2, free: 2, served_at: Micros(0) };
+            let claimed = Claimed { claims: vec![claim; 2], rows: 2, heads: Vec::new() };
+            let mut claimer = Claimer { ahead: MAX_AHEAD, ..Claimer::new(0, 2, MAX_AHEAD) };
+            claimer.receive(CallSlot::Main, &want, &claimed, &Applied::default(), Instant::now());
+            assert_eq!(claimer.ahead, ahead);
+        }
+    }
+}

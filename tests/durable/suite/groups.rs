@@ -1,8 +1,8 @@
 //! Groups take turns.
 
 use actix_chime::{
-    Pool, Schedule,
-    durable::{Jobs, MAX_GROUP, StoreError},
+    Overlap, Pool, Schedule,
+    durable::{Action, Jobs, MAX_GROUP, StoreError},
 };
 use futures::future::try_join_all;
 
@@ -14,6 +14,7 @@ on_both_stores![
     a_job_can_join_leave_and_change_its_group,
     a_lower_priority_passes_no_group,
     jobs_that_come_ever_earlier_leave_one_turn,
+    a_job_with_another_run_that_is_due_keeps_its_turn,
 ];
 
 /// Each takes a second, and has its group for a note.
@@ -109,4 +110,17 @@ async fn jobs_that_come_ever_earlier_leave_one_turn(kind: Kind) {
     assert_eq!(world.sql.number("SELECT count(*) FROM turns").await, 1);
     world.pass(3).await;
     assert_eq!(world.log.times(), [1, 2, 3]);
+}
+
+async fn a_job_with_another_run_that_is_due_keeps_its_turn(kind: Kind) {
+    let world = World::new(kind).await;
+    let producer = world.producer().await;
+    let when = Schedule::every(secs(100)).first(secs(1)).overlap(Overlap::Allow).group("a");
+    producer.schedule(WORK, "key", when, &takes(1)).await.unwrap();
+    world.pass(1).await;
+    // Both runs are due at the same time, so claiming one leaves the job as ready as it was.
+    producer.act(WORK, "key", Action::RunNow).await.unwrap();
+    let _jobs = world.start_with(Pool::builder().workers(1)).await;
+    world.pass(3).await;
+    assert_eq!(world.log.times(), [1, 2]);
 }
