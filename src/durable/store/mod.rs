@@ -285,11 +285,11 @@ pub(super) struct Pruned {
 /// The indexes that format 2 adds to a table that may be large, each with what follows `ON jobs`.
 ///
 /// Keeping indexes up is most of what a job costs the server. So storing a job adds to none of these,
-/// and the two that a run adds to leave out the key, which makes their entries small and alike.
+/// and those that a run adds to leave out the key, which makes their entries small and alike.
 const LATE_INDEXES: [(&str, &str); 4] = [
-    ("jobs_state", "(state, name, forget_at) WHERE state <> 'scheduled'"),
+    ("jobs_state", "(state, name, forget_at, job_group) WHERE state <> 'scheduled'"),
     ("jobs_declared", "(name, key) WHERE revision IS NOT NULL"),
-    ("jobs_group", "(job_group, state, name) WHERE job_group IS NOT NULL"),
+    ("jobs_group", "(job_group, state, name) WHERE job_group IS NOT NULL AND state <> 'running'"),
     ("jobs_ready", "(job_group, name, priority, ready_at, ticket) WHERE ready_at IS NOT NULL"),
 ];
 

@@ -66,23 +66,39 @@ pub(super) const BY_KEY: &str = "sqlite_autoindex_jobs_1";
 /// A statement can use `jobs_state` only if it says this.
 pub(super) const IN_JOBS_STATE: &str = "state <> 'scheduled'";
 
-/// The statement for [`Tally::counts`]. The scheduled jobs are those that `jobs_state` does not have.
+/// The indexes that between them have the jobs in groups, each with what a statement must say to use it.
+/// A claim has one entry less to write for `jobs_group` leaving out those that run.
+const OF_GROUPS: [(&str, &str); 2] = [
+    ("jobs_group", "state <> 'running'"),
+    ("jobs_state", "state = 'running' AND state <> 'scheduled'"),
+];
+
+/// The statement for [`Tally::counts`].
 pub(super) fn counts(scope: &Scope, jobs: Through, now: &str) -> String {
-    let [all, others] = match scope.group {
-        Some(_) => ["jobs_group"; 2],
-        None => [BY_KEY, "jobs_state"],
+    let within = Condition::of(scope).sql();
+    let by_state = |(index, has): (&str, &str)| {
+        let from = format!("{} WHERE {within} AND {has}", jobs(index));
+        format!("SELECT name, state, count(*) AS jobs FROM {from} GROUP BY state, name")
     };
-    let [all, others, forgotten] = [all, others, "jobs_forget"].map(jobs);
     // It lists the states, so that an index which begins with the state can go on to the name.
-    let (within, states) =
-        (Condition::of(scope).sql(), Stage::VISIBLE.map(Stage::as_str).join("', '"));
+    let states = Stage::VISIBLE.map(Stage::as_str).join("', '");
+    let listed = format!("state IN ('{states}', 'cancelled') AND {IN_JOBS_STATE}");
+    let (indexed, scheduled) = match scope.group {
+        Some(_) => (OF_GROUPS.map(by_state).join(" UNION ALL "), String::new()),
+        // The scheduled jobs are those that `jobs_state` does not have.
+        None => (
+            by_state(("jobs_state", &listed)),
+            format!(
+                "UNION ALL SELECT name, 'scheduled', -jobs FROM indexed_jobs
+                 UNION ALL SELECT name, 'scheduled', count(*) FROM {} WHERE {within} GROUP BY name",
+                jobs(BY_KEY)
+            ),
+        ),
+    };
     format!(
-        "WITH others AS (SELECT name, state, count(*) AS jobs FROM {others}
-             WHERE {within} AND state IN ('{states}', 'cancelled') AND {IN_JOBS_STATE} GROUP BY state, name)
-         SELECT * FROM others WHERE state <> 'cancelled'
-         UNION ALL SELECT name, 'scheduled', -jobs FROM others
-         UNION ALL SELECT name, 'scheduled', count(*) FROM {all} WHERE {within} GROUP BY name
-         UNION ALL SELECT name, 'finished', -count(*) FROM {forgotten} WHERE {within} AND forget_at <= {now} GROUP BY name"
+        "WITH indexed_jobs AS ({indexed}) SELECT * FROM indexed_jobs WHERE state <> 'cancelled' {scheduled}
+         UNION ALL SELECT name, 'finished', -count(*) FROM {} WHERE {within} AND forget_at <= {now} GROUP BY name",
+        jobs("jobs_forget")
     )
 }
 
@@ -170,7 +186,7 @@ impl Scan {
             (Filter::Failures, _) => &[("jobs_failed", "true")],
             (Filter::Declared, _) => &[("jobs_declared", "true")],
             _ if is_near => &[(BY_KEY, "true")],
-            (_, Some(_)) => &[("jobs_group", "true")],
+            (_, Some(_)) => &OF_GROUPS,
             // Each scheduled job is in a queue.
             (Filter::Stage(Stage::Scheduled), _) => &[
                 ("jobs_wake", "wake_at IS NOT NULL"),

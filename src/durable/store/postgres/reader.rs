@@ -92,16 +92,14 @@ impl ClaimReader for ServerReader<'_> {
     }
 
     async fn leased(&self, scopes: &[Scope]) -> Result<Rows, Fault> {
-        // A range and an order leave the planner only an index with the state, whatever its statistics say.
-        let within = if scopes.iter().any(|it| it.group.is_some()) {
-            "job_group = k.job_group"
-        } else {
-            IN_JOBS_STATE
-        };
+        let by_group = scopes.iter().any(|it| it.group.is_some());
+        let within =
+            if by_group { "forget_at IS NULL AND job_group = k.job_group" } else { "true" };
+        // The order leaves the planner only `jobs_state`, whatever its statistics say.
         let sql = format!(
-            "SELECT job.* FROM unnest($1, $2) AS k (name, job_group), (VALUES ('running'), ('cancelled')) AS held (state), LATERAL (
-                 SELECT {} FROM chime.jobs WHERE state BETWEEN held.state AND held.state AND name = k.name AND {within}
-                 ORDER BY state OFFSET 0) AS job",
+            "SELECT job.* FROM (VALUES ('running'), ('cancelled')) AS held (state), unnest($1, $2) AS k (name, job_group), LATERAL (
+                 SELECT {} FROM chime.jobs WHERE state = held.state AND {IN_JOBS_STATE} AND name = k.name AND {within}
+                 ORDER BY forget_at OFFSET 0) AS job",
             columns(self.session, "NULL")
         );
         read_rows(&self.session.query_for(scopes, &sql, scope_columns(scopes.iter())).await?)

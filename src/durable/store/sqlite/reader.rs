@@ -77,7 +77,8 @@ impl ClaimReader for FileReader<'_> {
             ),
             Some(_) => select!(
                 "false",
-                "INDEXED BY jobs_group WHERE state IN ('running', 'cancelled') AND name = ?1 AND job_group = ?2"
+                "INDEXED BY jobs_state WHERE state <> 'scheduled' AND state IN ('running', 'cancelled') AND name = ?1
+                 AND forget_at IS NULL AND job_group = ?2"
             ),
         };
         self.each(sql, scopes.iter().map(|scope| (scope.columns(), usize::MAX)), read)
