@@ -58,6 +58,8 @@ impl RunnerTimer {
         if pending.map(|(set, ..)| *set) == deadline {
             return;
         }
+        // Without the old timer, nothing else may stop a manual clock.
+        mailbox.task.hold_clock();
         self.0 = deadline.map(|deadline| {
             let (unfired, sender) = (Arc::new(()), mailbox.clone());
             let held = unfired.clone();
@@ -67,5 +69,50 @@ impl RunnerTimer {
             };
             (deadline, unfired, Callback::at(&mailbox.timers.weak(), deadline, wake))
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        future::poll_fn,
+        pin::pin,
+        task::{Context, Poll, Waker},
+        thread,
+        time::Duration,
+    };
+
+    use tokio::sync::oneshot;
+
+    use super::*;
+    use crate::{
+        actor::TimerActor,
+        clock::{ManualClock, mark_idle},
+    };
+
+    #[actix::test]
+    async fn a_manual_clock_waits_for_a_runner_that_moves_its_timer_unwoken() {
+        let clock = ManualClock::new().patience(Duration::from_secs(60));
+        let (mailbox, _inbox) = Mailbox::new(TimerActor::builder().clock(&clock).start().unwrap());
+        let (start, (moved, has_moved)) = (clock.now(), oneshot::channel());
+        let runner = thread::spawn(move || {
+            let (mut timer, mut moved, mut is_first) = (RunnerTimer::default(), Some(moved), true);
+            let mut task = pin!(mailbox.task.run(poll_fn(|_| {
+                if std::mem::take(&mut is_first) {
+                    timer.set(Some(Duration::from_secs(5).into()), &mailbox);
+                    mark_idle();
+                    return Poll::Pending;
+                }
+                timer.set(None, &mailbox);
+                moved.take().unwrap().send(()).unwrap();
+                // As when the thread is preempted here.
+                thread::sleep(Duration::from_millis(100));
+                Poll::Ready(mailbox.timers.now())
+            })));
+            [(); 2].map(|()| task.as_mut().poll(&mut Context::from_waker(Waker::noop())))
+        });
+        has_moved.await.unwrap();
+        clock.advance(Duration::from_secs(10)).await;
+        assert_eq!(runner.join().unwrap(), [Poll::Pending, Poll::Ready(start)]);
     }
 }

@@ -75,6 +75,13 @@ impl TrackedTask {
         self.0.waker.wake();
     }
 
+    /// Has the clock wait until the task is next idle. The task calls it before it takes on work,
+    /// as the poll may be for something that the clock does not know of.
+    #[inline]
+    pub(crate) fn hold_clock(&self) {
+        self.0.track(|hold, _| self.0.keep(hold));
+    }
+
     /// Makes a future this task.
     pub(crate) fn run<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
         let task = EndsTask(self.0.clone());
@@ -87,8 +94,7 @@ impl TrackedTask {
                 let result = future.as_mut().poll(cx);
                 inner.track(|hold, is_woken| match SEEN.get() {
                     Seen::Idle if !*is_woken => *hold = Hold::default(),
-                    _ if !hold.is_held() => *hold = inner.clock.hold(),
-                    _ => {}
+                    _ => inner.keep(hold),
                 });
                 result
             });
@@ -98,6 +104,12 @@ impl TrackedTask {
 }
 
 impl TrackedInner {
+    fn keep(&self, hold: &mut Hold) {
+        if !hold.is_held() {
+            *hold = self.clock.hold();
+        }
+    }
+
     fn track(&self, change: impl FnOnce(&mut Hold, &mut bool)) {
         if self.clock.manual.is_some()
             && let Some((hold, is_woken)) = &mut *self.tracking.lock()

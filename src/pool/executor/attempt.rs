@@ -50,6 +50,7 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Executor<T, V> {
     pub(in crate::pool) fn take(&self, state: &mut PoolState<T, V>, current: &mut Current<T, V>) {
         current.job = state.queue.pop();
         let Some(job) = &mut current.job else { return };
+        self.tasks[current.index].hold_clock();
         state.set_away(current.index, false);
         (state.free, state.totals.running) = (state.free - 1, state.totals.running + 1);
         state.waiters.others_started += u64::from(job.owned().is_none());
