@@ -24,8 +24,17 @@ pub struct Answer {
 impl Http {
     /// It serves until the system stops.
     pub fn serve(dashboard: Dashboard) -> Http {
-        let app = move || App::new().service(web::scope("/admin").service(dashboard.at("/chime/")));
-        let server = HttpServer::new(app).workers(1).disable_signals().bind("127.0.0.1:0").unwrap();
+        Http::serve_after(dashboard, || ())
+    }
+
+    /// Its one worker, which has one blocking thread, calls `prepare` first.
+    pub fn serve_after(dashboard: Dashboard, prepare: impl Fn() + Clone + Send + 'static) -> Http {
+        let app = move || {
+            prepare();
+            App::new().service(web::scope("/admin").service(dashboard.at("/chime/")))
+        };
+        let server = HttpServer::new(app).workers(1).worker_max_blocking_threads(1);
+        let server = server.disable_signals().bind("127.0.0.1:0").unwrap();
         let port = server.addrs()[0].port();
         actix::spawn(server.run());
         Http { port }

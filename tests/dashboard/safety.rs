@@ -119,26 +119,20 @@ async fn payloads_can_be_hidden() {
 }
 
 #[actix::test]
-async fn a_rule_that_takes_long_to_try_holds_up_no_other_request() {
+async fn a_rule_is_tried_away_from_the_servers_workers_and_not_awaited_for_ever() {
     let site = Site::start().await;
-    let rule = "DTSTART:20200101T000000Z+RRULE:FREQ=DAILY;COUNT=1000000;BYSETPOS=1;BYHOUR=1,2";
-    let page = format!("schedules?pattern={rule}");
-    // A worker that is held up answers one or two. So may a busy machine, but not every time.
-    for _ in 0..10 {
-        let (mut trial, mut served) = (std::pin::pin!(site.http.get(&page)), 0);
-        let answer = loop {
-            tokio::select! {
-                answer = &mut trial => break answer,
-                icon = site.http.get("icon.svg") => assert_eq!(icon.status, 200),
-            }
-            served += 1;
-        };
-        assert_eq!(answer.status, 200);
-        if served > 10 {
-            return;
-        }
-    }
-    panic!("the server's one worker answered hardly any others meanwhile");
+    let dashboard = Dashboard::builder(&site.timers, Access::loopback()).start().unwrap();
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let released = std::sync::Arc::new(std::sync::Mutex::new(released));
+    // It takes the worker's only blocking thread, as a slow rule would.
+    let http = Http::serve_after(dashboard, move || {
+        let released = released.clone();
+        tokio::task::spawn_blocking(move || released.lock().unwrap().recv());
+    });
+    let page = "schedules?pattern=0+9+*+*+*";
+    assert!(http.get(page).await.body.contains("took too long to read"));
+    drop(release);
+    assert!(http.get(page).await.body.contains("09:00:00 UTC"));
 }
 
 #[actix::test]

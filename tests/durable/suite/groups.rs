@@ -2,7 +2,7 @@
 
 use actix_chime::{
     Overlap, Pool, Schedule,
-    durable::{Action, Jobs, MAX_GROUP, StoreError},
+    durable::{Acted, Action, Jobs, MAX_GROUP, StoreError},
 };
 use futures::future::try_join_all;
 
@@ -117,9 +117,10 @@ async fn a_job_with_another_run_that_is_due_keeps_its_turn(kind: Kind) {
     let producer = world.producer().await;
     let when = Schedule::every(secs(100)).first(secs(1)).overlap(Overlap::Allow).group("a");
     producer.schedule(WORK, "key", when, &takes(1)).await.unwrap();
-    world.pass(1).await;
     // Both runs are due at the same time, so claiming one leaves the job as ready as it was.
-    producer.act(WORK, "key", Action::RunNow).await.unwrap();
+    for action in [Action::RunNow, Action::Reschedule(START + secs(1))] {
+        assert_eq!(producer.act(WORK, "key", action).await, Ok(Acted::Changed));
+    }
     let _jobs = world.start_with(Pool::builder().workers(1)).await;
     world.pass(3).await;
     assert_eq!(world.log.times(), [1, 2]);
