@@ -1,10 +1,19 @@
 //! Many rows as one statement's parameters: an array for each column, or one value if all agree.
 
+use futures::future::try_join3;
+
 use super::session::{Fault, Parameters, Session, Typed, system_time};
 use crate::durable::model::{JobKey, Row, Write};
 
+/// From this many rows on, an update finds them in one scan and joins by hash. A nested loop begins
+/// a scan for each, and asks the kernel for the table's size every time.
+const MANY_ROWS: usize = 64;
+const HASH_JOINS: &str = "SET LOCAL enable_nestloop = off; SET LOCAL enable_hashjoin = on";
+const ANY_JOINS: &str = "SET LOCAL enable_nestloop = on";
+
 #[derive(Default)]
 pub(super) struct Columns<'a> {
+    rows: usize,
     parameters: Parameters<'a>,
     /// The select list that turns the arrays into rows.
     arrays: Vec<String>,
@@ -37,6 +46,7 @@ impl<'a> Columns<'a> {
         expression: fn(String) -> String,
     ) {
         let mut values = Vec::from_iter(values);
+        self.rows = values.len();
         let is_constant = !self.arrays.is_empty() && values.iter().all(|value| *value == values[0]);
         let value = match values.pop_if(|_| is_constant) {
             Some(value) => {
@@ -83,10 +93,15 @@ impl<'a> Columns<'a> {
         let changes = self.values[1..].iter().map(|(name, value)| format!("{name} = {value}"));
         let (changes, arrays) = (Vec::from_iter(changes).join(", "), self.arrays.join(", "));
         let returning = if tracks { "RETURNING new.c1, ctid, xmin" } else { "" };
-        let sql = format!(
-            "UPDATE {table} SET {changes} FROM (SELECT {arrays}) AS new WHERE ctid = new.c1 {returning}"
+        let update = format!(
+            "UPDATE {table} SET {changes} FROM (SELECT {arrays}) AS new WHERE ctid = new.c1"
         );
-        session.query(&sql, self.parameters).await
+        if self.rows < MANY_ROWS {
+            return session.query(&format!("{update} {returning}"), self.parameters).await;
+        }
+        let sql = format!("{update} AND ctid = ANY ($1) {returning}");
+        let (before, after) = (session.simple(HASH_JOINS), session.simple(ANY_JOINS));
+        Ok(try_join3(before, session.query(&sql, self.parameters), after).await?.1)
     }
 }
 

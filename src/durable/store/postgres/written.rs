@@ -3,6 +3,8 @@
 //! Renewing or ending a claim would otherwise find its row by key and read it again. Here it only
 //! locks the row where it was left, which succeeds if no other transaction has changed it since.
 
+use std::iter::zip;
+
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
@@ -12,10 +14,11 @@ use super::{
 };
 use crate::durable::model::{JobKey, Op, Row};
 
+/// A place may have gone to another row, which the writers keep it from locking.
 const LOCK_UNCHANGED: &str = "
-    SELECT was.place FROM (SELECT unnest($1), unnest($2)) AS was (place, writer)
-    WHERE (SELECT true FROM chime.jobs WHERE ctid = was.place AND xmin = was.writer
-           FOR UPDATE SKIP LOCKED) IS NULL";
+    SELECT coalesce(array_agg(place), '{}'), coalesce(array_agg(writer), '{}') FROM (
+        SELECT ctid, xmin FROM chime.jobs WHERE ctid = ANY ($1) AND xmin = ANY ($2) FOR UPDATE SKIP LOCKED
+    ) AS locked (place, writer)";
 
 type Known = Vec<(JobKey, (Row, Writer))>;
 
@@ -53,9 +56,14 @@ impl Written {
 /// Locks the rows that are as they were written, and takes out the keys of the others.
 pub(super) async fn lock(session: &Session, known: &mut Known) -> Result<Vec<JobKey>, Fault> {
     let rows = || known.iter().map(|(_, written)| written);
-    let values = with().many(rows().map(|it| Binary::<6>(it.0.place))).many(rows().map(|it| it.1));
-    let changed = session.query_for(known, LOCK_UNCHANGED, values).await?;
-    let changed = HashSet::<RowPlace>::from_iter(read_all(&changed, |row| row.try_get(0))?);
-    let changed = known.extract_if(.., |(_, (row, _))| changed.contains(&Binary(row.place)));
+    let places = with().many(rows().map(|it| Binary::<6>(it.0.place)));
+    let values = places.many(HashSet::from_iter(rows().map(|it| it.1)));
+    let locked = session.query_for(known, LOCK_UNCHANGED, values).await?;
+    let locked: Vec<(Vec<RowPlace>, Vec<Writer>)> =
+        read_all(&locked, |row| Ok((row.try_get(0)?, row.try_get(1)?)))?;
+    let locked =
+        HashSet::from_iter(locked.into_iter().flat_map(|(places, writers)| zip(places, writers)));
+    let changed =
+        known.extract_if(.., |(_, (row, writer))| !locked.contains(&(Binary(row.place), *writer)));
     Ok(changed.map(|(key, _)| key).collect())
 }
