@@ -155,12 +155,15 @@ impl Scan {
         }
         // The order is one that no index has, and only the page's payloads are read.
         let (found, condition) = self.select("name, key", jobs, now, false);
-        let keys =
-            format!("SELECT * FROM ({found}) AS found ORDER BY name || '', key LIMIT {limit}");
-        (
-            format!("SELECT {columns} FROM {} WHERE (name, key) IN ({keys}) {order}", jobs(BY_KEY)),
-            condition,
-        )
+        let keys = format!(
+            "SELECT name AS page_name, key AS page_key FROM ({found}) AS found ORDER BY name || '', key LIMIT {limit}"
+        );
+        // SQLite keeps a cross join in its order. For `IN`, some versions read every job instead.
+        let sql = format!(
+            "SELECT {columns} FROM ({keys}) AS page CROSS JOIN {} WHERE name = page_name AND key = page_key {order}",
+            jobs(BY_KEY)
+        );
+        (sql, condition)
     }
 
     pub(super) fn count(&self, jobs: Through, now: &str, is_near: bool) -> (String, Condition<'_>) {

@@ -22,7 +22,7 @@ pub(super) fn columns(session: &Session, payload: &str) -> String {
     };
     format!(
         "name, key, state, priority, generation, revision, next_at, wake_at, failed_at, forget_at,
-         error, spec, progress, {added}, {payload}::text AS payload, ctid AS place"
+         error, spec, progress, {added}, {payload}::text AS payload, jobs.ctid AS place"
     )
 }
 

@@ -106,3 +106,33 @@ pub(super) fn limited_groups(db: &Connection) -> Result<Vec<Scope>> {
         Ok(Scope::of(&row.get(0)?, Some(&row.get(1)?)))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use rusqlite::StatementStatus;
+
+    use super::{super::schema, *};
+    use crate::durable::model::Filter;
+
+    #[test]
+    fn a_page_of_rare_jobs_reads_no_others() {
+        let mut db = schema::open(None).unwrap();
+        schema::migrate(&mut db).unwrap();
+        db.execute_batch(
+            "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 20000)
+             INSERT INTO jobs (name, key, state, priority, generation, spec, payload, job_group)
+             SELECT 'mail', n, iif(n % 2000, 'finished', 'running'), 0, n, '', '', iif(n % 2000, NULL, 'rare')
+             FROM numbers",
+        )
+        .unwrap();
+        let all = || Scan::of(Scope::all(), 50);
+        let running = Scan { filter: Filter::Stage(Stage::Running), ..all() };
+        for scan in [running, Scan { scope: Scope::all().group("rare"), ..all() }] {
+            let (sql, condition) = scan.page(columns!("true"), through, "0", false);
+            let mut page = db.prepare(&sql).unwrap();
+            let found = page.query_map(params_from_iter(&condition.values), read).unwrap().count();
+            let steps = page.get_status(StatementStatus::VmStep);
+            assert!(found == 10 && steps < 5000, "{found} jobs in {steps} steps: {sql}");
+        }
+    }
+}
