@@ -10,7 +10,9 @@ use askama::Template;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{guard::header_text, state::DashboardState, text::RelativeTime};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+use super::text::RelativeTime;
+use super::{guard::header_text, state::DashboardState};
 
 /// How long a page waits for the store or the timers before it says that they are down.
 pub(super) const PAGE_PATIENCE: Duration = Duration::from_secs(3);
@@ -98,6 +100,7 @@ struct PageFrame<'a> {
 }
 
 impl Visit {
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(super) fn relative(&self, at: Timestamp) -> RelativeTime {
         RelativeTime { at, now: self.now }
     }

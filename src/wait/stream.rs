@@ -58,7 +58,7 @@ impl Timers {
         let owner = CancelOnDrop { timers: self.clone(), token: Arc::new(()) };
         let stream = Box::new(StreamSender { sender, token: owner.token.clone() });
         // It is the only timer of its receiver, so any key will do.
-        let id = self.send(when.to_stream(stream).key(())).await??;
+        let id = self.send(when.for_stream(stream).key(())).await??;
         Ok(Fires { id, owner, headers, taken: None, options, patience: Duration::ZERO })
     }
 }

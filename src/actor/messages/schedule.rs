@@ -133,7 +133,7 @@ impl<K> When<K> {
         self.going_to(place, payload)
     }
 
-    pub(crate) fn to_stream(self, stream: Box<dyn Address<()>>) -> Schedule<()> {
+    pub(crate) fn for_stream(self, stream: Box<dyn Address<()>>) -> Schedule<()> {
         self.going_to(Place::Actor(stream), ())
     }
 }
