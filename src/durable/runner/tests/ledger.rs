@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::durable::model::{
-    Answer, Applied, Claim, Ending, JobKey, LeaseStatus, Limit, Micros, Op, RunOutcome, Scope,
-    Stage, Transaction, tests::Table,
+use crate::durable::{
+    Action,
+    model::{
+        Answer, Applied, Claim, Ending, JobKey, LeaseStatus, Limit, Micros, Op, RunOutcome, Scope,
+        Stage, Transaction, tests::Table,
+    },
 };
 
 /// A run's job, generation and due time, which make its id.
@@ -39,6 +42,9 @@ pub(super) struct Ledger {
     begun: BTreeSet<i64>,
     pub(super) completed: BTreeSet<i64>,
     recorded: BTreeSet<RunKey>,
+    /// Where each job's backfill ends, and the runs that one has repeated, as it may do once.
+    backfills: BTreeMap<JobKey, Micros>,
+    repeated: BTreeSet<RunKey>,
     outcomes: BTreeMap<JobKey, Vec<(RunOutcome, u64)>>,
     pub(super) takeovers: usize,
     /// The store's clock, before it was last set back.
@@ -67,7 +73,10 @@ impl Ledger {
     /// `own` are the tokens of the attempts that the committing replica has in its pool.
     pub(super) fn committed(&mut self, transaction: &Transaction, applied: &Applied, own: &[i64]) {
         self.latest = self.latest.max(applied.now);
-        for ((_, op), answer) in transaction.ops.iter().zip(&applied.answers) {
+        for ((job, op), answer) in transaction.ops.iter().zip(&applied.answers) {
+            if let Op::Act(Action::Backfill { to, .. }, _) = op {
+                self.backfills.insert(job.clone(), Micros::reading(*to));
+            }
             if let (Op::End { token, ending, .. }, Answer::Lease(LeaseStatus::Held)) = (op, answer)
             {
                 assert_eq!(self.newest_instead_of(*token), *token, "a late finisher was accepted");
@@ -90,7 +99,14 @@ impl Ledger {
         }
         for claim in applied.claimed.iter().flat_map(|claimed| &claimed.claims) {
             assert!(claim.due <= self.latest, "a run was claimed early");
-            assert!(!self.recorded.contains(&run_of(claim)), "a run that had ended was claimed");
+            if self.recorded.remove(&run_of(claim)) {
+                let is_backfilled =
+                    self.backfills.get(&claim.job).is_some_and(|&to| claim.due <= to);
+                assert!(
+                    is_backfilled && self.repeated.insert(run_of(claim)),
+                    "a run that had ended was claimed"
+                );
+            }
             self.newest.insert(run_of(claim), claim.token);
             self.runs.insert(claim.token, run_of(claim));
         }

@@ -17,6 +17,7 @@ use actix_chime::{GetStats, Shutdown, TimerActor, Timers};
 use fastrand::Rng;
 use futures::{executor::block_on, future::BoxFuture};
 use hosts::{Host, Kind};
+use tokio::task::coop::unconstrained;
 
 use super::{add_up, harassed, is_level};
 use crate::{
@@ -74,7 +75,8 @@ fn soak(length: Duration) {
     let timers = TimerActor::builder().start_on_thread("t").unwrap();
     let (exchange, cases, faults) = Default::default();
     let world = Arc::new(World { timers: timers.clone(), exchange, cases, faults });
-    let stats = || block_on(timers.send(GetStats)).unwrap();
+    // This is all one poll of a tokio task, whose budget would run out and never be renewed.
+    let stats = || block_on(unconstrained(timers.send(GetStats))).unwrap();
     let steady = [Kind::Arbiter, Kind::Runtime].map(|it| Host::start(it, &world, &mut random));
     steady.iter().for_each(Host::wait_until_running);
 
@@ -101,7 +103,7 @@ fn soak(length: Duration) {
     world.exchange().clear();
 
     eventually("no wait is pending", || stats().total().pending() == 0);
-    let total = block_on(timers.send(Shutdown)).unwrap().total().clone();
+    let total = block_on(unconstrained(timers.send(Shutdown))).unwrap().total().clone();
     world
         .cases
         .lock()
