@@ -75,7 +75,10 @@ impl Judge<'_> {
             self.check("a takeover waits for the lease", it.began >= it.due + waited, evidence);
         }
         if job.group.is_some() {
-            let holds = it.build == Build::New || it.number > 1;
+            // Whoever takes over the lease of a replaced version goes on to the one in force.
+            let mut earlier = job.versions[..it.version].iter();
+            let may_have_lapsed = earlier.any(|version| version.due + LEASE_US <= it.began);
+            let holds = it.build == Build::New || it.number > 1 || may_have_lapsed;
             self.check("the release only takes over in a group", holds, evidence);
         }
         let pauses = self.ledger.pauses.iter().filter(|(scope, span)| {
