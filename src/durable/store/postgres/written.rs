@@ -14,7 +14,7 @@ use super::{
 };
 use crate::durable::model::{JobKey, Op, Row};
 
-/// A place may have gone to another row, which the writers keep it from locking.
+/// Another job's row may have taken a place since. The test of `xmin` keeps it from being locked.
 const LOCK_UNCHANGED: &str = "
     SELECT coalesce(array_agg(place), '{}'), coalesce(array_agg(writer), '{}') FROM (
         SELECT ctid, xmin FROM chime.jobs WHERE ctid = ANY ($1) AND xmin = ANY ($2) FOR UPDATE SKIP LOCKED
