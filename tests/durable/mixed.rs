@@ -82,6 +82,28 @@ async fn finishing_the_upgrade_waits_for_the_release_and_then_shuts_it_out() {
     }
 }
 
+/// The store is one that this build has made.
+#[actix::test]
+#[ignore = "needs a build of the release: run `.ci/released mixed`"]
+async fn the_release_takes_a_grouped_job_over_from_a_dead_replica_and_runs_its_replacement() {
+    for kind in [Kind::Sqlite, Kind::Postgres] {
+        let (place, timers) = (Place::new(kind).await, TimerActor::builder().start().unwrap());
+        let jobs = Jobs::builder(&timers, place.store()).start().await.unwrap();
+        let (mut new, old) = (Child::replica(&place.location).await, released(&place));
+        old.awaits("ready").await;
+        let store = |key, millis| {
+            jobs.schedule(SLEEP, key, Schedule::after(Duration::ZERO).group("a"), &millis)
+        };
+        store("replaced", 60_000).await.unwrap();
+        new.awaits("began replaced").await;
+        store("replaced", 0).await.unwrap();
+        new.kill().await;
+        store("waiting", 0).await.unwrap();
+        old.awaits("event sleep/replaced#1 Finished").await;
+        assert_eq!(old.said("began ").len(), 1);
+    }
+}
+
 #[actix::test]
 #[ignore = "needs a build of the release: run `.ci/released mixed`"]
 async fn the_release_leaves_groups_and_calendars_that_it_cannot_read_for_this_build() {

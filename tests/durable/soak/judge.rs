@@ -30,7 +30,7 @@ pub fn judge(ledger: &Ledger) -> Vec<String> {
     all.iter().for_each(|it| by_key.entry(&it.key).or_default().push(it));
     for (key, job) in &ledger.jobs {
         let attempts = by_key.remove(key.as_str()).unwrap_or_default();
-        attempts.iter().for_each(|attempt| judge.attempt(job, attempt));
+        attempts.iter().for_each(|attempt| judge.attempt(job, attempt, &attempts));
         judge.repeats(job, &attempts);
         match job.versions[0].period {
             None => judge.one_shot(key, job, &attempts),
@@ -67,7 +67,7 @@ impl Judge<'_> {
         }
     }
 
-    fn attempt(&mut self, job: &Job, it: &Attempt) {
+    fn attempt(&mut self, job: &Job, it: &Attempt, all: &[&Attempt]) {
         let evidence = || format!("{it:?} of {:?} in {:?}", job.versions[it.version], job.group);
         self.check("not early", it.began >= it.due, evidence);
         if it.number > 1 {
@@ -76,10 +76,26 @@ impl Judge<'_> {
         }
         if job.group.is_some() {
             // Whoever takes over the lease of a replaced version goes on to the one in force.
-            let mut earlier = job.versions[..it.version].iter();
-            let may_have_lapsed = earlier.any(|version| version.due + LEASE_US <= it.began);
-            let holds = it.build == Build::New || it.number > 1 || may_have_lapsed;
-            self.check("the release only takes over in a group", holds, evidence);
+            let mut earlier = all.iter().filter(|earlier| earlier.version < it.version);
+            let was_lost = earlier.any(|earlier| self.ledger.may_have_lost(earlier, it.began));
+            // A replica that fell silent while that version could be claimed may not have begun it.
+            let was_stranded = job.versions[..=it.version].windows(2).any(|pair| {
+                let until = pair[1].acknowledged.unwrap_or(it.began);
+                pair[0].due <= until && self.ledger.fell_silent(pair[0].due..until, it.began)
+            });
+            let is_takeover = it.number > 1 || was_lost || was_stranded;
+            if it.build == Build::Released {
+                self.check("the release only takes over in a group", is_takeover, || {
+                    format!("{job:?} {all:?}")
+                });
+            }
+            if it.build == Build::Released && it.number == 1 && is_takeover {
+                self.check(
+                    "the release waits out a replaced version's lease",
+                    job.versions[0].due + LEASE_US <= it.began,
+                    evidence,
+                );
+            }
         }
         let pauses = self.ledger.pauses.iter().filter(|(scope, span)| {
             span.contains(&it.due)

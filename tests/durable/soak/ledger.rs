@@ -132,6 +132,15 @@ impl Ledger {
             || process.silences.iter().any(|it| it.start <= by && from <= it.end)
     }
 
+    /// Whether a replica of this build lost touch about then, as far as was known `by` a later time.
+    pub fn fell_silent(&self, then: Range<i64>, by: i64) -> bool {
+        let about = then.start - SILENCE_US..then.end + SILENCE_US;
+        self.processes.iter().filter(|it| it.build == Build::New).any(|process| {
+            let last = (process.touched + SILENCE_US < by).then_some(process.touched);
+            process.silences.iter().map(|it| it.start).chain(last).any(|at| about.contains(&at))
+        })
+    }
+
     /// Whether the attempt can have lost its lease by then. A replica that froze with the job's row
     /// locked keeps the holder from renewing, so a long silence of another counts too.
     pub fn may_have_lost(&self, attempt: &Attempt, by: i64) -> bool {
