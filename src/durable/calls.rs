@@ -52,9 +52,11 @@ pub(super) struct Call {
 }
 
 impl Call {
-    fn answer(self, answer: Result<Answer, StoreError>) {
+    /// Returns what is left of it.
+    fn answer(self, answer: Result<Answer, StoreError>) -> impl Sized {
         // The caller may have stopped waiting.
         self.reply.send(answer).ok();
+        (self.job, self.op, self._turn, self.dealt)
     }
 }
 
@@ -163,16 +165,18 @@ impl<F: Fn(&Applied)> Committer<F> {
         match self.database.transact(batch, User::Caller).await {
             Ok(applied) => {
                 (self.committed)(&applied);
+                // Every caller is answered before anything is freed, and can go on meanwhile.
+                let mut answered = Vec::with_capacity(calls.len());
                 for (call, answer) in calls.into_iter().zip(applied.answers) {
                     match answer {
                         Answer::Busy => busy.push(call),
-                        Answer::Refused(error) => call.answer(Err(error)),
-                        answer => call.answer(Ok(answer)),
+                        Answer::Refused(error) => answered.push(call.answer(Err(error))),
+                        answer => answered.push(call.answer(Ok(answer))),
                     }
                 }
             }
             Err(StoreError::Locked) => busy = calls,
-            Err(error) => calls.into_iter().for_each(|call| call.answer(Err(error.clone()))),
+            Err(error) => calls.into_iter().for_each(|call| _ = call.answer(Err(error.clone()))),
         }
         busy
     }
@@ -200,10 +204,11 @@ async fn deal(
                 ((dealt, all_tried), earlier) = (mpsc::channel(1), all_tried);
                 earlier.recv().await;
             }
-            let hash = match with_groups.contains(&call.job.name) {
-                true => hasher.hash_one(&call.job.name),
-                false => hasher.hash_one(&call.job),
-            };
+            let JobKey { name, key } = &call.job;
+            // Keys that count up stay together, so that writers meet on fewer pages of the index
+            // (the rows `postgres_store` and `postgres_run` of the benchmark).
+            let stem = if with_groups.contains(name) { 0 } else { key.len().saturating_sub(2) };
+            let hash = hasher.hash_one((name, &key.as_bytes()[..stem]));
             call.dealt = Some(dealt.clone());
             writers[hash as usize % writers.len()].send(call).ok();
         }

@@ -257,7 +257,7 @@ impl<'a> ReplicaDriver<'a> {
             cancelled: cancelled.clone(),
             name: claim.job.name.clone(),
             trace: claim.trace.clone(),
-            key: Key::new(claim.job.key.to_string()),
+            key: Key::new(String::from(&*claim.job.key)),
             attempt: claim.attempt,
             failures: claim.failures,
             attempts: claim.attempts,

@@ -1,5 +1,7 @@
 //! The history of runs, as users read it.
 
+use std::sync::Arc;
+
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -127,7 +129,7 @@ pub struct RunRecord {
     started_at: Option<Timestamp>,
     ended_at: Timestamp,
     error: Option<String>,
-    replica: Option<String>,
+    replica: Option<Arc<str>>,
 }
 
 impl RunRecord {

@@ -22,6 +22,7 @@ macro_rules! on_both_stores {
 mod child;
 mod claim_cost;
 mod deployed;
+mod endings;
 mod enqueue;
 mod format_2;
 mod guest;

@@ -21,7 +21,7 @@ const VALID_INDEXES: &str =
 
 async fn has_all_indexes(sql: &Sql) -> bool {
     let in_file = "SELECT count(*) FROM sqlite_master WHERE type = 'index' AND tbl_name = 'jobs'";
-    sql.number(if let Sql::Sqlite(_) = sql { in_file } else { VALID_INDEXES }).await == 8
+    sql.number(if let Sql::Sqlite(_) = sql { in_file } else { VALID_INDEXES }).await == 9
 }
 
 async fn a_large_store_is_migrated_through_kills_at_any_moment(kind: Kind) {
@@ -104,6 +104,31 @@ async fn a_role_that_may_not_migrate_runs_jobs_and_takes_up_the_steps_when_they_
     // The job's row had its first run, and gives that up to the history.
     runs(&jobs, "before").await;
     assert!(has_all_indexes(&sql).await && sql.number("SELECT count(*) FROM history").await == 1);
+}
+
+#[actix::test]
+async fn finished_jobs_of_many_names_are_deleted_on_time_whichever_format_the_store_began_in() {
+    for began_in_1 in [false, true] {
+        let place = Place::new(Kind::Postgres).await;
+        if began_in_1 {
+            place.sql().await.execute(&Store::postgres_schema()[0]).await;
+        }
+        let world = World::around(place).await;
+        let has_index = "SELECT count(*) FROM pg_class WHERE relname = 'jobs_forget'";
+        assert_eq!(world.sql.number(has_index).await, i64::from(began_in_1));
+        // Their times go round the names, and 9,000 of them are up at once.
+        world.sql.execute(
+            r#"INSERT INTO jobs (name, key, state, priority, generation, forget_at, spec, payload)
+               SELECT 'name ' || n % 3, n, 'finished', 0, n, clock() + (n - 9000) * interval '1 s', '{"v":1}', 'null'
+               FROM generate_series(1, 9010) AS n"#,
+        )
+        .await;
+        let _replica = world.start().await;
+        world.settle().await;
+        assert_eq!(world.sql.rows().await, 10);
+        world.pass(7).await;
+        assert_eq!(world.sql.rows().await, 3);
+    }
 }
 
 #[actix::test]

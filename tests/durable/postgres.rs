@@ -154,29 +154,6 @@ async fn an_open_transaction_holds_up_only_its_own_jobs() {
 }
 
 #[actix::test]
-async fn a_run_ends_in_its_own_row_when_another_job_has_taken_its_place_in_the_table() {
-    let world = World::new(Kind::Postgres).await;
-    let jobs = world.start().await;
-    jobs.schedule(WORK, "moved", Schedule::after(secs(1)), &takes(5)).await.unwrap();
-    world.pass(2).await;
-    let place = "(ctid::text::point)[1]::bigint";
-    let was = world.sql.number(&format!("SELECT {place} FROM jobs")).await;
-    world.sql.execute("UPDATE jobs SET priority = 1").await;
-    eventually("another job is in its place", async || {
-        world.sql.execute("DELETE FROM jobs WHERE key <> 'moved'").await;
-        world.sql.execute("VACUUM jobs").await;
-        let add = "SELECT enqueue('other', n::text) FROM generate_series(1, 3) AS n";
-        world.sql.execute(add).await;
-        world.sql.number(&format!("SELECT count(*) FROM jobs WHERE {place} = {was}")).await == 1
-    })
-    .await;
-    world.pass(5).await;
-    assert_eq!(past(&jobs, "moved").await.len(), 1);
-    assert_eq!(world.sql.number("SELECT count(*) FROM jobs WHERE state = 'scheduled'").await, 3);
-    assert_eq!(world.sql.number("SELECT count(*) FROM jobs WHERE state = 'running'").await, 0);
-}
-
-#[actix::test]
 async fn a_key_that_another_transaction_inserts_first_fails_no_call_of_its_batch() {
     let world = World::new(Kind::Postgres).await;
     let jobs = world.producer().await;

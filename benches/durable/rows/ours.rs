@@ -1,13 +1,19 @@
 //! Our side of each row: the public API, with 24 workers and otherwise default settings.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
 
 use actix_chime::{
     Pool, Schedule, TimerActor,
     durable::{Jobs, JobsBuilder, Limit, LimitFor, Run},
 };
 use futures::future::{join_all, try_join_all};
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::{Notify, mpsc::unbounded_channel};
 
 use super::{JOB, MONTH, Place, Reminder, median, reminder, sql::Sql, store};
 
@@ -22,16 +28,16 @@ pub async fn producer(place: &Place) -> Jobs {
         .unwrap()
 }
 
-/// A replica that says when each job starts, and its pool.
+/// A replica whose jobs only make this call, and its pool.
 pub async fn replica(
     place: &Place,
     workers: usize,
-    started: &UnboundedSender<Instant>,
+    job: impl Fn() + Send + Sync + 'static,
 ) -> (JobsBuilder, Pool) {
-    let (timers, started) = (TimerActor::builder().start().unwrap(), started.clone());
+    let timers = TimerActor::builder().start().unwrap();
     let pool = Pool::builder().workers(workers).start_tasks(&timers, "jobs").await.unwrap();
     let handler = move |_: Run<Reminder>| {
-        started.send(Instant::now()).ok();
+        job();
         async { Ok(()) }
     };
     (Jobs::builder(&timers, store(&place.location)).pool(&pool).handler(JOB, handler), pool)
@@ -67,11 +73,17 @@ pub async fn store_rate(place: &Place, count: usize, groups: Option<usize>) -> f
 /// limit, the jobs are in 1,000 groups that each have it.
 pub async fn run_rate(place: &Place, count: usize, replicas: usize, limit: Option<Limit>) -> f64 {
     store_rate(place, count, limit.map(|_| 1000)).await;
-    let (sql, (started, mut starts)) = (Sql::open(place).await, unbounded_channel());
+    let (sql, started) = (Sql::open(place).await, Arc::new((AtomicUsize::new(0), Notify::new())));
     sql.settle().await;
     let began = Instant::now();
     let start = async |_| {
-        let (builder, pool) = replica(place, WORKERS / replicas, &started).await;
+        let started = started.clone();
+        let job = move || {
+            if started.0.fetch_add(1, Relaxed) + 1 == count {
+                started.1.notify_one();
+            }
+        };
+        let (builder, pool) = replica(place, WORKERS / replicas, job).await;
         (
             builder
                 .limit(JOB, LimitFor::EachGroup, limit.unwrap_or_default())
@@ -81,14 +93,12 @@ pub async fn run_rate(place: &Place, count: usize, replicas: usize, limit: Optio
             pool,
         )
     };
-    let (replicas, mut times) = (join_all((0..replicas).map(start)).await, Vec::new());
-    while times.len() < count {
-        starts.recv_many(&mut times, count).await;
-    }
+    let replicas = join_all((0..replicas).map(start)).await;
+    started.1.notified().await;
     let unfinished = join_all(replicas.iter().map(|(jobs, _)| jobs.shutdown(MONTH))).await;
     let took = began.elapsed();
     replicas.iter().for_each(|(_, pool)| _ = pool.shutdown_now());
-    assert!(unfinished.iter().all(|it| it.is_empty()) && times.len() + starts.len() == count);
+    assert!(unfinished.iter().all(|it| it.is_empty()) && started.0.load(Relaxed) == count);
     assert_eq!(sql.count("finished").await, count);
     count as f64 / took.as_secs_f64()
 }
@@ -98,7 +108,7 @@ pub async fn start_time(place: &Place, count: usize) -> f64 {
     let (caller, (started, mut starts), mut times) =
         (producer(place).await, unbounded_channel(), Vec::new());
     Sql::open(place).await.settle().await;
-    let (builder, pool) = replica(place, WORKERS, &started).await;
+    let (builder, pool) = replica(place, WORKERS, move || _ = started.send(Instant::now())).await;
     let jobs = builder.start().await.unwrap();
     for n in 0..count {
         tokio::time::sleep(PAUSE).await;

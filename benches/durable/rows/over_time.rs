@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use tokio::{sync::mpsc::unbounded_channel, time::sleep};
+use tokio::time::sleep;
 
 use super::{MONTH, Place, ours, server::Server, sql::Sql};
 
@@ -13,8 +13,8 @@ const MINUTE: Duration = Duration::from_secs(60);
 /// tables and of their indexes after each minute.
 pub async fn bloat() {
     let server = Server::start("", &[]);
-    let (place, (started, _)) = (Place::new(Some(&server)).await, unbounded_channel());
-    let (builder, pool) = ours::replica(&place, 24, &started).await;
+    let place = Place::new(Some(&server)).await;
+    let (builder, pool) = ours::replica(&place, 24, || ()).await;
     let (jobs, sql) = (builder.remember(MINUTE).start().await.unwrap(), Sql::open(&place).await);
     let mut seconds = tokio::time::interval(Duration::from_secs(1));
     for second in 1..=600 {

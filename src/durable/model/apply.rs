@@ -23,11 +23,18 @@ const UNREADABLE_PAUSE: Duration = Duration::from_secs(10);
 struct Draft<'a> {
     key: &'a JobKey,
     old: Option<&'a Row>,
-    /// Stale while `decoded` is there.
-    row: Option<Row>,
+    /// Stale while `decoded` is there. It is `None` for as long as `old` will do.
+    row: Option<Option<Row>>,
     decoded: Option<Box<DecodedJob>>,
     by_caller: bool,
     had_a_turn: bool,
+    is_held: bool,
+}
+
+impl Draft<'_> {
+    fn row(&self) -> Option<&Row> {
+        self.row.as_ref().map_or(self.old, Option::as_ref)
+    }
 }
 
 struct Decider<'a> {
@@ -76,22 +83,23 @@ impl Transaction {
         };
         let most = self.ops.len() + snapshot.due.iter().map(Vec::len).sum::<usize>();
         let (mut drafts, mut positions) = (Vec::with_capacity(most), HashMap::with_capacity(most));
-        let mut find = |drafts: &mut Vec<Draft<'a>>, key: &'a JobKey| {
+        let mut find = |drafts: &mut Vec<Draft<'a>>, key: &'a JobKey, old| {
             *positions.entry(key).or_insert_with(|| {
-                let old = snapshot.rows.get(key);
                 drafts.push(Draft {
                     key,
                     old,
-                    row: old.cloned(),
+                    row: None,
                     decoded: None,
                     by_caller: false,
                     had_a_turn: false,
+                    is_held: false,
                 });
                 drafts.len() - 1
             })
         };
         for (key, op) in &self.ops {
-            let at = (!snapshot.busy.contains(key)).then(|| find(&mut drafts, key));
+            let at = (!snapshot.busy.contains(key))
+                .then(|| find(&mut drafts, key, snapshot.rows.get(key)));
             let answer = at.map_or(Ok(Answer::Busy), |at| {
                 let answer = decider.change(&mut drafts[at], op);
                 decider.put_away(&mut drafts[at]);
@@ -104,14 +112,15 @@ impl Transaction {
         // A busy row's op may be the renewal that keeps its lease from being taken.
         let is_free = |key: &&JobKey| !snapshot.busy.contains(*key);
         for key in snapshot.lapsed.iter().filter(is_free) {
-            let at = find(&mut drafts, key);
+            let at = find(&mut drafts, key, snapshot.rows.get(key));
             decider.claim(&mut drafts[at], 0);
         }
         for (want, due) in self.wants.iter().zip(&snapshot.due) {
-            let mut claimed = Claimed::default();
-            for key in due.iter().filter(is_free) {
+            let mut claimed =
+                Claimed { claims: Vec::with_capacity(due.len()), ..Claimed::default() };
+            for (key, row) in due.iter().filter(|(key, _)| is_free(&key)) {
                 let room @ 1.. = want.room - claimed.claims.len() else { break };
-                let at = find(&mut drafts, key);
+                let at = find(&mut drafts, key, Some(row));
                 claimed.claims.extend(decider.claim(&mut drafts[at], room));
                 decider.put_away(&mut drafts[at]);
                 claimed.rows += 1;
@@ -123,8 +132,7 @@ impl Transaction {
             decider.applied.claimed.push(claimed);
         }
         decider.settle(snapshot);
-        let mut writes = Vec::with_capacity(drafts.len());
-        writes.extend(drafts.into_iter().filter_map(|it| decider.finish(it)));
+        let mut writes = Vec::from_iter(drafts.into_iter().filter_map(|it| decider.finish(it)));
         if writes.iter().any(|write| write.old.is_none()) {
             writes.sort_by_cached_key(|write| write.key);
         }
@@ -134,6 +142,11 @@ impl Transaction {
 
 impl Decider<'_> {
     fn row<'d>(&mut self, draft: &'d mut Draft<'_>) -> &'d mut Option<Row> {
+        self.encode(draft);
+        draft.row.get_or_insert_with(|| draft.old.cloned())
+    }
+
+    fn encode(&mut self, draft: &mut Draft<'_>) {
         if let Some(mut job) = draft.decoded.take() {
             self.applied.history.extend(job.history.drain(..).map(|it| (draft.key.clone(), it)));
             if job.has_freed_a_limit {
@@ -143,15 +156,14 @@ impl Decider<'_> {
                     self.needs_turn(group, self.now);
                 }
             }
-            draft.row = job.encode(self.now, &self.transaction.rules);
+            draft.row = Some(job.encode(self.now, &self.transaction.rules));
         }
-        &mut draft.row
     }
 
     /// Encodes a job while it is in the processor's cache, unless decoding it again would cost much.
     fn put_away(&mut self, draft: &mut Draft<'_>) {
         if draft.decoded.as_ref().is_some_and(|job| !job.spec.repeats()) {
-            self.row(draft);
+            self.encode(draft);
         }
     }
 
@@ -159,7 +171,7 @@ impl Decider<'_> {
         &mut self,
         draft: &'d mut Draft<'_>,
     ) -> Result<Option<&'d mut DecodedJob>, StoreError> {
-        if let (None, Some(row)) = (&draft.decoded, &draft.row) {
+        if let (None, Some(row)) = (&draft.decoded, draft.row()) {
             draft.decoded = Some(Box::new(DecodedJob::decode(row, self.random.fork())?));
         }
         Ok(draft.decoded.as_deref_mut())
@@ -194,7 +206,9 @@ impl Decider<'_> {
                 lease(self.job(draft)?.map(|job| job.note(token, notes)))
             }
             Op::Renew { token, begins } => {
-                lease(self.job(draft)?.map(|job| job.renew(token, begins, now, rules)))
+                let status = self.job(draft)?.map(|job| job.renew(token, begins, now, rules));
+                draft.is_held |= status == Some(LeaseStatus::Held);
+                lease(status)
             }
             Op::End { token, ref ending, timing } => {
                 lease(self.job(draft)?.map(|job| job.end(token, ending, timing, (now, rules))))
@@ -246,7 +260,8 @@ impl Decider<'_> {
         let (key, now, random) = (draft.key, self.now, self.random.fork());
         let Transaction { rules, held, .. } = self.transaction;
         draft.had_a_turn = true;
-        let Some(row) = self.row(draft) else { return Vec::new() };
+        self.encode(draft);
+        let Some(row) = draft.row() else { return Vec::new() };
         let pauses = self.budgets.pauses(&key.name, row.group.as_ref());
         let mut budgets = self.budgets.of_job(&key.name, row.group.as_ref());
         let bounds = budgets.iter().flatten().flatten();
@@ -259,7 +274,7 @@ impl Decider<'_> {
             self.handled.entry(group).or_default().push(key.key.clone());
         }
         let allowance = Allowance { runs, is_limited, may_try: &mut self.may_try };
-        let claimed = DecodedJob::decode(row, random).and_then(|mut job| {
+        let claimed = DecodedJob::decode(row, random).map(Box::new).and_then(|mut job| {
             job.pauses = pauses;
             job.keep(held, now, rules);
             job.take_over(now, rules);
@@ -273,10 +288,12 @@ impl Decider<'_> {
                     .flatten()
                     .flatten()
                     .for_each(|budget| budget.spent += claims.len());
-                draft.decoded = Some(Box::new(job));
+                draft.decoded = Some(job);
+                draft.is_held |= !claims.is_empty();
                 claims
             }
             Err(error) => {
+                let row = self.row(draft).as_mut().expect("it has a row");
                 for at in [&mut row.wake_at, &mut row.ready_at]
                     .into_iter()
                     .flatten()
@@ -354,6 +371,6 @@ impl Decider<'_> {
                 );
             }
         }
-        Some(Write { key, old, new })
+        Some(Write { key, old, new, is_held: draft.is_held })
     }
 }

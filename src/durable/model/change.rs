@@ -98,6 +98,7 @@ impl Definition {
         let generation = random.i64(..);
         let row = Row {
             place: old.map_or(0, |old| old.place),
+            writer: 0,
             stage: Stage::Scheduled,
             priority: self.priority,
             payload: Some(self.payload.clone()),

@@ -1,6 +1,6 @@
 //! What has become of each occurrence, as it is kept and published.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -104,7 +104,7 @@ pub(crate) struct Record {
     pub(crate) started: Option<Micros>,
     pub(crate) ended: Micros,
     pub(crate) error: Option<String>,
-    pub(crate) replica: Option<String>,
+    pub(crate) replica: Option<Arc<str>>,
     /// The job's own row holds it, and the table of history does not.
     pub(crate) is_in_row: bool,
 }
@@ -112,7 +112,7 @@ pub(crate) struct Record {
 /// All the history of a job that ran once and succeeded: due, started, ended and the replica. Most
 /// jobs are such, and a row of history would add a fifth to what each costs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Success(Micros, Option<Micros>, Micros, Option<String>);
+pub(crate) struct Success(Micros, Option<Micros>, Micros, Option<Arc<str>>);
 
 impl Success {
     pub(super) fn of(record: &Record) -> Self {

@@ -35,7 +35,9 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Progress {
-    /// The generation that this describes. The SQL functions change only the row's.
+    /// The generation that this describes. The SQL functions change only the row's. It is left out
+    /// if there are only leases, which outlive a generation anyway.
+    #[serde(skip_serializing_if = "is_default")]
     generation: i64,
     /// The jitter drawn for `next_at`.
     #[serde(skip_serializing_if = "is_default")]
@@ -130,7 +132,7 @@ pub(crate) struct Lease {
     pub(super) until: Micros,
     /// The holder's name. Builds of format 1 give none.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) by: Option<String>,
+    pub(super) by: Option<Arc<str>>,
     /// It is a suspect that waits to be tried alone, and so is not to blame for a crash.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) in_line: bool,
@@ -189,7 +191,7 @@ impl StoredRun {
 
 #[derive(Debug, Clone)]
 pub(crate) struct DecodedJob {
-    /// Its `progress`, `stage`, `wake_at` and `forget_at` are stale until `encode`.
+    /// It has no `progress`, and its `stage`, `wake_at` and `forget_at` are stale until `encode`.
     pub(crate) row: Row,
     pub(crate) spec: Spec,
     pub(crate) progress: Progress,
@@ -206,11 +208,24 @@ impl Progress {
     pub(super) fn read(row: &Row, generation: i64) -> Result<Self, StoreError> {
         let Some(json) = &row.progress else { return Ok(Progress::default()) };
         let mut progress: Progress = serde_json::from_str(json).map_err(StoreError::unreadable)?;
-        if std::mem::take(&mut progress.generation) != generation {
+        if ![0, generation].contains(&std::mem::take(&mut progress.generation)) {
             progress.runs.retain(|run| run.lease.is_some());
             progress = Progress { runs: progress.runs, ..Progress::default() };
         }
         Ok(progress)
+    }
+
+    /// `None` if there is nothing to tell.
+    fn write(&mut self, generation: i64) -> Option<String> {
+        let runs = std::mem::take(&mut self.runs);
+        let has_only_leases = is_default(self) && runs.iter().all(|run| run.lease.is_some());
+        (self.runs, self.generation) = (runs, if has_only_leases { 0 } else { generation });
+        (!has_only_leases || !self.runs.is_empty()).then(|| {
+            // `to_string` would begin with too little room for a lease.
+            let mut json = Vec::with_capacity(192);
+            serde_json::to_writer(&mut json, self).expect("progress is numbers and strings");
+            String::from_utf8(json).expect("JSON is UTF-8")
+        })
     }
 }
 
@@ -238,7 +253,10 @@ impl DecodedJob {
         #[cfg(test)]
         super::tests::DECODED.set(super::tests::DECODED.get() + 1);
         let progress = Progress::read(row, row.generation)?;
-        Ok(DecodedJob::new(row.clone(), Spec::parse(&row.spec)?, progress, random))
+        let (payload, spec) = (row.payload.clone(), row.spec.clone());
+        let (error, group) = (row.error.clone(), row.group.clone());
+        let rest = Row { progress: None, payload, spec, error, group, ..*row };
+        Ok(DecodedJob::new(rest, Spec::parse(&row.spec)?, progress, random))
     }
 
     pub(super) fn new(row: Row, spec: Spec, progress: Progress, random: Rng) -> Self {
@@ -247,11 +265,11 @@ impl DecodedJob {
     }
 
     /// The row to store, or `None` if nothing of the job need be kept.
-    pub(super) fn encode(mut self, now: Micros, rules: &Rules) -> Option<Row> {
+    pub(super) fn encode(mut self: Box<Self>, now: Micros, rules: &Rules) -> Option<Row> {
         let has_run = self.progress.runs.iter().any(|run| run.backfilled);
         self.progress.backfill.take_if(|it| it.next.is_none() && !has_run);
         let (stage, (expiry, ready_at)) = (self.stage(), self.times());
-        let DecodedJob { mut row, mut progress, .. } = self;
+        let DecodedJob { row, progress, .. } = &mut *self;
         // A declared job is never forgotten, or the next start would begin it again.
         let forgets = stage == Stage::Finished && row.revision.is_none();
         row.forget_at = forgets.then(|| row.forget_at.unwrap_or(now.plus(rules.remember)));
@@ -261,11 +279,8 @@ impl DecodedJob {
             None => (stage, expiry.into_iter().chain(ready_at).min(), None),
         };
         let keep = row.visible(now) || !progress.runs.is_empty();
-        row.progress = (!is_default(&progress)).then(|| {
-            progress.generation = row.generation;
-            serde_json::to_string(&progress).expect("progress is numbers and strings")
-        });
-        keep.then_some(row)
+        row.progress = progress.write(row.generation);
+        keep.then_some(self.row)
     }
 
     pub(super) fn stage(&self) -> Stage {

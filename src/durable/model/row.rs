@@ -114,6 +114,8 @@ fn fits(text: &str, most: usize) -> bool {
 pub(crate) struct Row {
     /// Where the store found it in its table, which means nothing to the model.
     pub(crate) place: i64,
+    /// Nor does the transaction that wrote it there, which a store may note.
+    pub(crate) writer: u32,
     pub(crate) stage: Stage,
     pub(crate) priority: i8,
     /// `None` if it was not read, because it can be large and nothing in the transaction needs it.

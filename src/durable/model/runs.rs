@@ -136,7 +136,7 @@ impl DecodedJob {
             run.lease = Some(Lease {
                 token,
                 until: now.plus(rules.lease),
-                by: Some(rules.replica.to_string()),
+                by: Some(rules.replica.clone()),
                 in_line: trial.is_some_and(|trial| trial.in_line),
                 limited: is_limited,
                 ..Lease::default()
@@ -231,7 +231,7 @@ impl DecodedJob {
         let run = &mut self.progress.runs[index];
         let lease = run.lease.as_mut().expect("it is leased");
         (lease.until, lease.in_line) = (now.plus(rules.lease), lease.in_line && !begins);
-        lease.by.get_or_insert_with(|| rules.replica.to_string());
+        lease.by.get_or_insert_with(|| rules.replica.clone());
         if run.generation == self.row.generation {
             LeaseStatus::Held
         } else {

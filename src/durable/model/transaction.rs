@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     Acted, Budgets, Claim, ControlChange, Definition, Ending, Filter, GroupId, GroupTurn, JobKey,
-    LeaseStatus, Micros, Mode, Notes, QueueId, Record, Row, Rules, Stored, TakenTurn, Timing,
+    LeaseStatus, Micros, Mode, Notes, QueueId, Record, Row, Rows, Rules, Stored, TakenTurn, Timing,
 };
 use crate::{
     durable::StoreError,
@@ -124,11 +124,12 @@ pub(crate) struct Snapshot {
     pub(crate) now: Micros,
     /// It must differ between transactions, also those of other processes.
     pub(crate) seed: u64,
+    /// Those of the ops, and the lapsed ones.
     pub(crate) rows: HashMap<JobKey, Row>,
     /// Rows that exist but could not be locked.
     pub(crate) busy: HashSet<JobKey>,
     /// For each want, due rows in the order in which they are to start.
-    pub(crate) due: Vec<Vec<JobKey>>,
+    pub(crate) due: Vec<Rows>,
     /// Rows with a lease that has run out and still counts towards a limit.
     pub(crate) lapsed: Vec<JobKey>,
     pub(crate) turns: Vec<TakenTurn>,
@@ -139,9 +140,12 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     /// Those of the next want.
-    pub(crate) fn add_due(&mut self, rows: Vec<(JobKey, Row)>) {
-        self.due.push(rows.iter().map(|(key, _)| key.clone()).collect());
-        self.rows.extend(rows);
+    pub(crate) fn add_due(&mut self, rows: Rows) {
+        for (key, row) in &rows {
+            // It may have been read without its payload.
+            self.rows.get_mut(key).into_iter().for_each(|known| known.clone_from(row));
+        }
+        self.due.push(rows);
     }
 }
 
@@ -152,6 +156,9 @@ pub(crate) struct Write<'a> {
     pub(crate) old: Option<&'a Row>,
     /// It has a payload only if that has changed.
     pub(crate) new: Option<Row>,
+    /// The replica has claimed or renewed a run of it, and so will have another op on it.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub(crate) is_held: bool,
 }
 
 /// What a transaction did. None of it is true until the writes are committed.

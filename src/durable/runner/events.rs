@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub(super) fn event(job: &JobKey, kind: EventKind) -> Event {
-    let (name, key) = (Name::Shared(job.name.clone()), Key::new(job.key.to_string()));
+    let (name, key) = (Name::Shared(job.name.clone()), Key::new(String::from(&*job.key)));
     Event::new(kind, Some(name), None, Some(key))
 }
 

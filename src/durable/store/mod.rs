@@ -286,8 +286,9 @@ pub(super) struct Pruned {
 ///
 /// Keeping indexes up is most of what a job costs the server. So storing a job adds to none of these,
 /// and those that a run adds to leave out the key, which makes their entries small and alike.
-const LATE_INDEXES: [(&str, &str); 4] = [
-    ("jobs_state", "(state, name, forget_at, job_group) WHERE state <> 'scheduled'"),
+const LATE_INDEXES: [(&str, &str); 5] = [
+    ("jobs_state", "(state, name, job_group) WHERE state <> 'scheduled' AND forget_at IS NULL"),
+    ("jobs_finished", "(name, forget_at) WHERE forget_at IS NOT NULL"),
     ("jobs_declared", "(name, key) WHERE revision IS NOT NULL"),
     ("jobs_group", "(job_group, state, name) WHERE job_group IS NOT NULL AND state <> 'running'"),
     ("jobs_ready", "(job_group, name, priority, ready_at, ticket) WHERE ready_at IS NOT NULL"),

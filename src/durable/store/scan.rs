@@ -64,13 +64,16 @@ pub(super) type Through = fn(&str) -> String;
 pub(super) const BY_KEY: &str = "sqlite_autoindex_jobs_1";
 
 /// A statement can use `jobs_state` only if it says this.
-pub(super) const IN_JOBS_STATE: &str = "state <> 'scheduled'";
+pub(super) const IN_JOBS_STATE: &str = "state <> 'scheduled' AND forget_at IS NULL";
+
+/// The finished jobs that will be forgotten, which are all but the declared ones.
+const FINISHED: (&str, &str) = ("jobs_finished", "forget_at IS NOT NULL");
 
 /// The indexes that between them have the jobs in groups, each with what a statement must say to use it.
 /// A claim has one entry less to write for `jobs_group` leaving out those that run.
 const OF_GROUPS: [(&str, &str); 2] = [
     ("jobs_group", "state <> 'running'"),
-    ("jobs_state", "state = 'running' AND state <> 'scheduled'"),
+    ("jobs_state", "state = 'running' AND state <> 'scheduled' AND forget_at IS NULL"),
 ];
 
 /// The statement for [`Tally::counts`].
@@ -85,9 +88,14 @@ pub(super) fn counts(scope: &Scope, jobs: Through, now: &str) -> String {
     let listed = format!("state IN ('{states}', 'cancelled') AND {IN_JOBS_STATE}");
     let (indexed, scheduled) = match scope.group {
         Some(_) => (OF_GROUPS.map(by_state).join(" UNION ALL "), String::new()),
-        // The scheduled jobs are those that `jobs_state` does not have.
+        // The scheduled jobs are those that neither index has.
         None => (
-            by_state(("jobs_state", &listed)),
+            format!(
+                "{} UNION ALL SELECT name, 'finished', count(*) FROM {} WHERE {within} AND {} GROUP BY name",
+                by_state(("jobs_state", &listed)),
+                jobs(FINISHED.0),
+                FINISHED.1,
+            ),
             format!(
                 "UNION ALL SELECT name, 'scheduled', -jobs FROM indexed_jobs
                  UNION ALL SELECT name, 'scheduled', count(*) FROM {} WHERE {within} GROUP BY name",
@@ -195,6 +203,7 @@ impl Scan {
                 ("jobs_wake", "wake_at IS NOT NULL"),
                 ("jobs_ready", "wake_at IS NULL AND ready_at IS NOT NULL"),
             ],
+            (Filter::Stage(Stage::Finished), _) => &[("jobs_state", IN_JOBS_STATE), FINISHED],
             _ => &[("jobs_state", IN_JOBS_STATE)],
         };
         let part = |&(index, has): &(_, &str)| {
@@ -274,9 +283,7 @@ impl HistoryScan {
     /// Of the jobs that hold their own line.
     pub(super) fn row_condition(&self, now: &str, time: fn(Micros) -> String) -> Condition<'_> {
         let condition =
-            self.condition().and(format!(
-            r#"state = 'finished' AND {IN_JOBS_STATE} AND forget_at > {now} AND progress LIKE '%"success":%'"#
-        ));
+            self.condition().and(format!(r#"forget_at > {now} AND progress LIKE '%"success":%'"#));
         let Some((at, key)) = &self.before_row else { return condition };
         condition.with(
             &format!("forget_at <= {0} AND (forget_at < {0} OR key < ?)", time(*at)),

@@ -1,13 +1,22 @@
 //! Many rows as one statement's parameters: an array for each column, or one value if all agree.
+//!
+//! One row needs no array, and a server that has been idle is slow to reach its code for arrays (the row
+//! `postgres_start` of the benchmark).
 
-use futures::future::try_join3;
+use std::pin::Pin;
 
-use super::session::{Fault, Parameters, Session, Typed, system_time};
+use futures::{TryStreamExt, future::try_join3};
+use tokio_postgres::RowStream;
+
+use super::{
+    session::{Fault, Parameters, Session, Typed, system_time},
+    written::Moves,
+};
 use crate::durable::model::{JobKey, Row, Write};
 
 /// From this many rows on, an update finds them in one scan and joins by hash. A nested loop begins
 /// a scan for each, and asks the kernel for the table's size every time.
-const MANY_ROWS: usize = 64;
+pub(super) const MANY_ROWS: usize = 64;
 const HASH_JOINS: &str = "SET LOCAL enable_nestloop = off; SET LOCAL enable_hashjoin = on";
 const ANY_JOINS: &str = "SET LOCAL enable_nestloop = on";
 
@@ -30,7 +39,7 @@ impl<'a> Columns<'a> {
         format!("new.c{number}")
     }
 
-    /// The first column is always an array, since that says how many rows there are.
+    /// The first column of several rows is always an array, since that says how many rows there are.
     pub(super) fn add<T: Typed + PartialEq + 'a>(
         &mut self,
         name: &'static str,
@@ -47,7 +56,8 @@ impl<'a> Columns<'a> {
     ) {
         let mut values = Vec::from_iter(values);
         self.rows = values.len();
-        let is_constant = !self.arrays.is_empty() && values.iter().all(|value| *value == values[0]);
+        let is_constant = (self.rows == 1 || !self.arrays.is_empty())
+            && values.iter().all(|value| *value == values[0]);
         let value = match values.pop_if(|_| is_constant) {
             Some(value) => {
                 self.parameters = std::mem::take(&mut self.parameters).one(value);
@@ -83,25 +93,53 @@ impl<'a> Columns<'a> {
     }
 
     /// The first column is where each row is in the table, which a locked row does not leave.
-    /// If it `tracks` them, it returns each one's old place, its new place and its writer.
+    /// A column `xmin` is not set, but leaves out the rows that have had another writer since.
     pub(super) async fn update(
         self,
         session: &Session,
         table: &str,
         tracks: bool,
-    ) -> Result<Vec<tokio_postgres::Row>, Fault> {
-        let changes = self.values[1..].iter().map(|(name, value)| format!("{name} = {value}"));
-        let (changes, arrays) = (Vec::from_iter(changes).join(", "), self.arrays.join(", "));
-        let returning = if tracks { "RETURNING new.c1, ctid, xmin" } else { "" };
-        let update = format!(
-            "UPDATE {table} SET {changes} FROM (SELECT {arrays}) AS new WHERE ctid = new.c1"
-        );
+    ) -> Result<Updated, Fault> {
+        let equations = |are_tests: bool| {
+            let values = self.values.iter();
+            let values = values.filter(|(name, _)| matches!(*name, "ctid" | "xmin") == are_tests);
+            Vec::from_iter(values.map(|(name, value)| format!("{name} = {value}")))
+        };
+        let (changes, tests) = (equations(false).join(", "), equations(true).join(" AND "));
+        let arrays = self.arrays.join(", ");
+        let returning = if tracks {
+            format!("RETURNING {}, ctid, xmin", self.values[0].1)
+        } else {
+            String::new()
+        };
+        let update =
+            format!("UPDATE {table} SET {changes} FROM (SELECT {arrays}) AS new WHERE {tests}");
+        let run =
+            async |sql: String| Updated::read(session.stream(&sql, self.parameters).await?).await;
         if self.rows < MANY_ROWS {
-            return session.query(&format!("{update} {returning}"), self.parameters).await;
+            return run(format!("{update} {returning}")).await;
         }
         let sql = format!("{update} AND ctid = ANY ($1) {returning}");
         let (before, after) = (session.simple(HASH_JOINS), session.simple(ANY_JOINS));
-        Ok(try_join3(before, session.query(&sql, self.parameters), after).await?.1)
+        Ok(try_join3(before, run(sql), after).await?.1)
+    }
+}
+
+/// What an update did.
+#[derive(Default)]
+pub(super) struct Updated {
+    pub(super) count: u64,
+    /// Empty unless it tracked them.
+    pub(super) moves: Moves,
+}
+
+impl Updated {
+    async fn read(mut rows: Pin<Box<RowStream>>) -> Result<Self, Fault> {
+        let mut moves = Moves::default();
+        while let Some(row) = rows.try_next().await? {
+            moves.insert(row.try_get(0)?, (row.try_get(1)?, row.try_get(2)?));
+        }
+        Ok(Updated { count: rows.rows_affected().unwrap_or(0), moves })
     }
 }
 

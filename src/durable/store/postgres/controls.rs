@@ -45,6 +45,11 @@ pub(super) async fn of_scopes(
     session: &Session,
     scopes: &[Scope],
 ) -> Result<Vec<(Scope, Control)>, Fault> {
+    if scopes.iter().all(|scope| scope.group.is_none()) {
+        let sql = format!("{SELECT} WHERE name = ANY ($1) AND job_group = ''");
+        let names = with().many(scopes.iter().map(|it| it.columns().0));
+        return read_all(&session.query_for(scopes, &sql, names).await?, read);
+    }
     let sql = format!(
         "SELECT control.* FROM unnest($1, $2) AS k (name, job_group),
          LATERAL ({SELECT} WHERE name = k.name AND job_group = k.job_group LIMIT 1) AS control"

@@ -5,7 +5,7 @@ use futures::future::try_join;
 use super::{
     columns::{Columns, add_changed, rows_of},
     listen::is_worth_a_notice,
-    session::{CLOCK_AND_FORMAT, Fault, Session, read_clock, system_time},
+    session::{CLOCK_AND_FORMAT, Fault, Session, read_clock},
 };
 use crate::durable::{
     model::{Applied, Micros, Write},
@@ -40,29 +40,33 @@ pub(super) async fn insert_alone(
     sender: i64,
 ) -> Result<Applied, Fault> {
     let (mut columns, then) = (columns(&writes), applied.now);
-    let [reading, starts, delays] = [1, 2, 3].map(|it| it + columns.parameter_count());
+    let [reading, start, delay] = [1, 2, 3].map(|it| it + columns.parameter_count());
     for name in ["next_at", "wake_at"] {
-        // An interval in days would count those of the session's time zone.
-        columns.map(name, |at| {
-            format!("(({at} AT TIME ZONE 'UTC') + (store.now - ${reading})) AT TIME ZONE 'UTC'")
-        });
+        columns.map(name, |at| format!("{at} + (SELECT shift FROM store)"));
     }
     let (insert, parameters) = columns.into_insert("chime.jobs");
-    let sql = format!(
-        "WITH store AS ({CLOCK_AND_FORMAT}), added AS ({insert}, store WHERE version <= {FORMAT})
-         SELECT now, version, (
-             SELECT count(pg_notify('chime', concat(start, micros + delay, ',', micros, ']}}')))
-             FROM (SELECT unnest(${starts}), unnest(${delays})) AS due (start, delay))
-         FROM store, CAST(extract(epoch FROM now) * 1000000 AS bigint) AS micros"
-    );
-    let news = Vec::from_iter(applied.sooner.iter().filter(|it| is_worth_a_notice(*it.1, then)));
-    let start = |name: &str, priority| {
-        format!(r#"{{"due":[{sender},{},{priority},"#, serde_json::Value::from(name))
+    let news = applied.sooner.iter().filter(|(_, at)| is_worth_a_notice(**at, then));
+    let (mut starts, delays): (Vec<_>, Vec<_>) = news
+        .map(|(queue, at)| {
+            let (name, priority) = (serde_json::Value::from(&*queue.name), queue.priority);
+            (format!(r#"{{"due":[{sender},{name},{priority},"#), at.0 - then.0)
+        })
+        .unzip();
+    let parameters = parameters.one(then.0);
+    let (each, parameters) = match delays[..] {
+        [delay] => ("", parameters.one(starts.remove(0)).one(delay)),
+        _ => ("unnest", parameters.many(starts).many(delays)),
     };
-    let parameters = parameters
-        .one(system_time(then))
-        .many(news.iter().map(|(queue, _)| start(&queue.name, queue.priority)))
-        .many(news.iter().map(|(_, at)| at.0 - then.0));
+    // The difference of two times would be in days, which count in the session's time zone.
+    let sql = format!(
+        "WITH store AS (
+             SELECT *, (micros - ${reading}) * interval '1 us' AS shift FROM (
+                 SELECT *, (date_part('epoch', now) * 1000000)::bigint AS micros FROM ({CLOCK_AND_FORMAT}) AS it) AS it),
+         added AS ({insert} WHERE (SELECT version FROM store) <= {FORMAT})
+         SELECT now, version, ARRAY (
+             SELECT pg_notify('chime', concat({each}(${start}), micros + {each}(${delay}), ',', micros, ']}}')) IS NULL)
+         FROM store"
+    );
     let ((), rows) = try_join(session.catch_up(), session.query(&sql, parameters)).await?;
     let now = read_clock(&rows)?;
     applied.sooner.values_mut().for_each(|at| *at = Micros(at.0 - then.0 + now.0));

@@ -121,7 +121,7 @@ pub(super) async fn history(session: &Session, scan: &HistoryScan) -> Result<His
             attempt: row.try_get::<_, i64>(5)? as u32,
             started: time(row, 7)?,
             error: row.try_get(9)?,
-            replica: row.try_get(10)?,
+            replica: row.try_get::<_, Option<&str>>(10)?.map(Into::into),
             ..Record::not_run(
                 outcome,
                 micros(row.try_get(6)?),

@@ -1,18 +1,19 @@
 //! Jobs in PostgreSQL.
 //!
-//! A transaction never waits for a row, because the application may hold one for as long as its own
-//! transaction lasts.
+//! A transaction does not wait for a row, because the application may hold one for as long as its own
+//! transaction lasts. Only a wrong guess does, until `lock_timeout`.
 
 mod columns;
 mod connect;
 mod conninfo;
 mod controls;
+mod forget;
 #[cfg(test)]
 mod fuzz_tests;
+mod guess;
 mod insert;
 mod inspect;
 mod listen;
-mod new_keys;
 mod place;
 mod pooler;
 mod prepared;
@@ -52,6 +53,7 @@ use crate::{
     },
 };
 use connect::{Connector, SessionManager};
+use forget::ForgetOrder;
 use listen::NoticeListener;
 pub(super) use schema::schema_steps;
 use session::{Fault, Session, with};
@@ -98,6 +100,7 @@ pub(super) struct Postgres {
     runs_jobs: bool,
     /// What keeps it from using the tables of format 2.
     lacks: Mutex<Option<String>>,
+    forget_order: ForgetOrder,
     recall: Recall,
 }
 
@@ -172,7 +175,7 @@ impl Postgres {
         };
         let (callers, runner) = (pool(CALLER_CONNECTIONS)?, pool(RUNNER_CONNECTIONS)?);
         let (id, lacks) = (RandomState::new().hash_one(()) as i64, Mutex::default());
-        let postgres = Postgres {
+        let mut postgres = Postgres {
             connector,
             callers,
             runner,
@@ -180,9 +183,12 @@ impl Postgres {
             id,
             runs_jobs,
             lacks,
+            forget_order: ForgetOrder::JobsForget,
             recall: Recall::default(),
         };
         postgres.migrate(User::Runner).await?;
+        let opened = &postgres;
+        postgres.forget_order = run!(opened, User::Runner, |it| ForgetOrder::of(it)).await?;
         if let Some(lacks) = &*postgres.lacks.lock() {
             tracing::warn!(
                 lacks,
@@ -249,11 +255,11 @@ impl Database for Postgres {
     }
 
     fn outlook(&self) -> Reply<'_, Outlook> {
-        Box::pin(run!(self, User::Runner, |it| rows::outlook(it)))
+        Box::pin(run!(self, User::Runner, |it| rows::outlook(it, self.forget_order)))
     }
 
     fn prune(&self, from: Micros, most: usize) -> Reply<'_, Pruned> {
-        Box::pin(run!(self, User::Runner, |it| upkeep::prune(it, from, most)))
+        Box::pin(run!(self, User::Runner, |it| forget::prune(it, self.forget_order, from, most)))
     }
 
     fn scan(&self, scan: Scan) -> Reply<'_, Rows> {

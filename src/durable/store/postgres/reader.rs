@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{
     controls::{self, NAME_LOCKS, read_scope, scope_columns},
     place::RowPlace,
-    rows::{PLACE, columns, queue_columns, read_key, read_rows},
+    rows::{PLACE, columns, queue_columns, queue_values, read_key, read_rows, read_stream},
     session::{Fault, Parameters, Session, micros, read_all, system_time, text, with},
 };
 use crate::durable::{
@@ -94,12 +94,12 @@ impl ClaimReader for ServerReader<'_> {
     async fn leased(&self, scopes: &[Scope]) -> Result<Rows, Fault> {
         let by_group = scopes.iter().any(|it| it.group.is_some());
         let within =
-            if by_group { "forget_at IS NULL AND job_group = k.job_group" } else { "true" };
+            if by_group { "job_group BETWEEN k.job_group AND k.job_group" } else { "true" };
         // The order leaves the planner only `jobs_state`, whatever its statistics say.
         let sql = format!(
             "SELECT job.* FROM (VALUES ('running'), ('cancelled')) AS held (state), unnest($1, $2) AS k (name, job_group), LATERAL (
                  SELECT {} FROM chime.jobs WHERE state = held.state AND {IN_JOBS_STATE} AND name = k.name AND {within}
-                 ORDER BY forget_at OFFSET 0) AS job",
+                 ORDER BY job_group OFFSET 0) AS job",
             columns(self.session, "NULL")
         );
         read_rows(&self.session.query_for(scopes, &sql, scope_columns(scopes.iter())).await?)
@@ -107,12 +107,12 @@ impl ClaimReader for ServerReader<'_> {
 
     async fn due(&self, queues: &[(QueueId, Micros)], most: usize) -> Result<Rows, Fault> {
         let columns = columns(self.session, "payload");
-        let (sql, values) = if let [(queue, since)] = queues {
+        let (sql, values) = if let [queue] = queues {
             let sql = format!(
                 "SELECT {columns} FROM chime.jobs WHERE name = $1 AND priority = $2 AND wake_at BETWEEN $3 AND (SELECT coalesce($5, chime.clock()))
                  ORDER BY wake_at LIMIT $4 FOR UPDATE SKIP LOCKED"
             );
-            (sql, with().one(&*queue.name).one(i16::from(queue.priority)).one(system_time(*since)))
+            (sql, queue_values(queue))
         } else {
             // The priorities are read in their order, and only until there are enough rows.
             let sql = format!(
@@ -131,19 +131,19 @@ impl ClaimReader for ServerReader<'_> {
                     .many(levels.map(|queues| i16::from(queues[0].0.priority))),
             )
         };
-        read_rows(&self.session.query(&sql, self.with_now(values.one(most as i64))).await?)
+        let rows = self.session.stream(&sql, self.with_now(values.one(most as i64))).await?;
+        read_stream(rows, most).await
     }
 
     async fn turns(
         &self,
-        (queue, since): &(QueueId, Micros),
+        queue: &(QueueId, Micros),
         most: usize,
     ) -> Result<Vec<(GroupId, Micros)>, Fault> {
         let sql = "SELECT job_group, wake_at FROM chime.turns WHERE name = $1 AND priority = $2
                        AND wake_at BETWEEN $3 AND $5 ORDER BY wake_at LIMIT $4";
-        let QueueId { name, priority, .. } = queue;
-        let values =
-            with().one(&**name).one(i16::from(*priority)).one(system_time(*since)).one(most as i64);
+        let (QueueId { name, priority, .. }, values) =
+            (&queue.0, queue_values(queue).one(most as i64));
         read_all(&self.session.query(sql, self.with_now(values)).await?, |row| {
             Ok((
                 GroupId { name: name.clone(), group: text(row, 0)?, priority: *priority },

@@ -1,11 +1,15 @@
 //! Reading rows of jobs, and the fronts of queues.
 
-use std::sync::Arc;
+use std::{pin::Pin, sync::Arc};
 
-use futures::future::{try_join, try_join5};
-use tokio_postgres::Error;
+use futures::{
+    TryStreamExt,
+    future::{try_join, try_join5},
+};
+use tokio_postgres::{Error, RowStream};
 
 use super::{
+    forget::ForgetOrder,
     place::RowPlace,
     session::{Fault, Parameters, Session, read_all, system_time, text, time, with},
 };
@@ -28,9 +32,6 @@ pub(super) fn columns(session: &Session, payload: &str) -> String {
 
 pub(super) const PLACE: usize = 18;
 
-const FIRST_TO_FORGET: &str =
-    "SELECT forget_at FROM chime.jobs WHERE forget_at IS NOT NULL ORDER BY forget_at LIMIT 1";
-
 pub(super) fn read_key(row: &tokio_postgres::Row, first: usize) -> Result<JobKey, Error> {
     Ok(JobKey { name: text(row, first)?, key: text(row, first + 1)? })
 }
@@ -51,6 +52,15 @@ pub(super) fn read_rows<'a>(
     Ok(jobs)
 }
 
+/// Reads each row while the server sends the next.
+pub(super) async fn read_stream(mut rows: Pin<Box<RowStream>>, most: usize) -> Result<Rows, Fault> {
+    let mut jobs = Rows::with_capacity(most);
+    while let Some(row) = rows.try_next().await? {
+        jobs.push(read_row(&row, jobs.last())?);
+    }
+    Ok(jobs)
+}
+
 fn read_row(
     row: &tokio_postgres::Row,
     last: Option<&(JobKey, Row)>,
@@ -62,6 +72,7 @@ fn read_row(
     let optional = |index| row.try_get::<_, Option<&str>>(index).map(|text| text.map(Into::into));
     let job = Row {
         place: row.try_get::<_, RowPlace>(PLACE)?.0,
+        writer: 0,
         stage: Stage::parse(row.try_get(2)?),
         priority: read_priority(row)?,
         generation: row.try_get(4)?,
@@ -90,6 +101,11 @@ fn table(of_groups: bool) -> &'static str {
     if of_groups { "chime.turns" } else { "chime.jobs" }
 }
 
+/// Its name, its priority, and the time to look from.
+pub(super) fn queue_values((queue, since): &(QueueId, Micros)) -> Parameters<'_> {
+    with().one(&*queue.name).one(i16::from(queue.priority)).one(system_time(*since))
+}
+
 /// Their names, their priorities, and the times to look from.
 pub(super) fn queue_columns<'a>(
     queues: impl Iterator<Item = &'a (QueueId, Micros)> + Clone,
@@ -109,18 +125,22 @@ pub(super) async fn heads(
     now: Micros,
 ) -> Result<Vec<Head>, Fault> {
     let read = async |of_groups: bool| {
+        let queues = Vec::from_iter(
+            want.queues.iter().filter(|(queue, _)| queue.of_groups == of_groups).cloned(),
+        );
+        let (from, values) = match &queues[..] {
+            [queue] => ("(SELECT $1, $2, $3)", queue_values(queue)),
+            _ => ("unnest($1, $2, $3)", queue_columns(queues.iter())),
+        };
         let sql = format!(
             "SELECT (SELECT wake_at FROM {0} WHERE name = queue.name AND priority = queue.priority
                         AND wake_at >= queue.since ORDER BY wake_at LIMIT 1),
                     (SELECT wake_at FROM {0} WHERE name = queue.name AND priority = queue.priority
                         AND wake_at > $4 AND $5 ORDER BY wake_at LIMIT 1)
-             FROM unnest($1, $2, $3) AS queue (name, priority, since)",
+             FROM {from} AS queue (name, priority, since)",
             table(of_groups)
         );
-        let queues = Vec::from_iter(
-            want.queues.iter().filter(|(queue, _)| queue.of_groups == of_groups).cloned(),
-        );
-        let values = queue_columns(queues.iter()).one(system_time(now)).one(has_run_out);
+        let values = values.one(system_time(now)).one(has_run_out);
         read_all(&session.query_for(&queues, &sql, values).await?, read_head)
     };
     let (of_jobs, of_groups) = try_join(read(false), read(true)).await?;
@@ -168,9 +188,10 @@ pub(super) async fn queues(
     })
 }
 
-pub(super) async fn outlook(session: &Session) -> Result<Outlook, Fault> {
+pub(super) async fn outlook(session: &Session, order: ForgetOrder) -> Result<Outlook, Fault> {
     let (of_jobs, of_groups) = (queues(session, false), queues(session, true));
-    let forget = session.query(FIRST_TO_FORGET, with());
+    let first = order.first("forget_at IS NOT NULL", "1");
+    let forget = session.query(&first, with());
     let (now, of_jobs, of_groups, forget, ()) =
         try_join5(session.begin(), of_jobs, of_groups, forget, session.commit()).await?;
     let forget_at = forget.first().map(|row| time(row, 0)).transpose()?.flatten();

@@ -66,7 +66,8 @@ pub(super) async fn migrate(session: &Session, runs_jobs: bool) -> Result<Option
         (.., true, true) => {}
         (.., false, _) => {
             let schema = if exists { "" } else { "CREATE SCHEMA chime;" };
-            session.simple(&format!("{schema} {FORMAT_1}")).await?;
+            // `ForgetOrder` says why.
+            session.simple(&format!("{schema} {FORMAT_1} DROP INDEX chime.jobs_forget")).await?;
         }
     }
     let rows = session.query("SELECT * FROM chime.store_version", with()).await?;

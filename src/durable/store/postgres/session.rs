@@ -7,6 +7,7 @@
 
 use std::{
     error::Error as _,
+    pin::Pin,
     sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -17,7 +18,7 @@ use futures::{
 };
 use tokio::task::JoinHandle;
 use tokio_postgres::{
-    Client, Error, Row, SimpleQueryMessage,
+    Client, Error, Row, RowStream, SimpleQueryMessage,
     error::SqlState,
     types::{ToSql, Type},
 };
@@ -32,8 +33,8 @@ use crate::durable::{StoreError, model::Micros, store::check_format};
 pub(super) const TAG: &str = "/* actix-chime */";
 
 /// The table goes from empty to huge and back faster than its statistics do, so the planner is left
-/// no choice but the indexes. Only an insert of a key that another transaction has written, or a
-/// lock on a whole table, can meet `lock_timeout`.
+/// no choice but the indexes. Only a write of a row that was not locked first, or a lock on a
+/// whole table, can meet `lock_timeout`.
 const SETTINGS: [&str; 6] = [
     "lock_timeout = '250ms'",
     "idle_in_transaction_session_timeout = '3s'",
@@ -226,6 +227,15 @@ impl Session {
         sql: &str,
         parameters: Parameters<'_>,
     ) -> Result<Vec<Row>, Fault> {
+        Ok(self.stream(sql, parameters).await?.try_collect().await?)
+    }
+
+    /// No later statement is answered until these rows have been read or dropped.
+    pub(super) async fn stream(
+        &self,
+        sql: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<Pin<Box<RowStream>>, Fault> {
         let sql = format!("{TAG} {sql}");
         let (values, types) = (
             parameters.0.iter().map(|(value, _)| &**value as &(dyn ToSql + Sync)),
@@ -237,7 +247,7 @@ impl Session {
             Some(statement) => self.client.query_raw(statement, values).await?,
             None => self.client.query_typed_raw(&sql, typed).await?,
         };
-        Ok(rows.try_collect().await?)
+        Ok(Box::pin(rows))
     }
 
     /// For a statement on `items`, which is not sent if there are none.

@@ -2,28 +2,30 @@
 //!
 //! A claim that meets groups, a pause or a limit reads in up to four more.
 
+use std::iter::zip;
+
 use foldhash::HashSet;
 use futures::future::{try_join_all, try_join4, try_join5};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{
-    columns::{Columns, add_changed, rows_of},
+    columns::{Columns, MANY_ROWS, Updated, add_changed, rows_of},
+    guess::Guess,
     insert::{insert, insert_alone},
     listen::notify,
-    new_keys::NewKeys,
     place::{Binary, RowPlace},
     reader::ServerReader,
     rows,
     session::{Fault, Session, system_time, with},
     turns,
-    written::{self, Written},
+    written::{self, Known, Written},
 };
 use crate::durable::{
     StoreError,
     model::{
-        Answer, Applied, ClaimReader, JobKey, LeaseStatus, Micros, Op, Record, Row, Scope,
-        Snapshot, Transaction, Write, scopes_of, select,
+        Applied, ClaimReader, Claimed, JobKey, Micros, Op, Record, Row, Scope, Snapshot,
+        Transaction, Want, Write, scopes_of, select,
     },
     store::snapshot_at,
 };
@@ -34,7 +36,10 @@ pub(super) struct Recall {
     written: Written,
     /// The names that had a pause or a limit. Their jobs are not locked before that has been read.
     restricted: Mutex<HashSet<Scope>>,
-    new_keys: NewKeys,
+    /// That the keys of jobs to store are new.
+    new_keys: Guess,
+    /// That the rows of claims are as `written` has them.
+    unchanged: Guess,
 }
 
 pub(super) async fn transact(
@@ -45,7 +50,7 @@ pub(super) async fn transact(
 ) -> Result<Applied, Fault> {
     let Transaction { ops, wants, .. } = transaction;
     let only_stores = wants.is_empty() && ops.iter().all(|(_, op)| matches!(op, Op::Put(..)));
-    if only_stores && recall.new_keys.are_likely() {
+    if only_stores && recall.new_keys.is_likely() {
         return match store_as_new(session, transaction, recall, sender).await {
             Ok(Some(applied)) => Ok(applied),
             Ok(None) => {
@@ -53,13 +58,27 @@ pub(super) async fn transact(
                 Err(Fault::Raced)
             }
             Err(Fault::Raced | Fault::Failed(StoreError::Locked)) => {
-                recall.new_keys.guessed_wrong();
+                recall.new_keys.was_wrong();
                 Err(Fault::Raced)
             }
             Err(fault) => Err(fault),
         };
     }
-    let mut snapshot = lock(session, transaction, recall).await?;
+    // A caller's op may need the payload, and leaves the row for the op that the runner will have.
+    let (known, keys) = match ops.first().and_then(|(_, op)| op.token()) {
+        Some(_) => recall.written.take(ops),
+        None => (Known::default(), transaction.keys()),
+    };
+    if keys.is_empty() && only_ends_many(transaction) && recall.unchanged.is_likely() {
+        return match end_as_unchanged(session, transaction, known, recall, sender).await {
+            Err(Fault::Raced | Fault::Failed(StoreError::Locked)) => {
+                recall.unchanged.was_wrong();
+                Err(Fault::Raced)
+            }
+            other => other,
+        };
+    }
+    let mut snapshot = lock(session, &transaction.wants, (known, keys), recall).await?;
     if only_stores {
         recall.new_keys.looked(ops.len(), snapshot.rows.is_empty() && snapshot.busy.is_empty());
     }
@@ -88,23 +107,40 @@ async fn store_as_new(
     })
 }
 
+/// Such a transaction updates the row of each op, since a finished job is remembered.
+fn only_ends_many(Transaction { ops, wants, rules, .. }: &Transaction) -> bool {
+    let only_ends = wants.is_empty() && ops.iter().all(|(_, op)| matches!(op, Op::End { .. }));
+    only_ends && ops.len() >= MANY_ROWS && !rules.remember.is_zero()
+}
+
+/// Ends claims as if their rows were as this replica left them, and commits only if they all were.
+/// It can wait for a row, until `lock_timeout`.
+async fn end_as_unchanged(
+    session: &Session,
+    transaction: &Transaction,
+    known: Known,
+    recall: &Recall,
+    sender: i64,
+) -> Result<Applied, Fault> {
+    let (rows, mut snapshot) = (known.len(), Snapshot { rows: known, ..begin(session).await? });
+    let (writes, applied) = transaction.apply(&mut snapshot);
+    if update(session, &writes, true).await?.count != rows as u64 {
+        return Err(Fault::Raced);
+    }
+    write(session, transaction, (Vec::new(), applied), recall, sender).await
+}
+
 async fn begin(session: &Session) -> Result<Snapshot, Fault> {
     Ok(Snapshot { lacks: session.lacks.clone(), ..snapshot_at(session.begin().await?) })
 }
 
 async fn lock(
     session: &Session,
-    transaction: &Transaction,
+    wants: &[Want],
+    (mut known, keys): (Known, Vec<(&JobKey, bool)>),
     recall: &Recall,
 ) -> Result<Snapshot, Fault> {
-    let (ops, wants, mut reader) =
-        (&transaction.ops, &transaction.wants[..], ServerReader::new(session));
-    // A caller's op may need the payload, and leaves the row for the op that the runner will have.
-    let (mut known, keys) = match ops.first().and_then(|(_, op)| op.token()) {
-        Some(_) => recall.written.take(ops),
-        None => (Vec::new(), transaction.keys()),
-    };
-    let scopes = scopes_of(wants);
+    let (scopes, mut reader) = (scopes_of(wants), ServerReader::new(session));
     let looks_plain = wants.iter().flat_map(|want| &want.queues).all(|(queue, _)| !queue.of_groups)
         && scopes.iter().all(|scope| !recall.restricted.lock().contains(scope));
     let plain = if looks_plain { wants } else { &[] };
@@ -113,13 +149,12 @@ async fn lock(
     let (by_place, by_key) = (written::lock(session, &mut known), reader.by_key(&keys));
     let (mut snapshot, changed, (rows, busy), controls, due) =
         try_join5(begin(session), by_place, by_key, reader.controls(&scopes), due).await?;
+    recall.unchanged.looked(known.len(), changed.is_empty());
 
     let (more, more_busy) =
         reader.by_key(&Vec::from_iter(changed.iter().map(|key| (key, false)))).await?;
-    snapshot.rows.reserve(known.len() + rows.len() + due.iter().map(Vec::len).sum::<usize>());
-    snapshot
-        .rows
-        .extend(known.into_iter().map(|(key, (row, _))| (key, row)).chain(rows).chain(more));
+    snapshot.rows = known;
+    snapshot.rows.extend(rows.into_iter().chain(more));
     snapshot.busy.extend(busy.into_iter().chain(more_busy));
     let restricted = Vec::from_iter(
         controls.iter().filter(|(_, it)| it.restricts()).map(|(scope, _)| scope.clone()),
@@ -132,7 +167,6 @@ async fn lock(
     }
     snapshot.budgets.controls.extend(controls);
     if is_plain {
-        // Last, since a row that is due comes with its payload.
         due.into_iter().for_each(|rows| snapshot.add_due(rows));
     } else {
         reader.now = Some(snapshot.now);
@@ -148,17 +182,10 @@ async fn write(
     recall: &Recall,
     sender: i64,
 ) -> Result<Applied, Fault> {
-    // A claim or a renewal is followed by another op, which takes the row out again.
-    let renewed = transaction.ops.iter().zip(&applied.answers).filter_map(|((key, op), answer)| {
-        (matches!(op, Op::Renew { .. }) && *answer == Answer::Lease(LeaseStatus::Held))
-            .then_some(key)
-    });
-    let claimed = applied.claimed.iter().flat_map(|it| &it.claims).map(|claim| &claim.job);
-    let held = HashSet::from_iter(claimed.chain(renewed));
     let history = if session.lacks.is_none() { applied.new_history() } else { Vec::new() };
     let writing = try_join5(
         insert(session, &writes),
-        update(session, &writes, !held.is_empty()),
+        update(session, &writes, false),
         delete(session, &writes),
         record(session, &history),
         notify(session, applied.announcements().collect(), sender),
@@ -170,10 +197,16 @@ async fn write(
             .zip(&applied.claimed)
             .map(|(want, it)| rows::heads(session, want, it.rows < want.room, applied.now)),
     );
-    let ((_, moves, ..), (), heads, ()) =
-        try_join4(writing, turns::write(session, &applied), heads, session.commit()).await?;
-    let leased = writes.into_iter().filter(|write| held.contains(write.key));
-    recall.written.keep(leased.filter_map(|write| Some((write.key, write.new?))), &moves)?;
+    let (turns, commit) = (turns::write(session, &applied), session.commit());
+    // Behind a backlog, the jobs that are being claimed do for the heads. To read past them is slow.
+    let is_full = |(want, it): (&Want, &Claimed)| it.rows >= want.room.max(MANY_ROWS);
+    let (heads, (_, updated, ..)) =
+        if !applied.has_budgets && zip(&transaction.wants, &applied.claimed).all(is_full) {
+            try_join4(heads, writing, turns, commit).await.map(|it| (it.0, it.1))?
+        } else {
+            try_join4(writing, turns, heads, commit).await.map(|it| (it.2, it.0))?
+        };
+    recall.written.keep(writes, &updated.moves);
     applied.claimed.iter_mut().zip(heads).for_each(|(claimed, heads)| claimed.heads = heads);
     Ok(applied)
 }
@@ -182,22 +215,26 @@ fn place(old: Option<&Row>) -> Option<RowPlace> {
     old.map(|old| Binary(old.place))
 }
 
+/// Of rows that `are_unlocked`, it updates those that nobody has written since this replica.
 async fn update(
     session: &Session,
     writes: &[Write<'_>],
-    tracks: bool,
-) -> Result<Vec<tokio_postgres::Row>, Fault> {
+    are_unlocked: bool,
+) -> Result<Updated, Fault> {
     let (rows, mut columns) = (rows_of(writes, false), Columns::default());
     if rows.is_empty() {
         return Ok(Default::default());
     }
     columns.add("ctid", rows.iter().map(|&(_, old, _)| place(old)));
+    if are_unlocked {
+        columns.add("xmin", rows.iter().map(|(_, _, row)| written::version(row).1));
+    }
     add_changed(&mut columns, &rows);
     if rows.iter().any(|(_, _, row)| row.payload.is_some()) {
         let payloads = rows.iter().map(|(_, _, row)| row.payload.as_deref());
         columns.add_as("payload", payloads, |value| format!("coalesce({value}::json, payload)"));
     }
-    columns.update(session, "chime.jobs", tracks).await
+    columns.update(session, "chime.jobs", writes.iter().any(|write| write.is_held)).await
 }
 
 async fn delete(session: &Session, writes: &[Write<'_>]) -> Result<(), Fault> {

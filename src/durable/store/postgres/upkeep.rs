@@ -11,9 +11,7 @@ use super::{
 use crate::durable::{
     ReplicaInfo, StoreError,
     model::Micros,
-    store::{
-        FORMAT, HISTORY_BATCH, LinePlace, Pruned, Retention, refuse_old_leases, scan::lines_before,
-    },
+    store::{FORMAT, HISTORY_BATCH, LinePlace, Retention, refuse_old_leases, scan::lines_before},
 };
 
 fn as_micros(duration: Duration) -> i64 {
@@ -90,19 +88,6 @@ pub(super) async fn finish_upgrade(session: &Session) -> Result<(), Fault> {
     let raise =
         format!("UPDATE chime.store_version SET version = greatest(version, {FORMAT}); COMMIT");
     session.simple(&raise).await.map(drop)
-}
-
-pub(super) async fn prune(session: &Session, from: Micros, most: usize) -> Result<Pruned, Fault> {
-    let sql = "
-        WITH gone AS (DELETE FROM chime.jobs WHERE ctid = ANY (ARRAY (
-            SELECT ctid FROM chime.jobs WHERE forget_at BETWEEN $1 AND (SELECT chime.clock())
-            ORDER BY forget_at LIMIT $2 FOR UPDATE SKIP LOCKED)) RETURNING forget_at)
-        SELECT count(*), max(forget_at) FROM gone";
-    let rows = session.write(sql, with().one(system_time(from)).one(most as i64)).await?;
-    Ok(Pruned {
-        count: rows[0].try_get::<_, i64>(0)? as usize,
-        last: time(&rows[0], 1)?.unwrap_or(from),
-    })
 }
 
 pub(super) async fn expired_history(

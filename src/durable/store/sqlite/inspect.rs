@@ -73,8 +73,11 @@ pub(super) fn tally(db: &Connection, scope: &Scope, now: Micros) -> Result<Tally
 
 pub(super) fn history(db: &Connection, scan: &HistoryScan, now: Micros) -> Result<HistoryLines> {
     let (limit, condition) = (scan.limit, scan.line_condition(literal));
-    let [lines, jobs] =
-        if scan.key.is_some() { ["history_job", BY_KEY] } else { ["history_name", "jobs_state"] };
+    let [lines, jobs] = if scan.key.is_some() {
+        ["history_job", BY_KEY]
+    } else {
+        ["history_name", "jobs_finished"]
+    };
     let sql = format!(
         "SELECT id, name, key, outcome, count, attempt, due_at, started_at, ended_at, error, replica
          FROM history INDEXED BY {lines} WHERE {} ORDER BY ended_at DESC, id DESC LIMIT {limit}",

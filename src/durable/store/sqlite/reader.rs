@@ -73,7 +73,8 @@ impl ClaimReader for FileReader<'_> {
         let sql = match scopes.first().and_then(Scope::job_group) {
             None => select!(
                 "false",
-                "INDEXED BY jobs_state WHERE state <> 'scheduled' AND state IN ('running', 'cancelled') AND name = ?1 AND ?2 = ''"
+                "INDEXED BY jobs_state WHERE state <> 'scheduled' AND state IN ('running', 'cancelled') AND name = ?1
+                 AND forget_at IS NULL AND ?2 = ''"
             ),
             Some(_) => select!(
                 "false",

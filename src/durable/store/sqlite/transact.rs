@@ -47,7 +47,7 @@ fn write(db: &Connection, writes: &[Write<'_>]) -> Result<()> {
          WHERE rowid = ?17",
     )?;
     let mut delete = db.prepare_cached("DELETE FROM jobs WHERE rowid = ?1")?;
-    for Write { key, old, new } in writes {
+    for Write { key, old, new, .. } in writes {
         let Some(row) = new else {
             delete.execute([old.map(|old| old.place)])?;
             continue;

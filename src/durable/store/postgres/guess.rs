@@ -1,0 +1,43 @@
+//! Whether to write rows without first looking at them.
+//!
+//! Most applications give each job a new key, and leave a job alone while it runs. Looking for the key
+//! is a quarter of what storing a job costs, and locking its row a tenth of what ending it does (the
+//! rows `postgres_store`, `postgres_start` and `postgres_run` of the benchmark). So after a run of rows
+//! that were as expected, the next are just written. One that is not fails that transaction, which
+//! then runs again and looks. That is costly, and the server may log it, so the run that is needed
+//! grows steeply.
+
+use parking_lot::Mutex;
+
+const FIRST_RUN: usize = 32;
+const LONGEST_RUN: usize = 1 << 20;
+
+pub(super) struct Guess(Mutex<Streak>);
+
+struct Streak {
+    length: usize,
+    needed: usize,
+}
+
+impl Default for Guess {
+    fn default() -> Self {
+        Guess(Mutex::new(Streak { length: 0, needed: FIRST_RUN }))
+    }
+}
+
+impl Guess {
+    pub(super) fn is_likely(&self) -> bool {
+        let streak = self.0.lock();
+        streak.length >= streak.needed
+    }
+
+    pub(super) fn looked(&self, rows: usize, would_have_held: bool) {
+        let mut streak = self.0.lock();
+        streak.length = if would_have_held { streak.length + rows } else { 0 };
+    }
+
+    pub(super) fn was_wrong(&self) {
+        let mut streak = self.0.lock();
+        *streak = Streak { length: 0, needed: (32 * streak.needed).min(LONGEST_RUN) };
+    }
+}

@@ -1,0 +1,83 @@
+//! PostgreSQL ends runs in the rows that the replica remembers, and many of them without a lock.
+
+use actix_chime::{
+    Pool, Schedule,
+    durable::{JobState, Jobs},
+};
+use futures::future::try_join_all;
+
+use crate::{
+    place::{Kind, eventually},
+    server::connect,
+    world::*,
+};
+
+/// With none, the row is locked first. With many, it is not.
+const OTHERS: [i64; 2] = [0, 400];
+
+/// The job `last` and so many others have had their leases renewed, and all end in four seconds.
+async fn running_beside(others: i64) -> (World, Jobs) {
+    let world = World::new(Kind::Postgres).await;
+    let jobs = world.start_with(Pool::builder().workers(others as usize + 1)).await;
+    let store = |key: &str| jobs.schedule(WORK, key, Schedule::after(secs(1)), &takes(15));
+    try_join_all((0..others).map(|n| store(&n.to_string()))).await.unwrap();
+    store("last").await.unwrap();
+    world.pass(12).await;
+    assert_eq!(count(&world, "running").await, others + 1);
+    (world, jobs)
+}
+
+async fn count(world: &World, state: &str) -> i64 {
+    world.sql.number(&format!("SELECT count(*) FROM jobs WHERE state = '{state}'")).await
+}
+
+#[actix::test]
+async fn a_run_ends_in_its_own_row_when_another_job_has_taken_its_place_in_the_table() {
+    for others in OTHERS {
+        let (world, jobs) = running_beside(others).await;
+        let place = "((ctid::text::point)[0] * 1000 + (ctid::text::point)[1])::bigint";
+        let was = world.sql.number(&format!("SELECT {place} FROM jobs WHERE key = 'last'")).await;
+        world.sql.execute("UPDATE jobs SET priority = 1 WHERE key = 'last'").await;
+        eventually("another job is in its place", async || {
+            world.sql.execute("DELETE FROM jobs WHERE name = 'other'").await;
+            world.sql.execute("VACUUM (INDEX_CLEANUP ON) jobs").await;
+            let add = "SELECT enqueue('other', n::text) FROM generate_series(1, 4000) AS n";
+            world.sql.execute(add).await;
+            world.sql.number(&format!("SELECT count(*) FROM jobs WHERE {place} = {was}")).await == 1
+        })
+        .await;
+        world.pass(5).await;
+        assert_eq!(past(&jobs, "last").await, ["1 finished"]);
+        let counts = (count(&world, "scheduled").await, count(&world, "finished").await);
+        assert_eq!(counts, (4000, others + 1));
+    }
+}
+
+#[actix::test]
+async fn an_ending_leaves_a_replacement_that_nothing_announced() {
+    for others in OTHERS {
+        let (world, jobs) = running_beside(others).await;
+        let replace = "UPDATE jobs SET generation = 7, next_at = '2100-01-01' WHERE key = 'last'";
+        world.sql.execute(replace).await;
+        world.pass(5).await;
+        assert_eq!(state(&jobs, "last").await, Some(JobState::Scheduled));
+        assert_eq!(past(&jobs, "last").await, ["1 cancelled"]);
+        assert_eq!(count(&world, "finished").await, others);
+    }
+}
+
+#[actix::test]
+async fn a_row_that_the_application_has_locked_keeps_no_other_run_from_ending() {
+    for others in OTHERS {
+        let (world, jobs) = running_beside(others).await;
+        let application = connect(&world.place.location).await;
+        let lock = "BEGIN; SELECT FROM chime.jobs WHERE key = 'last' FOR UPDATE";
+        application.batch_execute(lock).await.unwrap();
+        world.pass(5).await;
+        assert_eq!((count(&world, "finished").await, count(&world, "running").await), (others, 1));
+        application.batch_execute("ROLLBACK").await.unwrap();
+        world.pass(1).await;
+        assert_eq!(past(&jobs, "last").await, ["1 finished"]);
+        assert!(world.log.events().iter().all(|event| !event.contains("StoreFailed")));
+    }
+}
