@@ -18,7 +18,9 @@ const OTHERS: [i64; 2] = [0, 400];
 /// The job `last` and so many others have had their leases renewed, and all end in four seconds.
 async fn running_beside(others: i64) -> (World, Jobs) {
     let world = World::new(Kind::Postgres).await;
-    let jobs = world.start_with(Pool::builder().workers(others as usize + 1)).await;
+    let pool = pool(&world.timers, Pool::builder().workers(others as usize + 1)).await;
+    // A poll would ask after every lease, and have the rows read again.
+    let jobs = world.builder().pool(&pool).poll(secs(3600)).start().await.unwrap();
     let store = |key: &str| jobs.schedule(WORK, key, Schedule::after(secs(1)), &takes(15));
     try_join_all((0..others).map(|n| store(&n.to_string()))).await.unwrap();
     store("last").await.unwrap();
