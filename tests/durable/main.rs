@@ -24,6 +24,7 @@ mod claim_cost;
 mod deployed;
 mod endings;
 mod enqueue;
+mod first_claim;
 mod format_2;
 mod guest;
 mod migrations;

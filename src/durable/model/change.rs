@@ -98,23 +98,12 @@ impl Definition {
         let generation = random.i64(..);
         let row = Row {
             place: old.map_or(0, |old| old.place),
-            writer: 0,
-            stage: Stage::Scheduled,
-            priority: self.priority,
             payload: Some(self.payload.clone()),
-            spec: self.spec_json.clone(),
-            progress: None,
             generation,
-            revision: None,
-            next_at: None,
-            wake_at: None,
-            failed_at: None,
-            forget_at: None,
-            error: None,
             paused_at: old.and_then(|old| old.paused_at),
             group: self.group.clone(),
-            ready_at: None,
             ticket: self.ticket,
+            ..Row::new(Stage::Scheduled, self.priority, self.spec_json.clone())
         };
         // A job that cannot be read can still be replaced.
         let progress = old.and_then(|old| Progress::read(old, generation).ok()).unwrap_or_default();

@@ -143,6 +143,30 @@ pub(crate) struct Row {
 }
 
 impl Row {
+    /// With nothing in any other column.
+    pub(crate) fn new(stage: Stage, priority: i8, spec: Arc<str>) -> Self {
+        Row {
+            place: 0,
+            writer: 0,
+            stage,
+            priority,
+            payload: None,
+            spec,
+            progress: None,
+            generation: 0,
+            revision: None,
+            next_at: None,
+            wake_at: None,
+            failed_at: None,
+            forget_at: None,
+            error: None,
+            paused_at: None,
+            group: None,
+            ready_at: None,
+            ticket: None,
+        }
+    }
+
     /// Whether the job exists as far as users can tell.
     pub(crate) fn visible(&self, now: Micros) -> bool {
         self.stage != Stage::Cancelled && self.forget_at.is_none_or(|at| now < at)

@@ -9,9 +9,10 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashSet;
 
 use super::{
-    DecodedJob, JobKey, Micros, Record, Rules, RunOutcome,
+    DecodedJob, JobKey, Micros, Record, Row, Rules, RunOutcome,
     history::{Success, storable},
     job::{Failure, Lease, Misses, StoredRun},
+    spec::Spec,
 };
 use crate::{
     durable::StoreError,
@@ -98,7 +99,51 @@ pub(crate) enum LeaseStatus {
     Lost,
 }
 
+#[cfg(feature = "postgres")]
+impl Row {
+    pub(crate) fn runs_once(&self) -> bool {
+        Spec::parse(&self.spec).is_ok_and(|spec| !spec.repeats())
+    }
+
+    /// The claim that a store has written itself, as its only lease.
+    pub(crate) fn claim(
+        &self,
+        key: &JobKey,
+        payload: Arc<str>,
+    ) -> Result<Option<Claim>, StoreError> {
+        let (progress, spec) =
+            (super::job::Progress::read(self, self.generation)?, Spec::parse(&self.spec)?);
+        let leased = progress.runs.first().and_then(|run| Some((run, run.lease.as_ref()?.token)));
+        Ok(leased.map(|(run, token)| run.claim(key, token, (self, &spec), payload)))
+    }
+}
+
 impl StoredRun {
+    fn claim(
+        &self,
+        key: &JobKey,
+        token: i64,
+        (row, spec): (&Row, &Spec),
+        payload: Arc<str>,
+    ) -> Claim {
+        Claim {
+            job: key.clone(),
+            token,
+            generation: self.generation ^ self.manual.unwrap_or(0),
+            due: self.due,
+            missed: Misses::gap(self.missed),
+            attempt: self.attempts().saturating_add(1),
+            failures: self.failures,
+            priority: row.priority,
+            attempts: spec.attempts(),
+            payload,
+            group: row.group.clone(),
+            checkpoint: self.checkpoint.as_deref().map(Into::into),
+            trial: None,
+            trace: spec.trace(),
+        }
+    }
+
     fn record(&self, outcome: RunOutcome, lease: Option<Lease>, ended: Micros) -> Record {
         let (attempt, replica) = (self.attempts().saturating_add(1), lease.and_then(|it| it.by));
         Record { attempt, replica, ..Record::not_run(outcome, self.due, 1, ended) }
@@ -141,22 +186,8 @@ impl DecodedJob {
                 limited: is_limited,
                 ..Lease::default()
             });
-            Claim {
-                job: key.clone(),
-                token,
-                generation: run.generation ^ run.manual.unwrap_or(0),
-                due: run.due,
-                missed: Misses::gap(run.missed),
-                attempt: run.attempts().saturating_add(1),
-                failures: run.failures,
-                priority: self.row.priority,
-                attempts: self.spec.attempts(),
-                payload: self.row.payload.clone().expect("a due row is read with its payload"),
-                group: self.row.group.clone(),
-                checkpoint: run.checkpoint.as_deref().map(Into::into),
-                trial,
-                trace: self.spec.trace(),
-            }
+            let payload = self.row.payload.clone().expect("a due row is read with its payload");
+            Claim { trial, ..run.claim(key, token, (&self.row, &self.spec), payload) }
         });
         Ok(claims.collect())
     }

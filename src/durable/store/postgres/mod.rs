@@ -7,6 +7,7 @@ mod columns;
 mod connect;
 mod conninfo;
 mod controls;
+mod first_claim;
 mod forget;
 #[cfg(test)]
 mod fuzz_tests;

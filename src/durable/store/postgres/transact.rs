@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::{
     columns::{Columns, MANY_ROWS, Updated, add_changed, rows_of},
+    first_claim::{self, UsualSpecs},
     guess::Guess,
     insert::{insert, insert_alone},
     listen::notify,
@@ -40,6 +41,7 @@ pub(super) struct Recall {
     new_keys: Guess,
     /// That the rows of claims are as `written` has them.
     unchanged: Guess,
+    specs: UsualSpecs,
 }
 
 pub(super) async fn transact(
@@ -64,6 +66,11 @@ pub(super) async fn transact(
             Err(fault) => Err(fault),
         };
     }
+    if let Some(applied) =
+        first_claim::claim(session, transaction, (&recall.specs, &recall.written)).await?
+    {
+        return Ok(applied);
+    }
     // A caller's op may need the payload, and leaves the row for the op that the runner will have.
     let (known, keys) = match ops.first().and_then(|(_, op)| op.token()) {
         Some(_) => recall.written.take(ops),
@@ -82,7 +89,10 @@ pub(super) async fn transact(
     if only_stores {
         recall.new_keys.looked(ops.len(), snapshot.rows.is_empty() && snapshot.busy.is_empty());
     }
-    write(session, transaction, transaction.apply(&mut snapshot), recall, sender).await
+    let usual = first_claim::usual_spec(&snapshot);
+    let decided = transaction.apply(&mut snapshot);
+    recall.specs.learn(transaction, usual, &decided.1);
+    write(session, transaction, decided, recall, sender).await
 }
 
 /// Stores jobs as if none of their keys were taken. Returns `None` if some call would write nothing,

@@ -35,11 +35,15 @@ pub(super) fn version(row: &Row) -> (RowPlace, Writer) {
 
 impl Written {
     pub(super) fn keep(&self, writes: Vec<Write<'_>>, moves: &Moves) {
-        self.0.lock().extend(writes.into_iter().filter_map(|write| {
+        self.extend(writes.into_iter().filter_map(|write| {
             let row = write.new.filter(|_| write.is_held)?;
             let &(Binary(place), Binary(writer)) = moves.get(&Binary(row.place))?;
             Some((write.key.clone(), Row { place, writer: writer as u32, ..row }))
         }));
+    }
+
+    pub(super) fn extend(&self, rows: impl IntoIterator<Item = (JobKey, Row)>) {
+        self.0.lock().extend(rows);
     }
 
     /// Takes out the rows that it knows, and returns the ops' other keys as `by_key` takes them.
