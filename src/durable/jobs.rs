@@ -330,8 +330,12 @@ impl Jobs {
     /// Tokio makes a task yield now and then even when it need not wait, which would let a later
     /// call overtake this one.
     async fn turn(&self) -> Result<OwnedSemaphorePermit, StoreError> {
+        if let Ok(turn) = self.0.turns.clone().try_acquire_owned() {
+            return Ok(turn);
+        }
+        // The wait is boxed, or it would be much of every call's future.
         let turn = tokio::task::coop::unconstrained(self.0.turns.clone().acquire_owned());
-        turn.await.map_err(|_| StoreError::ShutDown)
+        Box::pin(turn).await.map_err(|_| StoreError::ShutDown)
     }
 }
 

@@ -103,7 +103,7 @@ impl Row {
     /// On a new server, or a new file.
     async fn ours(self, is_postgres: bool, replicas: usize) -> f64 {
         let server = is_postgres.then(|| Server::start("", &[]));
-        let (place, count) = (Place::new(server.as_ref()).await, self.count(200_000, 100_000));
+        let (place, count) = (Place::new(server.as_ref()).await, self.count(200_000, 200_000));
         match self {
             Row::Run => ours::run_rate(&place, count, replicas, None).await,
             Row::Store => ours::store_rate(&place, count, None).await,

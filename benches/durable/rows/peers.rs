@@ -9,9 +9,9 @@ const BUILDS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/peers");
 
 /// Each with the backlog that it runs, and the jobs that it stores. The slower get fewer.
 pub const PEERS: [(&str, usize, usize); 3] = [
-    ("graphile-worker", 200_000, 100_000),
+    ("graphile-worker", 200_000, 200_000),
     ("river", 100_000, 12_000),
-    ("apalis", 40_000, 100_000),
+    ("apalis", 40_000, 200_000),
 ];
 
 fn output(command: &mut Command) -> String {

@@ -76,7 +76,7 @@ impl Definition {
         group.as_deref().map_or(Ok(()), check_group)?;
         let ticket = group.as_ref().map(|_| next_ticket());
         let (spec, first) = Spec::new(plan, now)?;
-        let spec_json = spec.to_json().into();
+        let spec_json = spec.to_json();
         Ok(Definition { spec, spec_json, first, priority, payload: payload.into(), group, ticket })
     }
 

@@ -219,8 +219,16 @@ impl Spec {
         }
     }
 
-    pub(crate) fn to_json(&self) -> String {
-        serde_json::to_string(self).expect("a spec is numbers and strings")
+    /// Most jobs have no option, and share one text.
+    pub(crate) fn to_json(&self) -> Arc<str> {
+        static PLAIN: LazyLock<(Spec, Arc<str>)> = LazyLock::new(|| {
+            let json = r#"{"v":1}"#;
+            (Spec::parse(json).expect("it is a spec"), json.into())
+        });
+        match &*PLAIN {
+            (plain, json) if plain == self => json.clone(),
+            _ => serde_json::to_string(self).expect("a spec is numbers and strings").into(),
+        }
     }
 
     /// Fails if the calendar or its zone means nothing to this build.
