@@ -62,12 +62,12 @@ pub(super) use history::Record;
 pub use history::RunOutcome;
 pub(super) use job::{DecodedJob, Rules};
 pub use limit::{Limit, LimitFor};
-pub(super) use row::{JobKey, Micros, QueueId, Row, check_name};
+pub(super) use row::{JobKey, Micros, QueueId, Row, Rows, check_name};
 pub use row::{MAX_CHECKPOINT, MAX_GROUP, MAX_KEY, MAX_NAME, MAX_PAYLOAD};
 pub(super) use runs::{Claim, Ending, LeaseStatus, Notes, Timing};
 pub use scope::Scope;
 
-pub(super) use select::{ClaimReader, Rows, budgets_of, scopes_of, select};
+pub(super) use select::{ClaimReader, budgets_of, scopes_of, select};
 pub use state::JobState;
 pub(super) use state::{Filter, Stage};
 pub(super) use transaction::{

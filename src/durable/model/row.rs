@@ -109,6 +109,8 @@ fn fits(text: &str, most: usize) -> bool {
     (1..=most).contains(&text.len()) && !text.contains('\0')
 }
 
+pub(crate) type Rows = Vec<(JobKey, Row)>;
+
 /// The columns of the jobs table, but for the name and the key.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Row {

@@ -9,14 +9,12 @@ use foldhash::{HashMap, HashSet};
 use futures::future::{try_join, try_join_all, try_join3};
 
 use super::{
-    Budgets, Control, GroupId, JobKey, Limit, Micros, QueueId, Row, Scope, Snapshot, TakenTurn,
-    Want,
+    Budgets, Control, GroupId, JobKey, Limit, Micros, QueueId, Row, Rows, Scope, Snapshot,
+    TakenTurn, Want,
 };
 
 /// While a replica claims ahead, its jobs are quick, and a turn is worth up to this many.
 const JOBS_IN_A_TURN: usize = 8;
-
-pub(crate) type Rows = Vec<(JobKey, Row)>;
 
 /// What a store reads inside a transaction. Reads take effect in the order of their first polls.
 /// What another transaction has locked is left out, and never waited for.

@@ -226,7 +226,8 @@ impl Spec {
             (Spec::parse(json).expect("it is a spec"), json.into())
         });
         match &*PLAIN {
-            (plain, json) if plain == self => json.clone(),
+            // Specs are equal whatever their traces.
+            (plain, json) if plain == self && self.trace.is_none() => json.clone(),
             _ => serde_json::to_string(self).expect("a spec is numbers and strings").into(),
         }
     }
