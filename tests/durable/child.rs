@@ -178,7 +178,9 @@ impl Child {
     }
 
     pub fn write(&mut self, text: impl AsRef<[u8]>) {
-        self.input.as_mut().unwrap().write_all(text.as_ref()).unwrap();
+        if let Err(error) = self.input.as_mut().unwrap().write_all(text.as_ref()) {
+            panic!("{error}: the process has ended with {:?}", self.process.wait());
+        }
     }
 
     pub fn end_input(&mut self) {
