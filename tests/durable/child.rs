@@ -241,6 +241,7 @@ impl Drop for Child {
         self.process.kill().ok();
         self.process.wait().ok();
         if thread::panicking() {
+            self.reader.take().map(thread::JoinHandle::join);
             let lines = self.said("");
             println!("a process's last lines: {:#?}", &lines[lines.len().saturating_sub(20)..]);
         }
