@@ -1,8 +1,6 @@
 //! The history of runs, as users read it.
 
-use std::sync::Arc;
-
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 

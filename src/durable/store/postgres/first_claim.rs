@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::{
     place::{Binary, RowPlace, Writer},
     rows::{heads, queue_values},
-    session::{CLOCK_AND_FORMAT, Fault, Session, micros, text},
+    session::{CLOCK_AND_FORMAT, Fault, Session, in_micros, micros, text},
     written::Written,
 };
 use crate::durable::{
@@ -59,7 +59,6 @@ impl UsualSpecs {
 }
 
 fn statement() -> String {
-    let micros = |time| format!("(date_part('epoch', {time}) * 1000000)::bigint");
     format!(
         r#"WITH store AS ({CLOCK_AND_FORMAT})
         UPDATE chime.jobs SET state = 'running', next_at = NULL,
@@ -76,8 +75,8 @@ fn statement() -> String {
                             AND (limits LIKE '%"own"%' OR paused_at IS NOT NULL AND resumed_at IS NULL)))
                 ORDER BY wake_at LIMIT $4 FOR UPDATE SKIP LOCKED) AS due (ctid, is_usual))::tid[])
         RETURNING key, generation, wake_at, progress, payload::text, ctid, xmin"#,
-        micros("next_at"),
-        micros("now"),
+        in_micros("next_at"),
+        in_micros("now"),
     )
 }
 

@@ -5,7 +5,7 @@ use futures::future::try_join;
 use super::{
     columns::{Columns, add_changed, rows_of},
     listen::is_worth_a_notice,
-    session::{CLOCK_AND_FORMAT, Fault, Session, read_clock},
+    session::{CLOCK_AND_FORMAT, Fault, Session, in_micros, read_clock},
 };
 use crate::durable::{
     model::{Applied, Micros, Write},
@@ -61,11 +61,12 @@ pub(super) async fn insert_alone(
     let sql = format!(
         "WITH store AS (
              SELECT *, (micros - ${reading}) * interval '1 us' AS shift FROM (
-                 SELECT *, (date_part('epoch', now) * 1000000)::bigint AS micros FROM ({CLOCK_AND_FORMAT}) AS it) AS it),
+                 SELECT *, {} AS micros FROM ({CLOCK_AND_FORMAT}) AS it) AS it),
          added AS ({insert} WHERE (SELECT version FROM store) <= {FORMAT})
          SELECT now, version, ARRAY (
              SELECT pg_notify('chime', concat({each}(${start}), micros + {each}(${delay}), ',', micros, ']}}')) IS NULL)
-         FROM store"
+         FROM store",
+        in_micros("now"),
     );
     let ((), rows) = try_join(session.catch_up(), session.query(&sql, parameters)).await?;
     let now = read_clock(&rows)?;

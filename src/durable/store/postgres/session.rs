@@ -110,6 +110,11 @@ pub(super) fn read_clock(rows: &[Row]) -> Result<Micros, Fault> {
     Ok(micros(row.try_get(0)?))
 }
 
+/// SQL for a time as [`Micros`]. `date_part` is quicker than `extract`, and exact until 2106.
+pub(super) fn in_micros(time: &str) -> String {
+    format!("(date_part('epoch', {time}) * 1000000)::bigint")
+}
+
 pub(super) fn literal(at: Micros) -> String {
     format!("timestamptz '{}'", at.timestamp())
 }
