@@ -5,14 +5,18 @@
 //! application has locked holds up no other.
 
 use std::{
-    hash::BuildHasher,
+    collections::VecDeque,
+    iter::from_fn,
     pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use foldhash::{HashMap, HashSet, quality::RandomState};
-use futures::{StreamExt, future, stream};
+use foldhash::HashMap;
+use futures::{
+    StreamExt, future,
+    stream::{self, FuturesUnordered},
+};
 use parking_lot::Mutex;
 use tokio::sync::{
     OwnedSemaphorePermit, Semaphore,
@@ -22,14 +26,14 @@ use tokio::sync::{
 
 use super::{
     StoreError,
+    batches::{Writers, fitting},
     model::{Answer, Applied, JobKey, Op, Rules, Transaction},
     store::{Database, User},
 };
 use crate::schedule::Retry;
 
-/// The most calls, and about the most payload bytes, in one transaction.
+/// The most calls in one transaction.
 const BATCH_CALLS: usize = 2048;
-const BATCH_BYTES: usize = 4 << 20;
 
 /// The most calls under way. Further callers wait their turn.
 pub(super) const MAX_CALLS: usize = 4 * BATCH_CALLS;
@@ -47,16 +51,18 @@ pub(super) struct Call {
     pub(super) made: Instant,
     pub(super) reply: oneshot::Sender<Result<Answer, StoreError>>,
     pub(super) _turn: OwnedSemaphorePermit,
-    /// It has this from when it is dealt to a writer until that has tried it.
-    pub(super) dealt: Option<mpsc::Sender<()>>,
 }
 
 impl Call {
+    fn parts(&self) -> (&JobKey, &Op) {
+        (&self.job, &self.op)
+    }
+
     /// Returns what is left of it.
     fn answer(self, answer: Result<Answer, StoreError>) -> impl Sized {
         // The caller may have stopped waiting.
         self.reply.send(answer).ok();
-        (self.job, self.op, self._turn, self.dealt)
+        (self.job, self.op, self._turn)
     }
 }
 
@@ -85,36 +91,52 @@ impl<F: Fn(&Applied)> Committer<F> {
     /// Serves calls until `stop`, and then those that were already made.
     pub(super) async fn serve(&self, calls: UnboundedReceiver<Call>, stop: impl Future) {
         let (step_aside, mut stepped_aside) = mpsc::unbounded_channel();
-        let writer = |_| {
-            let (line, calls) = mpsc::unbounded_channel();
-            (line, self.serve_together(calls, step_aside.clone()))
-        };
-        let (lines, together): (_, Vec<_>) =
-            (0..self.database.traits().writers).map(writer).unzip();
-        drop(step_aside);
         let apart = stream::poll_fn(|cx| stepped_aside.poll_recv(cx))
             .for_each_concurrent(None, |job| self.serve_aside(job));
-        future::join3(deal(calls, lines, stop), future::join_all(together), apart).await;
+        future::join(self.serve_together(calls, stop, step_aside), apart).await;
     }
 
     async fn serve_together(
         &self,
         mut calls: UnboundedReceiver<Call>,
+        stop: impl Future,
         step_aside: UnboundedSender<JobKey>,
     ) {
-        let mut arrived = Vec::new();
-        while calls.recv_many(&mut arrived, BATCH_CALLS).await > 0 {
-            while !arrived.is_empty() {
-                let batch = self.admit(take_batch(&mut arrived));
-                for mut call in self.commit(batch).await {
-                    call.dealt = None;
-                    let mut aside = self.aside.lock();
-                    if !aside.contains_key(&call.job) {
-                        step_aside.send(call.job.clone()).ok();
-                    }
-                    aside.entry(call.job.clone()).or_default().push(call);
+        let (mut stop, mut arrived, mut waiting) = (pin!(stop), Vec::new(), VecDeque::new());
+        let mut writers = Writers::new(self.database.traits().writers);
+        let (mut writing, mut is_open) = (FuturesUnordered::new(), true);
+        while is_open || !writing.is_empty() {
+            tokio::select! {
+                biased;
+                _ = &mut stop, if !calls.is_closed() => calls.close(),
+                Some(writer) = writing.next() => writers.free(writer),
+                count = calls.recv_many(&mut arrived, MAX_CALLS), if is_open && writers.has_free() => {
+                    is_open = count > 0;
                 }
             }
+            waiting.extend(arrived.drain(..).chain(from_fn(|| calls.try_recv().ok())));
+            let batches = from_fn(|| writers.take(&mut waiting, BATCH_CALLS, Call::parts));
+            for (earlier, (writer, batch)) in batches.enumerate() {
+                let step_aside = &step_aside;
+                writing.push(async move {
+                    // The server starts on an earlier batch while this one is prepared.
+                    for _ in 0..earlier {
+                        tokio::task::yield_now().await;
+                    }
+                    self.write(batch, step_aside).await;
+                    writer
+                });
+            }
+        }
+    }
+
+    async fn write(&self, batch: Vec<Call>, step_aside: &UnboundedSender<JobKey>) {
+        for call in self.commit(self.admit(batch)).await {
+            let mut aside = self.aside.lock();
+            if !aside.contains_key(&call.job) {
+                step_aside.send(call.job.clone()).ok();
+            }
+            aside.entry(call.job.clone()).or_default().push(call);
         }
     }
 
@@ -122,11 +144,10 @@ impl<F: Fn(&Applied)> Committer<F> {
     fn admit(&self, calls: Vec<Call>) -> Vec<Call> {
         let (now, mut aside) = (Instant::now(), self.aside.lock());
         let mut admitted = Vec::with_capacity(calls.len());
-        for mut call in calls {
+        for call in calls {
             if now - call.made > self.timeout {
                 call.answer(Err(StoreError::late(self.timeout)));
             } else if let Some(queue) = aside.get_mut(&call.job) {
-                call.dealt = None;
                 queue.push(call);
             } else {
                 admitted.push(call);
@@ -144,7 +165,8 @@ impl<F: Fn(&Applied)> Committer<F> {
             for call in waiting.extract_if(.., |call| call.made.elapsed() > self.timeout) {
                 call.answer(Err(StoreError::Locked));
             }
-            let busy = self.commit(take_batch(&mut waiting)).await;
+            let count = fitting(waiting.iter().map(|call| &call.op), BATCH_CALLS);
+            let busy = self.commit(waiting.drain(..count).collect()).await;
             waiting.splice(..0, busy);
             let mut aside = self.aside.lock();
             if waiting.is_empty() && aside.get(&job).is_none_or(Vec::is_empty) {
@@ -180,48 +202,4 @@ impl<F: Fn(&Applied)> Committer<F> {
         }
         busy
     }
-}
-
-/// Passes each call to a writer, and all of one job's calls to the same. So it is with all calls of
-/// a name that has groups, whose jobs are to run in the order in which they were stored.
-async fn deal(
-    mut calls: UnboundedReceiver<Call>,
-    writers: Vec<UnboundedSender<Call>>,
-    stop: impl Future,
-) {
-    let (mut stop, mut arrived, hasher) = (pin!(stop), Vec::new(), RandomState::default());
-    let (mut with_groups, (mut dealt, mut all_tried)) = (HashSet::default(), mpsc::channel(1));
-    loop {
-        tokio::select! {
-            biased;
-            _ = &mut stop, if !calls.is_closed() => calls.close(),
-            count = calls.recv_many(&mut arrived, MAX_CALLS) => if count == 0 { return },
-        }
-        for mut call in arrived.drain(..) {
-            if call.op.has_group() && with_groups.insert(call.job.name.clone()) {
-                // Its earlier calls may be with another writer.
-                let mut earlier;
-                ((dealt, all_tried), earlier) = (mpsc::channel(1), all_tried);
-                earlier.recv().await;
-            }
-            let JobKey { name, key } = &call.job;
-            // Keys that count up stay together, so that writers meet on fewer pages of the index
-            // (the rows `postgres_store` and `postgres_run` of the benchmark).
-            let stem = if with_groups.contains(name) { 0 } else { key.len().saturating_sub(2) };
-            let hash = hasher.hash_one((name, &key.as_bytes()[..stem]));
-            call.dealt = Some(dealt.clone());
-            writers[hash as usize % writers.len()].send(call).ok();
-        }
-    }
-}
-
-/// Takes as many calls off the front as fit one transaction.
-fn take_batch(calls: &mut Vec<Call>) -> Vec<Call> {
-    let mut bytes = 0;
-    let fits = |call: &&Call| {
-        bytes += call.op.weight();
-        bytes <= BATCH_BYTES
-    };
-    let count = calls.iter().take(BATCH_CALLS).take_while(fits).count();
-    calls.drain(..count).collect()
 }

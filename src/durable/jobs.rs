@@ -292,7 +292,7 @@ impl Jobs {
     pub(super) async fn call(&self, job: JobKey, op: Op) -> Result<Answer, StoreError> {
         let _hold = self.0.mailbox.timers.clock().hold();
         let ((reply, answer), _turn) = (oneshot::channel(), self.turn().await?);
-        let call = Call { job, op, made: Instant::now(), reply, _turn, dealt: None };
+        let call = Call { job, op, made: Instant::now(), reply, _turn };
         self.0.calls.send(call).map_err(|_| StoreError::ShutDown)?;
         answered(answer).await
     }

@@ -34,6 +34,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
 //! ```
 
+mod batches;
 mod builder;
 mod calls;
 mod controls;

@@ -179,7 +179,7 @@ impl Decider<'_> {
 
     fn change(&mut self, draft: &mut Draft<'_>, op: &Op) -> Result<Answer, StoreError> {
         let (now, rules, random) = (self.now, &self.transaction.rules, self.random.fork());
-        let is_format_2 = op.has_group() || matches!(op, Op::Act(Action::Pause, _));
+        let is_format_2 = op.group().is_some() || matches!(op, Op::Act(Action::Pause, _));
         if let Some(lacks) = self.lacks.filter(|_| is_format_2) {
             return Err(StoreError::NotMigrated(lacks.into()));
         }

@@ -53,8 +53,9 @@ impl Op {
         if let Op::Put(definition, _) = self { definition.payload.len() } else { 0 }
     }
 
-    pub(crate) fn has_group(&self) -> bool {
-        matches!(self, Op::Put(definition, _) if definition.group.is_some())
+    /// The group that it stores a job in.
+    pub(crate) fn group(&self) -> Option<&str> {
+        if let Op::Put(definition, _) = self { definition.group.as_deref() } else { None }
     }
 
     /// That of the claim which it is about, if it is a replica's and not a caller's.

@@ -1,0 +1,115 @@
+//! Cuts the calls that wait into batches, which several writers can commit side by side.
+//!
+//! One job's calls apply in the order in which they were made, and so do those that store jobs in
+//! one group. A call therefore waits, with all behind it, while a batch under way has such a call.
+
+use std::{collections::VecDeque, hash::BuildHasher};
+
+use foldhash::{HashSet, HashSetExt, fast::RandomState};
+
+use super::model::{JobKey, Op};
+
+/// About the most payload bytes in one transaction.
+const BATCH_BYTES: usize = 4 << 20;
+
+/// How many of these calls fit one transaction of at most `most`.
+pub(super) fn fitting<'a>(ops: impl Iterator<Item = &'a Op>, most: usize) -> usize {
+    let mut bytes = 0;
+    let fits = |op: &&Op| {
+        bytes += op.weight();
+        bytes <= BATCH_BYTES
+    };
+    ops.take(most).take_while(fits).count()
+}
+
+/// For each writer that is busy, the hashes of its calls' jobs and groups.
+pub(super) struct Writers {
+    busy: Vec<Option<HashSet<u64>>>,
+    hasher: RandomState,
+}
+
+impl Writers {
+    pub(super) fn new(count: usize) -> Self {
+        Writers { busy: vec![None; count], hasher: RandomState::default() }
+    }
+
+    pub(super) fn has_free(&self) -> bool {
+        self.busy.iter().any(Option::is_none)
+    }
+
+    /// Takes a batch off the front for a free writer, and says which.
+    pub(super) fn take<C>(
+        &mut self,
+        waiting: &mut VecDeque<C>,
+        most: usize,
+        parts: impl Fn(&C) -> (&JobKey, &Op),
+    ) -> Option<(usize, Vec<C>)> {
+        let writer = self.busy.iter().position(Option::is_none)?;
+        let fit = fitting(waiting.iter().map(|call| parts(call).1), most);
+        let (mut own, mut count) = (HashSet::with_capacity(fit), 0);
+        for (job, op) in waiting.iter().take(fit).map(parts) {
+            let group = op.group().map(|group| self.hasher.hash_one((&job.name, 0, group)));
+            let hashes = group.into_iter().chain([self.hasher.hash_one(job)]);
+            if self.busy.iter().flatten().any(|it| hashes.clone().any(|hash| it.contains(&hash))) {
+                break;
+            }
+            own.extend(hashes);
+            count += 1;
+        }
+        self.busy[writer] = (count > 0).then_some(own);
+        (count > 0).then(|| (writer, waiting.drain(..count).collect()))
+    }
+
+    pub(super) fn free(&mut self, writer: usize) {
+        self.busy[writer] = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::{
+        super::model::{Mode, tests::put},
+        *,
+    };
+    use crate::Schedule;
+
+    fn call(key: &str, group: Option<&str>, payload: &str) -> (JobKey, Op) {
+        let when = group.into_iter().fold(Schedule::after(Duration::ZERO), |it, to| it.group(to));
+        (JobKey::new("name", key).unwrap(), put(when.plan, payload, Mode::Replace))
+    }
+
+    fn take(
+        writers: &mut Writers,
+        waiting: &mut VecDeque<(JobKey, Op)>,
+    ) -> Option<(usize, String)> {
+        let (writer, batch) = writers.take(waiting, 2, |(job, op)| (job, op))?;
+        Some((writer, batch.iter().map(|(job, _)| &*job.key).collect()))
+    }
+
+    #[test]
+    fn a_call_waits_for_a_batch_with_its_job_or_its_group() {
+        for (key, group) in [("a", None), ("d", Some("one"))] {
+            let calls = [("a", None), ("b", Some("one")), ("c", Some("two")), (key, group)];
+            let mut waiting = calls.map(|(key, group)| call(key, group, "0")).into();
+            let mut writers = Writers::new(3);
+            assert_eq!(take(&mut writers, &mut waiting), Some((0, "ab".into())));
+            assert_eq!(take(&mut writers, &mut waiting), Some((1, "c".into())));
+            writers.free(1);
+            assert_eq!(take(&mut writers, &mut waiting), None);
+            writers.free(0);
+            assert_eq!(take(&mut writers, &mut waiting), Some((0, key.into())));
+        }
+    }
+
+    #[test]
+    fn a_batch_needs_a_free_writer_and_is_limited_in_bytes() {
+        let large = "1".repeat(1 << 20);
+        let calls = ["a", "b", "c", "d", "e"].map(|key| call(key, None, &large));
+        assert_eq!(fitting(calls.iter().map(|(_, op)| op), 9), 4);
+        let (mut writers, mut waiting) = (Writers::new(1), calls.into());
+        assert_eq!(take(&mut writers, &mut waiting), Some((0, "ab".into())));
+        assert!(!writers.has_free() && take(&mut writers, &mut waiting).is_none());
+    }
+}
