@@ -12,6 +12,10 @@ use super::model::{JobKey, Op};
 /// About the most payload bytes in one transaction.
 const BATCH_BYTES: usize = 4 << 20;
 
+/// Only one batch of fewer calls is under way at a time. A burst would otherwise begin by giving
+/// every writer a commit to wait for (the row `postgres_store` of the benchmark).
+const LARGE_BATCH: usize = 512;
+
 /// How many of these calls fit one transaction of at most `most`.
 pub(super) fn fitting<'a>(ops: impl Iterator<Item = &'a Op>, most: usize) -> usize {
     let mut bytes = 0;
@@ -26,11 +30,13 @@ pub(super) fn fitting<'a>(ops: impl Iterator<Item = &'a Op>, most: usize) -> usi
 pub(super) struct Writers {
     busy: Vec<Option<HashSet<u64>>>,
     hasher: RandomState,
+    /// The writer whose batch is not large.
+    small: Option<usize>,
 }
 
 impl Writers {
     pub(super) fn new(count: usize) -> Self {
-        Writers { busy: vec![None; count], hasher: RandomState::default() }
+        Writers { busy: vec![None; count], hasher: RandomState::default(), small: None }
     }
 
     pub(super) fn has_free(&self) -> bool {
@@ -45,6 +51,9 @@ impl Writers {
         parts: impl Fn(&C) -> (&JobKey, &Op),
     ) -> Option<(usize, Vec<C>)> {
         let writer = self.busy.iter().position(Option::is_none)?;
+        if self.small.is_some() && waiting.len() < LARGE_BATCH {
+            return None;
+        }
         let fit = fitting(waiting.iter().map(|call| parts(call).1), most);
         let (mut own, mut count) = (HashSet::with_capacity(fit), 0);
         for (job, op) in waiting.iter().take(fit).map(parts) {
@@ -56,12 +65,16 @@ impl Writers {
             own.extend(hashes);
             count += 1;
         }
+        if (1..LARGE_BATCH).contains(&count) {
+            self.small.get_or_insert(writer);
+        }
         self.busy[writer] = (count > 0).then_some(own);
         (count > 0).then(|| (writer, waiting.drain(..count).collect()))
     }
 
     pub(super) fn free(&mut self, writer: usize) {
         self.busy[writer] = None;
+        self.small.take_if(|it| *it == writer);
     }
 }
 
@@ -92,15 +105,27 @@ mod tests {
     fn a_call_waits_for_a_batch_with_its_job_or_its_group() {
         for (key, group) in [("a", None), ("d", Some("one"))] {
             let calls = [("a", None), ("b", Some("one")), ("c", Some("two")), (key, group)];
-            let mut waiting = calls.map(|(key, group)| call(key, group, "0")).into();
+            let calls = calls.into_iter().chain([("z", None); LARGE_BATCH]);
+            let mut waiting = calls.map(|(key, group)| call(key, group, "0")).collect();
             let mut writers = Writers::new(3);
             assert_eq!(take(&mut writers, &mut waiting), Some((0, "ab".into())));
             assert_eq!(take(&mut writers, &mut waiting), Some((1, "c".into())));
             writers.free(1);
             assert_eq!(take(&mut writers, &mut waiting), None);
             writers.free(0);
-            assert_eq!(take(&mut writers, &mut waiting), Some((0, key.into())));
+            assert_eq!(take(&mut writers, &mut waiting), Some((0, format!("{key}z"))));
         }
+    }
+
+    #[test]
+    fn a_second_writer_waits_for_a_large_batch() {
+        let (mut writers, mut waiting) = (Writers::new(2), [call("a", None, "0")].into());
+        assert_eq!(take(&mut writers, &mut waiting), Some((0, "a".into())));
+        for _ in 0..LARGE_BATCH {
+            assert_eq!(take(&mut writers, &mut waiting), None);
+            waiting.push_back(call("b", None, "0"));
+        }
+        assert_eq!(take(&mut writers, &mut waiting), Some((1, "bb".into())));
     }
 
     #[test]

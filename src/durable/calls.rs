@@ -38,6 +38,9 @@ const BATCH_CALLS: usize = 2048;
 /// The most calls under way. Further callers wait their turn.
 pub(super) const MAX_CALLS: usize = 4 * BATCH_CALLS;
 
+/// Calls that cannot go yet are looked at again on tokio's next tick, not as each joins them.
+const GATHER: Duration = Duration::from_micros(1);
+
 /// How many jobs that met a lock are tried at once.
 const ASIDE_AT_ONCE: usize = 2;
 
@@ -106,13 +109,16 @@ impl<F: Fn(&Applied)> Committer<F> {
         let mut writers = Writers::new(self.database.traits().writers);
         let (mut writing, mut is_open) = (FuturesUnordered::new(), true);
         while is_open || !writing.is_empty() {
+            let is_idle = writers.has_free() && waiting.is_empty();
+            let gathers = writers.has_free() && !is_idle;
             tokio::select! {
                 biased;
                 _ = &mut stop, if !calls.is_closed() => calls.close(),
                 Some(writer) = writing.next() => writers.free(writer),
-                count = calls.recv_many(&mut arrived, MAX_CALLS), if is_open && writers.has_free() => {
+                count = calls.recv_many(&mut arrived, MAX_CALLS), if is_open && is_idle => {
                     is_open = count > 0;
                 }
+                () = tokio::time::sleep(GATHER), if gathers => {}
             }
             waiting.extend(arrived.drain(..).chain(from_fn(|| calls.try_recv().ok())));
             let batches = from_fn(|| writers.take(&mut waiting, BATCH_CALLS, Call::parts));

@@ -340,7 +340,10 @@ impl Jobs {
 }
 
 async fn answered<T>(answer: oneshot::Receiver<Result<T, StoreError>>) -> Result<T, StoreError> {
-    let answer = answer.await.map_err(|_| StoreError::ShutDown)?;
+    // A task that joins thousands of calls would otherwise poll all that are left for every 128
+    // answers, which is tokio's budget. It has yielded already, to wait for the store.
+    let answer =
+        tokio::task::coop::unconstrained(answer).await.map_err(|_| StoreError::ShutDown)?;
     #[cfg(feature = "metrics")]
     answer.as_ref().err().into_iter().for_each(super::measure::failed);
     answer
