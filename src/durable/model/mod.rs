@@ -75,5 +75,5 @@ pub(super) use transaction::{
 };
 #[cfg(feature = "postgres")]
 pub(super) use turn::LOCKED_PAUSE;
-pub(super) use turn::{GroupId, GroupTurn, TakenTurn};
+pub(super) use turn::{FrontJob, GroupId, GroupTurn, TakenTurn};
 pub(super) use upcoming::Upcoming;

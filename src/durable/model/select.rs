@@ -9,8 +9,8 @@ use foldhash::{HashMap, HashSet};
 use futures::future::{try_join, try_join_all, try_join3};
 
 use super::{
-    Budgets, Control, GroupId, JobKey, Limit, Micros, QueueId, Row, Rows, Scope, Snapshot,
-    TakenTurn, Want,
+    Budgets, Control, FrontJob, GroupId, JobKey, Limit, Micros, QueueId, Row, Rows, Scope,
+    Snapshot, TakenTurn, Want,
 };
 
 /// While a replica claims ahead, its jobs are quick, and a turn is worth up to this many.
@@ -49,15 +49,15 @@ pub(crate) trait ClaimReader {
     /// Deletes these groups' turns. One that is due and cannot be deleted is put off for `LOCKED_PAUSE`.
     async fn take_turns(&self, groups: &[GroupId]) -> Result<(), Self::Error>;
 
-    /// For each group, the keys and the `ready_at` of its first jobs, due or not.
+    /// For each group, its first jobs, due or not.
     async fn fronts(
         &self,
         groups: &[GroupId],
         most: usize,
-    ) -> Result<Vec<Vec<(Arc<str>, Micros)>>, Self::Error>;
+    ) -> Result<Vec<Vec<FrontJob>>, Self::Error>;
 
-    /// Locks so many of the first due jobs of each group, which come in their order.
-    async fn due_in_groups(&self, groups: &[(GroupId, usize)]) -> Result<Rows, Self::Error>;
+    /// Locks as many of each group's first due jobs as it was dealt, which come in their order.
+    async fn due_in_groups(&self, turns: &[&TakenTurn]) -> Result<Rows, Self::Error>;
 }
 
 /// The controls that bear on whole names.
@@ -262,13 +262,11 @@ impl<R: ClaimReader> Selector<'_, R> {
         let dealt = self.deal(jobs.into(), &mut turns, (want.served_at, share, room));
         let can_go_on = |turn: &TakenTurn| {
             let (scope, next) = (turn.of.scope(), turn.front.get(turn.dealt));
-            next.is_some_and(|(_, at)| *at <= self.snapshot.now)
+            next.is_some_and(|it| it.ready_at <= self.snapshot.now)
                 && self.undealt(&scope).min(self.undealt(&scope.whole_name())) > 0
         };
         has_more |= unread.iter().any(|name| self.undealt(name) > 0) || turns.iter().any(can_go_on);
-        let groups = Vec::from_iter(
-            turns.iter().filter(|it| it.dealt > 0).map(|it| (it.of.clone(), it.dealt)),
-        );
+        let groups = Vec::from_iter(turns.iter().filter(|it| it.dealt > 0));
         let mut of_group = HashMap::<Scope, VecDeque<_>>::default();
         for (key, row) in reader.due_in_groups(&groups).await? {
             of_group
@@ -350,7 +348,7 @@ impl<R: ClaimReader> Selector<'_, R> {
                 Some(index) => {
                     let TakenTurn { of, front, dealt, .. } = &mut turns[index];
                     let is_due =
-                        *dealt < share && front.get(*dealt).is_some_and(|(_, at)| *at <= *now);
+                        *dealt < share && front.get(*dealt).is_some_and(|it| it.ready_at <= *now);
                     (is_due && admits(&of.name, Some(&of.group)))
                         .then(|| *dealt += 1)
                         .map(|()| Dealt::Turn(index))

@@ -240,24 +240,26 @@ impl ClaimReader for Table {
         &self,
         groups: &[GroupId],
         most: usize,
-    ) -> Result<Vec<Vec<(Arc<str>, Micros)>>, Infallible> {
+    ) -> Result<Vec<Vec<FrontJob>>, Infallible> {
         let front = |of| {
             self.group(of)
                 .into_iter()
                 .take(most)
-                .filter_map(|(job, row)| Some((job.key, row.ready_at?)))
+                .filter_map(|(job, row)| {
+                    Some(FrontJob { key: job.key, ready_at: row.ready_at?, place: row.place })
+                })
                 .collect()
         };
         Ok(groups.iter().map(front).collect())
     }
 
-    async fn due_in_groups(&self, groups: &[(GroupId, usize)]) -> Result<Rows, Infallible> {
+    async fn due_in_groups(&self, turns: &[&TakenTurn]) -> Result<Rows, Infallible> {
         let is_due = |(key, row): &(JobKey, Row)| {
             row.ready_at <= Some(self.now) && !self.locked.contains(key)
         };
-        Ok(groups
+        Ok(turns
             .iter()
-            .flat_map(|(of, most)| self.group(of).into_iter().filter(is_due).take(*most))
+            .flat_map(|it| self.group(&it.of).into_iter().filter(is_due).take(it.dealt))
             .collect())
     }
 }

@@ -45,15 +45,26 @@ pub(crate) struct GroupTurn {
     pub(crate) rate_at: Option<Micros>,
 }
 
+/// One of a group's first jobs, as it was read without a lock.
+#[derive(Debug, Clone)]
+pub(crate) struct FrontJob {
+    pub(crate) key: Arc<str>,
+    pub(crate) ready_at: Micros,
+    /// As [`Row::place`](super::Row).
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub(crate) place: i64,
+}
+
 /// A turn that a transaction has taken out of its queue.
 #[derive(Debug)]
 pub(crate) struct TakenTurn {
     pub(crate) of: GroupId,
     pub(crate) wake_at: Micros,
-    /// The keys of the group's first jobs and their `ready_at`, and whether it has no others.
-    pub(crate) front: Vec<(Arc<str>, Micros)>,
+    /// The group's first jobs, and whether it has no others.
+    pub(crate) front: Vec<FrontJob>,
     pub(super) is_all: bool,
-    pub(super) dealt: usize,
+    /// How many of them have a place in the claim.
+    pub(crate) dealt: usize,
 }
 
 impl TakenTurn {
@@ -66,7 +77,7 @@ impl TakenTurn {
     ) -> Option<GroupTurn> {
         let rate_at = budget.next_rate_at(now);
         let turn = |wake_at, is_held| GroupTurn { of: self.of.clone(), wake_at, is_held, rate_at };
-        let first = self.front.iter().find(|(key, _)| !handled.contains(key)).map(|&(_, at)| at);
+        let first = self.front.iter().find(|it| !handled.contains(&it.key)).map(|it| it.ready_at);
         let Some(ready_at) = first.or((!self.is_all).then_some(now)) else {
             return rate_at.map(|_| turn(rate_at, false));
         };

@@ -1,15 +1,20 @@
 //! What a transaction reads and locks. Each statement finds its rows through an index.
 
-use std::sync::Arc;
+use std::{iter::zip, sync::Arc};
+
+use foldhash::HashMap;
 
 use super::{
     controls::{self, NAME_LOCKS, read_scope, scope_columns},
-    place::RowPlace,
+    place::{Binary, RowPlace},
     rows::{PLACE, columns, queue_columns, queue_values, read_key, read_rows, read_stream},
     session::{Fault, Parameters, Session, micros, read_all, system_time, text, with},
 };
 use crate::durable::{
-    model::{ClaimReader, Control, GroupId, JobKey, LOCKED_PAUSE, Micros, QueueId, Rows, Scope},
+    model::{
+        ClaimReader, Control, FrontJob, GroupId, JobKey, LOCKED_PAUSE, Micros, QueueId, Row, Rows,
+        Scope, TakenTurn,
+    },
     store::scan::IN_JOBS_STATE,
 };
 
@@ -61,6 +66,32 @@ impl<'a> ServerReader<'a> {
             read_rows(locked)?,
             busy.into_iter().map(|row| read_key(row, PLACE + 1)).collect::<Result<_, _>>()?,
         ))
+    }
+
+    /// Locks the jobs that were dealt where they were seen, or returns `None` if one has changed or
+    /// is locked. To find them again, the server would test a whole page of the index for each group
+    /// (the row `postgres_groups_of_4` of the benchmark).
+    async fn lock_fronts(&self, turns: &[&TakenTurn]) -> Result<Option<Rows>, Fault> {
+        let seen = Vec::from_iter(
+            turns.iter().flat_map(|turn| turn.front[..turn.dealt].iter().map(|it| (&turn.of, it))),
+        );
+        if seen.is_empty() {
+            return Ok(Some(Rows::new()));
+        }
+        let columns = columns(self.session, "payload");
+        let sql = format!(
+            "SELECT {columns} FROM chime.jobs WHERE ctid = ANY ($1) FOR UPDATE SKIP LOCKED"
+        );
+        let places = with().many(seen.iter().map(|(_, it)| Binary::<6>(it.place)));
+        let mut rows = read_stream(self.session.stream(&sql, places).await?, seen.len()).await?;
+        let order = HashMap::from_iter(seen.iter().map(|(_, it)| it.place).zip(0_usize..));
+        rows.sort_by_cached_key(|(_, row)| order.get(&row.place));
+        let is_same = |((job, row), (of, seen)): (&(JobKey, Row), &(&GroupId, &FrontJob))| {
+            (&job.name, row.group.as_ref(), row.priority)
+                == (&of.name, Some(&of.group), of.priority)
+                && (&job.key, row.ready_at) == (&seen.key, Some(seen.ready_at))
+        };
+        Ok((rows.len() == seen.len() && zip(&rows, &seen).all(is_same)).then_some(rows))
     }
 }
 
@@ -180,28 +211,25 @@ impl ClaimReader for ServerReader<'_> {
             .map(drop)
     }
 
-    async fn fronts(
-        &self,
-        groups: &[GroupId],
-        most: usize,
-    ) -> Result<Vec<Vec<(Arc<str>, Micros)>>, Fault> {
+    async fn fronts(&self, groups: &[GroupId], most: usize) -> Result<Vec<Vec<FrontJob>>, Fault> {
         let sql = "SELECT k.number, job.* FROM unnest($1, $2, $3) WITH ORDINALITY AS k (name, job_group, priority, number), LATERAL (
-                       SELECT key, ready_at FROM chime.jobs
+                       SELECT key, ready_at, ctid FROM chime.jobs
                        WHERE job_group = k.job_group AND name = k.name AND priority = k.priority AND ready_at IS NOT NULL
                        ORDER BY ready_at, ticket LIMIT $4) AS job";
         let mut fronts = vec![Vec::new(); groups.len()];
-        for row in self
-            .session
-            .query_for(groups, sql, group_columns(groups.iter()).one(most as i64))
-            .await?
-        {
-            fronts[row.try_get::<_, i64>(0)? as usize - 1]
-                .push((text(&row, 1)?, micros(row.try_get(2)?)));
+        let values = group_columns(groups.iter()).one(most as i64);
+        for row in self.session.query_for(groups, sql, values).await? {
+            let (key, ready_at) = (text(&row, 1)?, micros(row.try_get(2)?));
+            let job = FrontJob { key, ready_at, place: row.try_get::<_, RowPlace>(3)?.0 };
+            fronts[row.try_get::<_, i64>(0)? as usize - 1].push(job);
         }
         Ok(fronts)
     }
 
-    async fn due_in_groups(&self, groups: &[(GroupId, usize)]) -> Result<Rows, Fault> {
+    async fn due_in_groups(&self, turns: &[&TakenTurn]) -> Result<Rows, Fault> {
+        if let Some(rows) = self.lock_fronts(turns).await? {
+            return Ok(rows);
+        }
         let sql = format!(
             "SELECT job.* FROM unnest($1, $2, $3, $4) AS k (name, job_group, priority, most), LATERAL (
                  SELECT {} FROM chime.jobs
@@ -209,8 +237,8 @@ impl ClaimReader for ServerReader<'_> {
                  ORDER BY ready_at, ticket LIMIT k.most FOR UPDATE SKIP LOCKED) AS job",
             columns(self.session, "payload")
         );
-        let values =
-            group_columns(groups.iter().map(|it| &it.0)).many(groups.iter().map(|it| it.1 as i64));
-        read_rows(&self.session.query_for(groups, &sql, self.with_now(values)).await?)
+        let values = group_columns(turns.iter().map(|it| &it.of))
+            .many(turns.iter().map(|it| it.dealt as i64));
+        read_rows(&self.session.query_for(turns, &sql, self.with_now(values)).await?)
     }
 }

@@ -9,7 +9,9 @@ use super::{
     controls,
     rows::{read, select},
 };
-use crate::durable::model::{ClaimReader, Control, GroupId, JobKey, Micros, QueueId, Rows, Scope};
+use crate::durable::model::{
+    ClaimReader, Control, FrontJob, GroupId, JobKey, Micros, QueueId, Rows, Scope, TakenTurn,
+};
 
 pub(super) struct FileReader<'a> {
     db: &'a Connection,
@@ -129,22 +131,20 @@ impl ClaimReader for FileReader<'_> {
             .try_for_each(|it| delete.execute(params![it.name, it.group, it.priority]).map(drop))
     }
 
-    async fn fronts(
-        &self,
-        groups: &[GroupId],
-        most: usize,
-    ) -> Result<Vec<Vec<(Arc<str>, Micros)>>> {
-        let sql = "SELECT key, ready_at FROM jobs INDEXED BY jobs_ready
+    async fn fronts(&self, groups: &[GroupId], most: usize) -> Result<Vec<Vec<FrontJob>>> {
+        let sql = "SELECT key, ready_at, rowid FROM jobs INDEXED BY jobs_ready
                    WHERE name = ?1 AND job_group = ?2 AND priority = ?3 AND ready_at IS NOT NULL
                    ORDER BY ready_at, ticket";
-        let read = |row: &rusqlite::Row<'_>| Ok((row.get(0)?, Micros(row.get(1)?)));
+        let read = |row: &rusqlite::Row<'_>| {
+            Ok(FrontJob { key: row.get(0)?, ready_at: Micros(row.get(1)?), place: row.get(2)? })
+        };
         groups
             .iter()
             .map(|it| self.each(sql, [((&it.name, &it.group, it.priority), most)], read))
             .collect()
     }
 
-    async fn due_in_groups(&self, groups: &[(GroupId, usize)]) -> Result<Rows> {
+    async fn due_in_groups(&self, turns: &[&TakenTurn]) -> Result<Rows> {
         let sql = select!(
             "true",
             "INDEXED BY jobs_ready WHERE name = ?1 AND job_group = ?2 AND priority = ?3
@@ -152,7 +152,9 @@ impl ClaimReader for FileReader<'_> {
         );
         self.each(
             sql,
-            groups.iter().map(|(it, most)| ((&it.name, &it.group, it.priority, self.now.0), *most)),
+            turns.iter().map(|TakenTurn { of, dealt, .. }| {
+                ((&of.name, &of.group, of.priority, self.now.0), *dealt)
+            }),
             read,
         )
     }
