@@ -23,6 +23,9 @@ pub(crate) trait ClaimReader {
 
     async fn controls(&self, scopes: &[Scope]) -> Result<Vec<(Scope, Control)>, Self::Error>;
 
+    /// Whether some group has a control, in this name or in any.
+    async fn has_group_controls(&self, name: &str) -> Result<bool, Self::Error>;
+
     /// Keeps other transactions from these names' turns and limits, and from changing any control.
     /// Returns those that it could.
     async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<Arc<str>>, Self::Error>;
@@ -73,7 +76,6 @@ pub(crate) fn scopes_of(wants: &[Want]) -> Vec<Scope> {
 struct Selector<'a, R> {
     reader: &'a R,
     snapshot: &'a mut Snapshot,
-    locked: HashSet<Arc<str>>,
 }
 
 /// Fills in the snapshot's `due`, and what claiming those needs. It has the controls of [`scopes_of`].
@@ -82,7 +84,7 @@ pub(crate) async fn select<R: ClaimReader>(
     wants: &[Want],
     snapshot: &mut Snapshot,
 ) -> Result<(), R::Error> {
-    let mut selector = Selector { reader, snapshot, locked: HashSet::default() };
+    let mut selector = Selector { reader, snapshot };
     selector.open_names(wants).await?;
     for want in wants {
         let mut due = Vec::new();
@@ -175,7 +177,7 @@ impl<R: ClaimReader> Selector<'_, R> {
 
     async fn open_names(&mut self, wants: &[Want]) -> Result<(), R::Error> {
         let (reader, scopes) = (self.reader, scopes_of(wants));
-        let budgets = &mut self.snapshot.budgets;
+        let Snapshot { budgets, locked, .. } = &mut *self.snapshot;
         let queues = Vec::from_iter(
             wants.iter().flat_map(|want| want.queues.iter().map(|(queue, _)| (queue, want.free))),
         );
@@ -185,12 +187,12 @@ impl<R: ClaimReader> Selector<'_, R> {
         let shared = HashSet::from_iter(
             queues.iter().map(|it| it.0).filter(is_shared).map(|it| it.name.clone()),
         );
-        if !shared.is_empty() {
+        if !shared.is_subset(locked) {
             let names = Vec::from_iter(shared);
-            let (locked, controls) =
+            let (more, controls) =
                 try_join(reader.lock_names(&names), reader.controls(&scopes)).await?;
-            (self.locked, budgets.controls) =
-                (locked.into_iter().collect(), controls.into_iter().collect());
+            locked.extend(more);
+            budgets.controls = controls.into_iter().collect();
         }
         for (queue, free) in queues {
             let scope = Scope::of(&queue.name, None);
@@ -198,7 +200,7 @@ impl<R: ClaimReader> Selector<'_, R> {
                 |scope: &Scope| budgets.controls.get(scope).is_some_and(Control::restricts);
             if queue.of_groups || restricts(&scope) || restricts(&Scope::all()) {
                 let budget = budgets.begin(&scope, free);
-                if budget.limit != Limit::none() && !self.locked.contains(&queue.name) {
+                if budget.limit != Limit::none() && !locked.contains(&queue.name) {
                     (budget.limit, budget.cap) = (Limit::none(), Some(0));
                 }
             }
@@ -232,7 +234,7 @@ impl<R: ClaimReader> Selector<'_, R> {
             let most @ 1.. = self.undealt(&scope).min(room) else { continue };
             if !queue.of_groups {
                 of_jobs.push(reader.due(std::slice::from_ref(entry), most));
-            } else if self.locked.contains(&queue.name) {
+            } else if self.snapshot.locked.contains(&queue.name) {
                 let limit = self.snapshot.budgets.each_group(&scope).and_then(|it| it.concurrency);
                 let in_a_turn = limit.map_or(JOBS_IN_A_TURN, |it| JOBS_IN_A_TURN.min(it as usize));
                 let turns = most.div_ceil(in_a_turn).max(want.free).min(most);
@@ -243,7 +245,10 @@ impl<R: ClaimReader> Selector<'_, R> {
                 has_more = true;
             }
         }
-        let (jobs, turns) = try_join(try_join_all(of_jobs), try_join_all(of_turns)).await?;
+        let controls = asked.iter().map(|(name, _)| reader.has_group_controls(name.columns().0));
+        let (jobs, turns, have_controls) =
+            try_join3(try_join_all(of_jobs), try_join_all(of_turns), try_join_all(controls))
+                .await?;
         let unread = Vec::from_iter(
             asked
                 .iter()
@@ -257,7 +262,8 @@ impl<R: ClaimReader> Selector<'_, R> {
         let mut seen = HashSet::default();
         turns.retain(|(group, _)| seen.len() < room && seen.insert(group.clone()));
         let share = most_dealt.min(room).div_ceil(turns.len().max(1));
-        let mut turns = self.take(turns, share, want.free).await?;
+        let has_controls = have_controls.contains(&true);
+        let mut turns = self.take(turns, (share, want.free), has_controls).await?;
 
         let dealt = self.deal(jobs.into(), &mut turns, (want.served_at, share, room));
         let can_go_on = |turn: &TakenTurn| {
@@ -287,17 +293,18 @@ impl<R: ClaimReader> Selector<'_, R> {
     async fn take(
         &mut self,
         turns: Vec<(GroupId, Micros)>,
-        share: usize,
-        free: usize,
+        (share, free): (usize, usize),
+        has_controls: bool,
     ) -> Result<Vec<TakenTurn>, R::Error> {
         let (reader, budgets) = (self.reader, &mut self.snapshot.budgets);
         let groups = Vec::from_iter(turns.iter().map(|(group, _)| group.clone()));
         let new = Vec::from_iter(
             groups.iter().map(GroupId::scope).filter(|it| !budgets.open.contains_key(it)),
         );
-        let scopes =
-            Vec::from_iter(new.iter().flat_map(|scope| [scope.clone(), scope.in_any_name()]));
-        budgets.controls.extend(reader.controls(&scopes).await?);
+        if has_controls {
+            let scopes = new.iter().flat_map(|scope| [scope.clone(), scope.in_any_name()]);
+            budgets.controls.extend(reader.controls(&Vec::from_iter(scopes)).await?);
+        }
         new.iter().for_each(|scope| _ = budgets.begin(scope, free));
         let paced = budgets.with_limit(&new, |limit| limit.rate.is_some());
         let counted = budgets.with_limit(&new, |limit| limit.concurrency.is_some());

@@ -164,6 +164,11 @@ impl ClaimReader for Table {
             .collect())
     }
 
+    async fn has_group_controls(&self, name: &str) -> Result<bool, Infallible> {
+        let mut scopes = self.controls.keys();
+        Ok(scopes.any(|it| it.group.is_some() && it.job_name().is_none_or(|own| own == name)))
+    }
+
     /// While rows are locked, so is a name now and then.
     async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<Arc<str>>, Infallible> {
         Ok(if !self.locked.is_empty() && self.seed.is_multiple_of(3) {

@@ -134,6 +134,8 @@ pub(crate) struct Snapshot {
     /// Rows with a lease that has run out and still counts towards a limit.
     pub(crate) lapsed: Vec<JobKey>,
     pub(crate) turns: Vec<TakenTurn>,
+    /// The names that [`lock_names`](super::ClaimReader::lock_names) got before the controls were read.
+    pub(crate) locked: HashSet<Arc<str>>,
     pub(crate) budgets: Budgets,
     /// Why the store cannot keep pauses and groups, if it cannot.
     pub(crate) lacks: Option<String>,

@@ -3,6 +3,7 @@
 use std::{iter::zip, sync::Arc};
 
 use foldhash::HashMap;
+use futures::TryStreamExt;
 
 use super::{
     controls::{self, NAME_LOCKS, read_scope, scope_columns},
@@ -106,13 +107,18 @@ impl ClaimReader for ServerReader<'_> {
         }
     }
 
+    async fn has_group_controls(&self, name: &str) -> Result<bool, Fault> {
+        let sql = "SELECT FROM chime.controls WHERE name IN ($1, '') AND job_group > '' LIMIT 1";
+        Ok(!self.session.query(sql, with().one(name)).await?.is_empty())
+    }
+
     async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<Arc<str>>, Fault> {
         let sql = format!(
             "SELECT name FROM unnest($1) AS name WHERE CASE WHEN pg_try_advisory_xact_lock_shared({NAME_LOCKS}, 0)
                  THEN pg_try_advisory_xact_lock({NAME_LOCKS}, hashtext(name) | 1) END"
         );
         read_all(
-            &self.session.query(&sql, with().many(names.iter().map(|it| &**it))).await?,
+            &self.session.query_for(names, &sql, with().many(names.iter().map(|it| &**it))).await?,
             |row| text(row, 0),
         )
     }
@@ -217,8 +223,12 @@ impl ClaimReader for ServerReader<'_> {
                        WHERE job_group = k.job_group AND name = k.name AND priority = k.priority AND ready_at IS NOT NULL
                        ORDER BY ready_at, ticket LIMIT $4) AS job";
         let mut fronts = vec![Vec::new(); groups.len()];
+        if groups.is_empty() {
+            return Ok(fronts);
+        }
         let values = group_columns(groups.iter()).one(most as i64);
-        for row in self.session.query_for(groups, sql, values).await? {
+        let mut rows = self.session.stream(sql, values).await?;
+        while let Some(row) = rows.try_next().await? {
             let (key, ready_at) = (text(&row, 1)?, micros(row.try_get(2)?));
             let job = FrontJob { key, ready_at, place: row.try_get::<_, RowPlace>(3)?.0 };
             fronts[row.try_get::<_, i64>(0)? as usize - 1].push(job);

@@ -5,7 +5,7 @@
 use std::iter::zip;
 
 use foldhash::HashSet;
-use futures::future::{try_join_all, try_join4, try_join5};
+use futures::future::{try_join, try_join_all, try_join4, try_join5};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
@@ -151,19 +151,22 @@ async fn lock(
     recall: &Recall,
 ) -> Result<Snapshot, Fault> {
     let (scopes, mut reader) = (scopes_of(wants), ServerReader::new(session));
-    let looks_plain = wants.iter().flat_map(|want| &want.queues).all(|(queue, _)| !queue.of_groups)
+    let queues = wants.iter().flat_map(|want| &want.queues).map(|(queue, _)| queue);
+    let with_groups = Vec::from_iter(queues.filter(|it| it.of_groups).map(|it| it.name.clone()));
+    let looks_plain = with_groups.is_empty()
         && scopes.iter().all(|scope| !recall.restricted.lock().contains(scope));
     let plain = if looks_plain { wants } else { &[] };
     let due =
         try_join_all(Vec::from_iter(plain.iter().map(|want| reader.due(&want.queues, want.room))));
     let (by_place, by_key) = (written::lock(session, &mut known), reader.by_key(&keys));
-    let (mut snapshot, changed, (rows, busy), controls, due) =
-        try_join5(begin(session), by_place, by_key, reader.controls(&scopes), due).await?;
+    let controls = try_join(reader.lock_names(&with_groups), reader.controls(&scopes));
+    let (mut snapshot, changed, (rows, busy), (locked, controls), due) =
+        try_join5(begin(session), by_place, by_key, controls, due).await?;
     recall.unchanged.looked(known.len(), changed.is_empty());
 
     let (more, more_busy) =
         reader.by_key(&Vec::from_iter(changed.iter().map(|key| (key, false)))).await?;
-    snapshot.rows = known;
+    (snapshot.rows, snapshot.locked) = (known, locked.into_iter().collect());
     snapshot.rows.extend(rows.into_iter().chain(more));
     snapshot.busy.extend(busy.into_iter().chain(more_busy));
     let restricted = Vec::from_iter(

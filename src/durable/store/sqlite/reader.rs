@@ -63,6 +63,11 @@ impl ClaimReader for FileReader<'_> {
         controls::of_scopes(self.db, scopes)
     }
 
+    async fn has_group_controls(&self, name: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM controls WHERE name IN (?1, '') AND job_group > ''";
+        self.db.prepare_cached(sql)?.exists([name])
+    }
+
     async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<Arc<str>>> {
         Ok(names.to_vec())
     }
