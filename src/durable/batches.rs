@@ -83,7 +83,7 @@ mod tests {
     use std::time::Duration;
 
     use super::{
-        super::model::{Mode, tests::put},
+        super::model::{MAX_PAYLOAD, Mode, tests::put},
         *,
     };
     use crate::Schedule;
@@ -130,10 +130,11 @@ mod tests {
 
     #[test]
     fn a_batch_needs_a_free_writer_and_is_limited_in_bytes() {
-        let large = "1".repeat(1 << 20);
-        let calls = ["a", "b", "c", "d", "e"].map(|key| call(key, None, &large));
-        assert_eq!(fitting(calls.iter().map(|(_, op)| op), 9), 4);
-        let (mut writers, mut waiting) = (Writers::new(1), calls.into());
+        let large = "1".repeat(MAX_PAYLOAD);
+        let mut waiting =
+            VecDeque::from_iter(('a'..='z').map(|key| call(&key.to_string(), None, &large)));
+        assert_eq!(fitting(waiting.iter().map(|(_, op)| op), 99), 16);
+        let mut writers = Writers::new(1);
         assert_eq!(take(&mut writers, &mut waiting), Some((0, "ab".into())));
         assert!(!writers.has_free() && take(&mut writers, &mut waiting).is_none());
     }

@@ -6,7 +6,7 @@ use actix_chime::{
 };
 use futures::future::try_join_all;
 
-use crate::{place::Kind, world::*};
+use crate::{place::Kind, server::connect, world::*};
 
 on_both_stores![
     groups_and_the_jobs_with_none_take_turns_within_a_priority,
@@ -124,4 +124,19 @@ async fn a_job_with_another_run_that_is_due_keeps_its_turn(kind: Kind) {
     let _jobs = world.start_with(Pool::builder().workers(1)).await;
     world.pass(3).await;
     assert_eq!(world.log.times(), [1, 2]);
+}
+
+#[actix::test]
+async fn a_job_that_the_application_has_locked_holds_up_no_other_of_its_group() {
+    let world = World::new(Kind::Postgres).await;
+    store(&world.producer().await, "a", 3, (0, 0)).await;
+    let application = connect(&world.place.location).await;
+    let lock = "BEGIN; SELECT FROM chime.jobs WHERE key = 'a 0 0 0' FOR UPDATE";
+    application.batch_execute(lock).await.unwrap();
+    let _jobs = world.start_with(Pool::builder().workers(1)).await;
+    world.pass(3).await;
+    assert_eq!(world.log.keys(), ["a 0 0 1", "a 0 0 2"]);
+    application.batch_execute("ROLLBACK").await.unwrap();
+    world.pass(2).await;
+    assert_eq!(world.log.keys()[2..], ["a 0 0 0"]);
 }
