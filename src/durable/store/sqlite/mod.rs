@@ -11,6 +11,7 @@ mod rows;
 mod schema;
 mod transact;
 mod upkeep;
+mod write;
 
 use std::{
     path::PathBuf,

@@ -1,16 +1,15 @@
 //! A transaction on jobs: reading, and writing what the model decides.
 
-use rusqlite::{Connection, Result, ToSql, params};
+use rusqlite::{Connection, Result, params};
 
 use super::{
     controls,
     reader::{FileReader, at_once},
     rows,
+    write::write,
 };
 use crate::durable::{
-    model::{
-        Applied, GroupTurn, JobKey, Micros, Record, Row, Transaction, Write, scopes_of, select,
-    },
+    model::{Applied, GroupTurn, JobKey, Micros, Record, Transaction, scopes_of, select},
     store::snapshot_at,
 };
 
@@ -31,55 +30,6 @@ pub(super) fn transact(db: &Connection, transaction: &Transaction, now: Micros) 
             .collect::<Result<_>>()?;
     }
     Ok(applied)
-}
-
-fn write(db: &Connection, writes: &[Write<'_>]) -> Result<()> {
-    let mut insert = db.prepare_cached(
-        "INSERT INTO jobs (state, priority, generation, revision, next_at, wake_at, failed_at,
-             forget_at, error, spec, progress, payload, paused_at, job_group, ready_at, ticket, name, key)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18)",
-    )?;
-    let mut update = db.prepare_cached(
-        "UPDATE jobs SET state = ?1, priority = ?2, generation = ?3, revision = ?4, next_at = ?5,
-             wake_at = ?6, failed_at = ?7, forget_at = ?8, error = ?9, spec = ?10,
-             progress = ?11, payload = coalesce(?12, payload), paused_at = ?13, job_group = ?14,
-             ready_at = ?15, ticket = ?16
-         WHERE rowid = ?17",
-    )?;
-    let mut delete = db.prepare_cached("DELETE FROM jobs WHERE rowid = ?1")?;
-    for Write { key, old, new, .. } in writes {
-        let Some(row) = new else {
-            delete.execute([old.map(|old| old.place)])?;
-            continue;
-        };
-        let times =
-            [row.next_at, row.wake_at, row.failed_at, row.forget_at, row.paused_at, row.ready_at];
-        let [next_at, wake_at, failed_at, forget_at, paused_at, ready_at] =
-            times.map(|at| at.map(|at| at.0));
-        let Row {
-            priority,
-            generation,
-            revision,
-            error,
-            spec,
-            progress,
-            payload,
-            group,
-            ticket,
-            ..
-        } = row;
-        let state = row.stage.as_str();
-        let columns = params![
-            state, priority, generation, revision, next_at, wake_at, failed_at, forget_at, error,
-            spec, progress, payload, paused_at, group, ready_at, ticket
-        ];
-        let (statement, target): (_, &[&dyn ToSql]) = match old {
-            Some(old) => (&mut update, &[&old.place]),
-            None => (&mut insert, &[&key.name, &key.key]),
-        };
-        statement.execute(rusqlite::params_from_iter(columns.iter().chain(target)))?;
-    }
-    Ok(())
 }
 
 fn record(db: &Connection, history: &[&(JobKey, Record)]) -> Result<()> {
