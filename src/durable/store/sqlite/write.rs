@@ -18,9 +18,9 @@ enum Value<'a> {
 }
 use Value::{Number, Text};
 
-type Column = (&'static str, fn(&Row) -> Value<'_>);
+type JobColumn = (&'static str, fn(&Row) -> Value<'_>);
 
-const COLUMNS: [Column; 16] = [
+const COLUMNS: [JobColumn; 16] = [
     ("state", |row| Text(Some(row.stage.as_str()))),
     ("priority", |row| Number(Some(row.priority.into()))),
     ("generation", |row| Number(Some(row.generation))),
@@ -92,7 +92,7 @@ fn update(db: &Connection, rows: &[([bool; COLUMNS.len()], i64, &Row)]) -> Resul
 }
 
 fn insert(db: &Connection, rows: &[(&Write<'_>, &Row)]) -> Result<()> {
-    let is_used = |(_, of): &&Column| {
+    let is_used = |(_, of): &&JobColumn| {
         rows.iter().any(|(_, row)| !matches!(of(row), Number(None) | Text(None)))
     };
     let columns = Vec::from_iter(COLUMNS.iter().filter(is_used));
