@@ -1,5 +1,6 @@
 //! Where jobs are kept. A store locks, reads and writes rows, and leaves decisions to the model.
 
+mod job_columns;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod scan;

@@ -12,7 +12,10 @@ use super::{
     session::{Fault, Parameters, Session, Typed, system_time},
     written::Moves,
 };
-use crate::durable::model::{JobKey, Row, Write};
+use crate::durable::{
+    model::{JobKey, Row, Write},
+    store::job_columns::{Getter, JOB_COLUMNS},
+};
 
 /// From this many rows on, an update finds them in one scan and joins by hash. A nested loop begins
 /// a scan for each, and asks the kernel for the table's size every time.
@@ -148,30 +151,16 @@ pub(super) fn add_changed<'a>(
     columns: &mut Columns<'a>,
     rows: &[(&'a JobKey, Option<&'a Row>, &'a Row)],
 ) {
-    macro_rules! add {
-        ($($name:literal: $value:expr,)*) => {$(
-            let value: fn(&'a Row) -> Option<_> = $value;
-            if rows.iter().any(|&(_, old, new)| old.and_then(value) != value(new)) {
-                columns.add($name, rows.iter().map(|&(_, _, new)| value(new)));
+    for (name, getter) in JOB_COLUMNS {
+        if rows.iter().any(|&(_, old, new)| getter.differs(old, new)) {
+            let rows = rows.iter().map(|&(_, _, new)| new);
+            match getter {
+                Getter::Small(of) => columns.add(name, rows.map(of)),
+                Getter::Number(of) => columns.add(name, rows.map(of)),
+                Getter::Time(of) => columns.add(name, rows.map(|row| of(row).map(system_time))),
+                Getter::Text(of) => columns.add(name, rows.map(of)),
             }
-        )*};
-    }
-    add! {
-        "state": |row| Some(row.stage.as_str()),
-        "priority": |row| Some(i16::from(row.priority)),
-        "generation": |row| Some(row.generation),
-        "revision": |row| row.revision,
-        "next_at": |row| row.next_at.map(system_time),
-        "wake_at": |row| row.wake_at.map(system_time),
-        "failed_at": |row| row.failed_at.map(system_time),
-        "forget_at": |row| row.forget_at.map(system_time),
-        "error": |row| row.error.as_deref(),
-        "spec": |row| Some(&*row.spec),
-        "progress": |row| row.progress.as_deref(),
-        "paused_at": |row| row.paused_at.map(system_time),
-        "job_group": |row| row.group.as_deref(),
-        "ready_at": |row| row.ready_at.map(system_time),
-        "ticket": |row| row.ticket,
+        }
     }
 }
 

@@ -6,41 +6,36 @@
 
 use rusqlite::{Connection, Result, Statement};
 
-use crate::durable::model::{Micros, Row, Write};
+use crate::durable::{
+    model::{Row, Write},
+    store::job_columns::{Getter, JOB_COLUMNS, JobColumn},
+};
 
 const ROWS_IN_AN_INSERT: usize = 32;
 
 /// rusqlite's own type for this cannot be bound in the same way in all the versions that we accept.
-#[derive(PartialEq)]
 enum Value<'a> {
     Number(Option<i64>),
     Text(Option<&'a str>),
 }
 use Value::{Number, Text};
 
-type JobColumn = (&'static str, fn(&Row) -> Value<'_>);
+const PAYLOAD: JobColumn = ("payload", Getter::Text(|row| row.payload.as_deref()));
 
-const COLUMNS: [JobColumn; 16] = [
-    ("state", |row| Text(Some(row.stage.as_str()))),
-    ("priority", |row| Number(Some(row.priority.into()))),
-    ("generation", |row| Number(Some(row.generation))),
-    ("revision", |row| Number(row.revision)),
-    ("next_at", |row| time(row.next_at)),
-    ("wake_at", |row| time(row.wake_at)),
-    ("failed_at", |row| time(row.failed_at)),
-    ("forget_at", |row| time(row.forget_at)),
-    ("error", |row| Text(row.error.as_deref())),
-    ("spec", |row| Text(Some(&row.spec))),
-    ("progress", |row| Text(row.progress.as_deref())),
-    ("payload", |row| Text(row.payload.as_deref())),
-    ("paused_at", |row| time(row.paused_at)),
-    ("job_group", |row| Text(row.group.as_deref())),
-    ("ready_at", |row| time(row.ready_at)),
-    ("ticket", |row| Number(row.ticket)),
-];
+fn all_columns() -> impl Iterator<Item = JobColumn> {
+    JOB_COLUMNS.into_iter().chain([PAYLOAD])
+}
 
-fn time(at: Option<Micros>) -> Value<'static> {
-    Number(at.map(|at| at.0))
+/// For each of `all_columns`, whether it is to be set.
+type ChangedColumns = [bool; JOB_COLUMNS.len() + 1];
+
+fn value(getter: Getter, row: &Row) -> Value<'_> {
+    match getter {
+        Getter::Small(of) => Number(Some(of(row).into())),
+        Getter::Number(of) => Number(of(row)),
+        Getter::Time(of) => Number(of(row).map(|at| at.0)),
+        Getter::Text(of) => Text(of(row)),
+    }
 }
 
 fn execute<'a>(
@@ -71,31 +66,32 @@ pub(super) fn write(db: &Connection, writes: &[Write<'_>]) -> Result<()> {
     insert(db, &new_rows)
 }
 
-/// For each column, whether it is to be set. A row that has no payload keeps the one in the table.
-fn changed(old: &Row, new: &Row) -> [bool; COLUMNS.len()] {
-    COLUMNS.map(|(name, of)| of(old) != of(new) && (new.payload.is_some() || name != "payload"))
+/// A row that has no payload keeps the one in the table.
+fn changed(old: &Row, new: &Row) -> ChangedColumns {
+    std::array::from_fn(|at| match JOB_COLUMNS.get(at) {
+        Some((_, getter)) => getter.differs(Some(old), new),
+        None => new.payload.is_some() && old.payload != new.payload,
+    })
 }
 
 /// Updates rows, by their places, in the same columns.
-fn update(db: &Connection, rows: &[([bool; COLUMNS.len()], i64, &Row)]) -> Result<()> {
-    let columns = Vec::from_iter(COLUMNS.iter().zip(rows[0].0).filter(|it| it.1).map(|it| it.0));
+fn update(db: &Connection, rows: &[(ChangedColumns, i64, &Row)]) -> Result<()> {
+    let columns = Vec::from_iter(all_columns().zip(rows[0].0).filter(|it| it.1).map(|it| it.0));
     if columns.is_empty() {
         return Ok(());
     }
     let changes = Vec::from_iter(columns.iter().map(|(name, _)| format!("{name} = ?"))).join(", ");
     let mut update = db.prepare_cached(&format!("UPDATE jobs SET {changes} WHERE rowid = ?"))?;
     for &(_, place, row) in rows {
-        let values = columns.iter().map(|(_, of)| of(row)).chain([Number(Some(place))]);
+        let values = columns.iter().map(|&(_, of)| value(of, row)).chain([Number(Some(place))]);
         execute(&mut update, values)?;
     }
     Ok(())
 }
 
 fn insert(db: &Connection, rows: &[(&Write<'_>, &Row)]) -> Result<()> {
-    let is_used = |(_, of): &&JobColumn| {
-        rows.iter().any(|(_, row)| !matches!(of(row), Number(None) | Text(None)))
-    };
-    let columns = Vec::from_iter(COLUMNS.iter().filter(is_used));
+    let is_used = |(_, getter): &JobColumn| rows.iter().any(|(_, row)| getter.differs(None, row));
+    let columns = Vec::from_iter(all_columns().filter(is_used));
     let names = Vec::from_iter(columns.iter().map(|(name, _)| *name)).join(", ");
     let (many, rest) = rows.split_at(rows.len() - rows.len() % ROWS_IN_AN_INSERT);
     for (rows, count) in [(many, ROWS_IN_AN_INSERT), (rest, 1)] {
@@ -108,7 +104,7 @@ fn insert(db: &Connection, rows: &[(&Write<'_>, &Row)]) -> Result<()> {
         let mut insert = db.prepare_cached(&sql)?;
         for rows in rows.chunks(count) {
             let values = rows.iter().flat_map(|&(Write { key, .. }, row)| {
-                let values = columns.iter().map(|(_, of)| of(row));
+                let values = columns.iter().map(|&(_, of)| value(of, row));
                 [Text(Some(&key.name)), Text(Some(&key.key))].into_iter().chain(values)
             });
             execute(&mut insert, values)?;
