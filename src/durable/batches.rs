@@ -12,8 +12,8 @@ use super::model::{JobKey, Op};
 /// About the most payload bytes in one transaction.
 const BATCH_BYTES: usize = 4 << 20;
 
-/// Only one batch of fewer calls is under way at a time. A burst would otherwise begin by giving
-/// every writer a commit to wait for (the row `postgres_store` of the benchmark).
+/// While a smaller batch is under way, the next waits for this many calls. A burst would otherwise
+/// begin by giving every writer a commit to wait for (the row `postgres_store` of the benchmark).
 const LARGE_BATCH: usize = 512;
 
 /// How many of these calls fit one transaction of at most `most`.

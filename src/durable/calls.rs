@@ -122,13 +122,9 @@ impl<F: Fn(&Applied)> Committer<F> {
             }
             waiting.extend(arrived.drain(..).chain(from_fn(|| calls.try_recv().ok())));
             let batches = from_fn(|| writers.take(&mut waiting, BATCH_CALLS, Call::parts));
-            for (earlier, (writer, batch)) in batches.enumerate() {
+            for (writer, batch) in batches {
                 let step_aside = &step_aside;
                 writing.push(async move {
-                    // The server starts on an earlier batch while this one is prepared.
-                    for _ in 0..earlier {
-                        tokio::task::yield_now().await;
-                    }
                     self.write(batch, step_aside).await;
                     writer
                 });

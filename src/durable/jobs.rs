@@ -333,9 +333,8 @@ impl Jobs {
         if let Ok(turn) = self.0.turns.clone().try_acquire_owned() {
             return Ok(turn);
         }
-        // The wait is boxed, or it would be much of every call's future.
         let turn = tokio::task::coop::unconstrained(self.0.turns.clone().acquire_owned());
-        Box::pin(turn).await.map_err(|_| StoreError::ShutDown)
+        turn.await.map_err(|_| StoreError::ShutDown)
     }
 }
 

@@ -69,7 +69,7 @@ impl Definition {
         if payload.len() > MAX_PAYLOAD {
             return Err(StoreError::PayloadTooLarge(payload.len()));
         }
-        if payload.len() > MAX_DEPTH && depth(&payload) > MAX_DEPTH {
+        if depth(&payload) > MAX_DEPTH {
             return Err(StoreError::Payload(format!("it is nested more than {MAX_DEPTH} deep")));
         }
         let (priority, group) = (plan.priority, plan.take_group());

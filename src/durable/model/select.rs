@@ -3,7 +3,10 @@
 //! The jobs with no group count as one more group, and go by `wake_at` among themselves. The reads are
 //! a store's, and those that are joined here may be sent together.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use foldhash::{HashMap, HashSet};
 use futures::future::{try_join, try_join_all, try_join3};
@@ -245,7 +248,8 @@ impl<R: ClaimReader> Selector<'_, R> {
                 has_more = true;
             }
         }
-        let controls = asked.iter().map(|(name, _)| reader.has_group_controls(name.columns().0));
+        let names = BTreeSet::from_iter(asked.iter().map(|(name, _)| name.columns().0));
+        let controls = names.into_iter().map(|name| reader.has_group_controls(name));
         let (jobs, turns, have_controls) =
             try_join3(try_join_all(of_jobs), try_join_all(of_turns), try_join_all(controls))
                 .await?;

@@ -2,8 +2,6 @@
 //!
 //! A claim that meets groups, a pause or a limit reads in up to four more.
 
-use std::iter::zip;
-
 use foldhash::HashSet;
 use futures::future::{try_join, try_join_all, try_join4, try_join5};
 use jiff::Timestamp;
@@ -25,8 +23,8 @@ use super::{
 use crate::durable::{
     StoreError,
     model::{
-        Applied, ClaimReader, Claimed, JobKey, Micros, Op, Record, Row, Scope, Snapshot,
-        Transaction, Want, Write, scopes_of, select,
+        Applied, ClaimReader, JobKey, Micros, Op, Record, Row, Scope, Snapshot, Transaction, Want,
+        Write, scopes_of, select,
     },
     store::snapshot_at,
 };
@@ -211,14 +209,7 @@ async fn write(
             .map(|(want, it)| rows::heads(session, want, it.rows < want.room, applied.now)),
     );
     let (turns, commit) = (turns::write(session, &applied), session.commit());
-    // Behind a backlog, the jobs that are being claimed do for the heads. To read past them is slow.
-    let is_full = |(want, it): (&Want, &Claimed)| it.rows >= want.room.max(MANY_ROWS);
-    let (heads, (_, updated, ..)) =
-        if !applied.has_budgets && zip(&transaction.wants, &applied.claimed).all(is_full) {
-            try_join4(heads, writing, turns, commit).await.map(|it| (it.0, it.1))?
-        } else {
-            try_join4(writing, turns, heads, commit).await.map(|it| (it.2, it.0))?
-        };
+    let ((_, updated, ..), _, heads, _) = try_join4(writing, turns, heads, commit).await?;
     recall.written.keep(writes, &updated.moves);
     applied.claimed.iter_mut().zip(heads).for_each(|(claimed, heads)| claimed.heads = heads);
     Ok(applied)
