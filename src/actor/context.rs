@@ -78,6 +78,7 @@ pub trait Request: Message<Result: Send> + Send + Sized + 'static {
 
     /// Applies it as part of a batch. An answer that is returned from several branches is put
     /// together on the stack, and reading it back waits for every cache miss before it.
+    #[inline]
     fn apply_then(
         self,
         actor: &mut TimerActor,

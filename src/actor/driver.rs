@@ -15,7 +15,10 @@ use std::{
 use actix::dev::{Envelope, EnvelopeProxy, OneshotSender, channel::AddressReceiver};
 use futures::StreamExt;
 
-use super::{MAX_BATCH, TickAt, TimerActor, TimerContext, pacing::Pacing};
+use super::{
+    MAX_BATCH, TickAt, TimerActor, TimerContext,
+    pacing::{Pacing, earlier},
+};
 use crate::{
     clock::Alarm,
     engine::{Engine, Signal},
@@ -124,7 +127,7 @@ impl Driver {
         let TimerActor { engine, waits, .. } = &mut self.actor;
         let mut wakes = waits.wakes();
         for (wake, engines) in wakes[0].iter_mut().zip(engine.wakes()) {
-            *wake = wake.iter().copied().chain(engines).min();
+            *wake = earlier(*wake, engines);
         }
         let is_load = || engine.pending() > 1 || waits.has_more_than(1 - engine.pending());
         self.pacing.until_tick(wakes, is_load, &self.ctx.now)

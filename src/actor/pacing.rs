@@ -32,13 +32,12 @@ impl Pacing {
     ) -> [Option<u64>; 3] {
         let since = now.on(Base::Monotonic).saturating_sub(self.last_tick);
         let is_held = since < self.gaps[1] && is_load();
-        let held = self.gaps.map(|gap| if is_held { gap.saturating_sub(since) } else { 0 });
-        Base::ALL.map(|base| {
-            let until = |(wakes, held): (&[Option<u64>; 3], u64)| {
-                Some(wakes[base as usize]?.saturating_sub(now.on(base)).max(held))
-            };
-            wakes.iter().zip(held).filter_map(until).min()
-        })
+        let until = |class: usize, base: usize| {
+            let held = if is_held { self.gaps[class].saturating_sub(since) } else { 0 };
+            Some(wakes[class][base]?.saturating_sub(now.nanos[base]).max(held))
+        };
+        let soonest = |base| earlier(until(0, base), until(1, base));
+        [soonest(0), soonest(1), soonest(2)]
     }
 
     pub(super) fn ticked(&mut self, now: &Now) {
@@ -71,6 +70,11 @@ impl Pacing {
                 .min(MOST_LEAD);
         }
     }
+}
+
+/// The earlier of two times, either of which may be never.
+pub(super) fn earlier(one: Option<u64>, other: Option<u64>) -> Option<u64> {
+    one.zip(other).map(|(one, other)| one.min(other)).or(one).or(other)
 }
 
 #[cfg(test)]

@@ -70,8 +70,10 @@ impl Agenda {
 
     /// The first wake of any lane, on each clock.
     pub(super) fn wakes(&self) -> [Option<u64>; 3] {
-        [0, 1, 2]
-            .map(|base| self.classes.iter().filter_map(|it| Some(it.wakes[base].first()?.0)).min())
+        let first = |base: usize| {
+            self.classes.iter().filter_map(|class| Some(class.wakes[base].first()?.0)).min()
+        };
+        [first(0), first(1), first(2)]
     }
 
     pub(super) fn first_due(&self, class: usize, now: &Now) -> Option<u32> {

@@ -72,8 +72,8 @@ impl Deadlines {
 
     /// When `expire` must next be called, by each clock.
     pub(crate) fn wakes(&self) -> [Option<u64>; 3] {
-        let [monotonic, boot] = self.wheels.each_ref().map(|wheel| wheel.as_ref()?.wake());
-        [monotonic, boot, self.wall.first().map(|first| first.0)]
+        let wake = |base: Base| self.wheels[base as usize].as_ref()?.wake();
+        [wake(Base::Monotonic), wake(Base::Boot), self.wall.first().map(|first| first.0)]
     }
 
     /// Takes out what is due at `now`, within a budget. Returns whether that was all.

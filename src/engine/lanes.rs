@@ -76,7 +76,7 @@ impl Lanes {
     }
 
     /// Changes a lane that exists. What follows from that is worked out in `review`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn edit<R>(&mut self, index: u32, edit: impl FnOnce(&mut Lane) -> R) -> R {
         let slot = self.slots[index as usize].as_mut().expect("lanes are only freed in `review`");
         if !std::mem::replace(&mut slot.changed, true) {

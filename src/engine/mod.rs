@@ -132,7 +132,7 @@ impl Engine {
     }
 
     /// The lane and the index of a timer.
-    #[inline]
+    #[inline(always)]
     fn locate(&mut self, target: &Target) -> Result<(u32, u32), Error> {
         match target {
             Target::Id(id) => {
@@ -156,7 +156,7 @@ impl Engine {
         self.lanes.edit(lane, |lane| lane.cancel(index))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn change(
         &mut self,
         target: &Target,
@@ -164,7 +164,11 @@ impl Engine {
         now: &Now,
     ) -> Result<(), Error> {
         let (lane, index) = self.locate(target)?;
-        self.lanes.edit(lane, |lane| lane.change(index, change, now))
+        self.lanes.edit(
+            lane,
+            #[inline(always)]
+            |lane| lane.change(index, change, now),
+        )
     }
 
     /// Cancels up to `most` timers of a group, or with none of a receiver. Returns how many.

@@ -92,10 +92,12 @@ impl Entries for Chunked<Entry> {
         self[index].deadline
     }
 
+    #[inline]
     fn set_place(&mut self, index: u32, place: u32) {
         self[index].place = place;
     }
 
+    #[inline]
     fn prefetch(&self, index: u32) {
         Chunked::prefetch(self, index);
     }

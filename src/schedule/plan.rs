@@ -91,6 +91,7 @@ impl Plan {
         Plan { first: Some(deadline), priority: 0, options: None }
     }
 
+    #[inline]
     pub(crate) fn take_group(&mut self) -> Option<Arc<str>> {
         self.options.as_mut()?.group.take()
     }

@@ -137,7 +137,7 @@ impl Now {
     }
 
     /// Puts a deadline on the clock it belongs to.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn resolve(&self, deadline: Deadline) -> Result<(Base, u64), Error> {
         let ahead = |base, by, what| {
             let at = self.on(base).checked_add(nanos(by, what)?);

@@ -192,6 +192,7 @@ impl Wheel {
     }
 
     /// Prefetches what `remove` reads first.
+    #[inline]
     pub(crate) fn prefetch(&self, place: u32) {
         self.slots.prefetch(place);
     }

@@ -14,6 +14,7 @@ pub(super) fn outside_slots(position: usize) -> u32 {
     position as u32 * 16 + PER_BLOCK
 }
 
+#[inline]
 pub(super) fn position_outside(place: u32) -> Option<usize> {
     (place % 16 == PER_BLOCK).then_some(place as usize / 16)
 }
@@ -86,6 +87,7 @@ impl Slots {
         rest
     }
 
+    #[inline]
     pub(super) fn slot_of(&self, place: u32) -> Slot {
         self.blocks[place / 16].slot
     }
@@ -126,10 +128,12 @@ impl Slots {
     }
 
     /// The index at a place.
+    #[inline]
     pub(super) fn index_at(&self, place: u32) -> u32 {
         self.blocks[place / 16].indices[place as usize % 16]
     }
 
+    #[inline]
     pub(super) fn prefetch(&self, place: u32) {
         self.blocks.prefetch(place / 16);
     }

@@ -116,6 +116,7 @@ macro_rules! changes {
                 actor.change(&self.0, $change, ctx, |result| result)
             }
 
+            #[inline]
             fn apply_then(self, actor: &mut TimerActor, ctx: &mut TimerContext, answer: impl FnOnce(Self::Result)) {
                 let $this = &self;
                 actor.change(&self.0, $change, ctx, answer)
@@ -132,6 +133,7 @@ changes! {
 }
 
 impl TimerActor {
+    #[inline(always)]
     fn change<R>(
         &mut self,
         target: &Target,

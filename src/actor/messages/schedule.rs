@@ -118,7 +118,7 @@ impl<K> When<K> {
 
     #[inline]
     fn going_to<T: Send + 'static>(mut self, place: Place<T>, payload: T) -> Schedule<T> {
-        let group = self.plan.take_group().map(|group| Box::new(Key::new(group.to_string())));
+        let group = self.plan.take_group().map(group_key);
         Schedule { plan: self.plan, key: None, group, place, payload }
     }
 
@@ -136,6 +136,11 @@ impl<K> When<K> {
     pub(crate) fn for_stream(self, stream: Box<dyn Address<()>>) -> Schedule<()> {
         self.going_to(Place::Actor(stream), ())
     }
+}
+
+#[cold]
+fn group_key(group: Arc<str>) -> Box<Key> {
+    Box::new(Key::new(group.to_string()))
 }
 
 impl When<Once> {

@@ -156,7 +156,7 @@ impl WaitWheel {
 
     /// When `tick` is next needed on each clock, for waits without slack and for those with it.
     pub(crate) fn wakes(&self) -> [[Option<u64>; 3]; 2] {
-        self.deadlines.each_ref().map(Deadlines::wakes)
+        [self.deadlines[0].wakes(), self.deadlines[1].wakes()]
     }
 
     /// Starts waking what is due.

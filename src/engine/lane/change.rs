@@ -16,7 +16,7 @@ pub(crate) enum Change {
 }
 
 impl Lane {
-    #[inline]
+    #[inline(always)]
     pub(in crate::engine) fn change(
         &mut self,
         index: u32,
@@ -34,7 +34,7 @@ impl Lane {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn postpone(&mut self, index: u32, to: Deadline, now: &Now) -> Result<(), Error> {
         let (base, deadline) = self.local(now).resolve(to)?;
         let entry = &mut self.table.entries[index];
