@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use actix_chime::{
     Schedule, TimerActor,
-    durable::{JobName, Jobs, Query, Run, StoreError},
+    durable::{JobName, Jobs, Query, Run, Scope, StoreError},
 };
 use futures::future::try_join_all;
 
@@ -18,6 +18,7 @@ on_both_stores![
     a_newer_schema_is_refused,
     a_version_1_store_opens_and_its_jobs_run,
     a_locked_database_gives_errors_and_then_work_resumes,
+    every_call_waits_out_a_short_lock,
     settings_that_cannot_work_are_refused,
 ];
 
@@ -111,13 +112,41 @@ async fn a_locked_database_gives_errors_and_then_work_resumes(kind: Kind) {
 
     let sql = place.sql().await;
     sql.lock().await;
-    let refused = jobs.schedule(WORK, "during", Schedule::after(secs(0)), &note("")).await;
+    let during = jobs.schedule(WORK, "during", Schedule::after(secs(0)), &note(""));
+    let (refused, found) = tokio::join!(during, jobs.get(WORK, "before"));
     assert_eq!(refused, Err(StoreError::Locked));
+    // A writer keeps no reader out of a SQLite file.
+    assert_eq!(found.err(), (kind == Kind::Postgres).then_some(StoreError::Locked));
     sql.execute("ROLLBACK").await;
 
     jobs.schedule(WORK, "after", Schedule::after(secs(0)), &note("")).await.unwrap();
     eventually("both have run", async || log.keys().len() == 2).await;
     assert_eq!((log.keys().contains(&"during".into()), sql.rows().await), (false, 2));
+}
+
+async fn every_call_waits_out_a_short_lock(kind: Kind) {
+    let world = World::new(kind).await;
+    let (jobs, sql) = (world.producer().await, world.place.sql().await);
+    jobs.schedule(WORK, "before", Schedule::after(secs(60)), &note("")).await.unwrap();
+    sql.lock().await;
+    let unlock = async {
+        // Longer than a statement waits for a lock on PostgreSQL.
+        tokio::time::sleep(secs(2)).await;
+        sql.execute("ROLLBACK").await;
+        Ok(())
+    };
+    let (found, page, count, counts, _, _, _, ()) = tokio::try_join!(
+        jobs.get(WORK, "before"),
+        jobs.list(Query::all().key_prefix("before")),
+        jobs.count(Query::all().key_prefix("before")),
+        jobs.counts(Scope::all()),
+        jobs.why_waiting(WORK, "before"),
+        jobs.pause(Scope::all()),
+        jobs.schedule(WORK, "during", Schedule::after(secs(60)), &note("")),
+        unlock,
+    )
+    .unwrap();
+    assert_eq!((found.is_some(), page.jobs().len(), count, counts.len()), (true, 1, 1, 1));
 }
 
 async fn settings_that_cannot_work_are_refused(kind: Kind) {

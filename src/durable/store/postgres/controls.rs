@@ -8,7 +8,6 @@ use super::{
     session::{Fault, Parameters, Session, literal, read_all, system_time, time, with},
 };
 use crate::durable::{
-    StoreError,
     model::{Control, ControlChange, ControlRead, ControlWrite, Micros, Scope, StoredLimits},
     store::scan::Condition,
 };
@@ -83,15 +82,10 @@ pub(super) async fn change(
     change: &ControlChange,
     sender: i64,
 ) -> Result<bool, Fault> {
+    // Claims queue behind it while it waits, so it keeps to `lock_timeout` and is tried again.
     let lock = format!("SELECT pg_advisory_xact_lock({NAME_LOCKS}, 0)");
     let (now, _, found) =
-        match try_join3(session.begin(), session.simple(&lock), find(session, &change.reads()))
-            .await
-        {
-            // Claims were held up while it waited. It tries again until its time is up.
-            Err(Fault::Failed(StoreError::Locked)) => return Err(Fault::Raced),
-            other => other?,
-        };
+        try_join3(session.begin(), session.simple(&lock), find(session, &change.reads())).await?;
     let writes = change.apply(found, now);
     for it in &writes {
         write(session, it, now).await?;

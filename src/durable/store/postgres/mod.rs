@@ -73,13 +73,16 @@ const CALLER_CONNECTIONS: usize = WRITERS + 2;
 const RUNNER_CONNECTIONS: usize = 4;
 
 /// Runs an expression that uses a session, and runs it again after a race.
+///
+/// A user's call is also run again after `lock_timeout`, until its time is up. Only a batch is not,
+/// since its calls step aside.
 macro_rules! run {
     ($postgres:expr, $user:expr, |$session:ident| $work:expr) => {
-        run!($postgres, $user, prepares: false, |$session| $work)
+        run!($postgres, $user, is_batch: false, |$session| $work)
     };
-    ($postgres:expr, $user:expr, prepares: $prepares:expr, |$session:ident| $work:expr) => {
+    ($postgres:expr, $user:expr, is_batch: $is_batch:expr, |$session:ident| $work:expr) => {
         async move {
-            let mut tries = $postgres.tries($user, $prepares).await?;
+            let mut tries = $postgres.tries($user, $is_batch).await?;
             loop {
                 let $session = tries.session();
                 let result = timeout_at(tries.deadline, $work).await;
@@ -111,6 +114,8 @@ struct Tries<'a> {
     session: Option<Object<SessionManager>>,
     timeout: Duration,
     deadline: Instant,
+    waits_for_locks: bool,
+    met_lock: bool,
 }
 
 impl Drop for Tries<'_> {
@@ -143,13 +148,18 @@ impl Tries<'_> {
                     connector.interrupt(&session, patience).await;
                     drop(Object::take(session));
                 });
-                return Some(Err(StoreError::late(self.timeout)));
+                let late = || StoreError::late(self.timeout);
+                return Some(Err(if self.met_lock { StoreError::Locked } else { late() }));
             }
         };
         let rollback = timeout_at(self.deadline, self.session().simple("ROLLBACK")).await;
         let is_clean = rollback.is_ok_and(|it| it.is_ok());
         match fault {
             Fault::Raced => return None,
+            Fault::Failed(StoreError::Locked) if is_clean && self.waits_for_locks => {
+                self.met_lock = true;
+                return None;
+            }
             Fault::Failed(StoreError::Locked) if is_clean => self.session = None,
             // The server may have become a standby, which only a new connection gets past.
             Fault::Failed(_) => {}
@@ -209,14 +219,22 @@ impl Postgres {
         self.lacks.lock().clone().map_or(Ok(()), |lacks| Err(StoreError::NotMigrated(lacks)))
     }
 
-    async fn tries(&self, user: User, prepares: bool) -> Result<Tries<'_>, StoreError> {
+    async fn tries(&self, user: User, is_batch: bool) -> Result<Tries<'_>, StoreError> {
         let pool = if user == User::Runner { &self.runner } else { &self.callers };
         let timeout = user.timeout(self.timeout);
         let deadline = Instant::now() + timeout;
         match timeout_at(deadline, pool.get()).await.map_err(|_| StoreError::late(timeout))? {
             Ok(mut session) => {
-                (session.lacks, session.prepares) = (self.lacks.lock().clone(), prepares);
-                Ok(Tries { postgres: self, session: Some(session), timeout, deadline })
+                (session.lacks, session.prepares) = (self.lacks.lock().clone(), is_batch);
+                let (session, waits_for_locks) = (Some(session), user == User::Caller && !is_batch);
+                Ok(Tries {
+                    postgres: self,
+                    session,
+                    timeout,
+                    deadline,
+                    waits_for_locks,
+                    met_lock: false,
+                })
             }
             Err(PoolError::Backend(error)) => Err(error),
             Err(other) => Err(StoreError::Unavailable(other.to_string())),
@@ -251,7 +269,7 @@ impl Database for Postgres {
 
     fn transact(&self, transaction: Arc<Transaction>, user: User) -> Reply<'_, Applied> {
         Box::pin(
-            run!(self, user, prepares: true, |it| transact::transact(it, &transaction, &self.recall, self.id)),
+            run!(self, user, is_batch: true, |it| transact::transact(it, &transaction, &self.recall, self.id)),
         )
     }
 

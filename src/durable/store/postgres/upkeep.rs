@@ -77,7 +77,7 @@ pub(super) async fn release_frozen(session: &Session, after: Duration) -> Result
 pub(super) async fn finish_upgrade(session: &Session) -> Result<(), Fault> {
     let now = session.begin().await?;
     let connections = format!(
-        "SET LOCAL lock_timeout = '2s'; LOCK chime.store_version;
+        "LOCK chime.store_version;
          SELECT pid FROM pg_stat_activity WHERE datname = current_database()
            AND (application_name = 'actix-chime' OR query = 'LISTEN chime') AND NOT starts_with(query, '{TAG}')"
     );
