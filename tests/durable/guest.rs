@@ -109,9 +109,11 @@ async fn calls_that_time_out_waiting_for_a_standby_leave_no_backends() {
     sql.execute("ALTER SYSTEM SET synchronous_standby_names = 'away'").await;
     server.crash();
     server.recover();
-    let mut jobs = None;
+    // Each call takes its whole timeout, so that is the shortest in which this machine connects.
+    let (mut jobs, mut timeout) = (None, Duration::from_millis(300));
     eventually("it starts in time", async || {
-        jobs = builder().call_timeout(Duration::from_millis(300)).start().await.ok();
+        jobs = builder().call_timeout(timeout).start().await.ok();
+        timeout = secs(5).min(2 * timeout);
         jobs.is_some()
     })
     .await;
