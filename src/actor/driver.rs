@@ -15,15 +15,13 @@ use std::{
 use actix::dev::{Envelope, EnvelopeProxy, OneshotSender, channel::AddressReceiver};
 use futures::StreamExt;
 
-use super::{
-    MAX_BATCH, TickAt, TimerActor, TimerContext,
-    pacing::{Pacing, earlier},
-};
+use super::{MAX_BATCH, TickAt, TimerActor, TimerContext, pacing::Pacing};
 use crate::{
     clock::Alarm,
     engine::{Engine, Signal},
     observe::Stats,
     panic::panic_message,
+    schedule::time::earlier,
 };
 
 /// How many messages are looked at together, so that their cache misses overlap.

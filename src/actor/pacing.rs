@@ -1,6 +1,6 @@
 //! When to wake: under load no more often than the gap or the slack, and a little early in precise mode.
 
-use crate::schedule::{Base, Now};
+use crate::schedule::{Base, Now, time::earlier};
 
 /// The longest that precise mode spins for one wake-up.
 const MOST_LEAD: u64 = 250_000;
@@ -70,11 +70,6 @@ impl Pacing {
                 .min(MOST_LEAD);
         }
     }
-}
-
-/// The earlier of two times, either of which may be never.
-pub(super) fn earlier(one: Option<u64>, other: Option<u64>) -> Option<u64> {
-    one.zip(other).map(|(one, other)| one.min(other)).or(one).or(other)
 }
 
 #[cfg(test)]

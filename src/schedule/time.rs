@@ -217,6 +217,11 @@ pub(crate) fn last_tick(tick: u64, period: u64, now: u64) -> u64 {
     }
 }
 
+/// The earlier of two times, either of which may be never.
+pub(crate) fn earlier<T: Ord + Copy>(one: Option<T>, other: Option<T>) -> Option<T> {
+    one.zip(other).map(|(one, other)| one.min(other)).or(one).or(other)
+}
+
 pub(crate) fn saturating_nanos(duration: Duration) -> u64 {
     duration.as_secs().saturating_mul(1_000_000_000).saturating_add(duration.subsec_nanos().into())
 }

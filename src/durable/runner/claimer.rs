@@ -18,7 +18,7 @@ use super::{
 use crate::{
     durable::model::{Applied, Claimed, FOR_EVER, Head, Micros, QueueId, Want},
     pool::Room,
-    schedule::Retry,
+    schedule::{Retry, time::earlier},
 };
 
 /// A job that ends within this is worth claiming ahead for.
@@ -39,10 +39,6 @@ const MAX_WAIT: Duration = Duration::from_millis(250);
 const RELOCK: Retry = Retry::attempts(u32::MAX)
     .backoff(Duration::from_millis(4), Duration::from_secs(1))
     .without_jitter();
-
-fn earlier(a: Option<Micros>, b: Option<Micros>) -> Option<Micros> {
-    a.into_iter().chain(b).min()
-}
 
 /// What is known of a queue. It errs towards too early, which a claim then corrects.
 #[derive(Default)]
