@@ -1,4 +1,4 @@
-//! PostgreSQL ends runs in the rows that the replica remembers, and many of them without a lock.
+//! PostgreSQL ends each run in its own row, whatever has happened to the table since the claim.
 
 use actix_chime::{
     Pool, Schedule,
@@ -12,14 +12,13 @@ use crate::{
     world::*,
 };
 
-/// With none, the row is locked first. With many, it is not.
+/// Few rows and many are updated by different plans.
 const OTHERS: [i64; 2] = [0, 400];
 
 /// The job `last` and so many others have had their leases renewed, and all end in four seconds.
 async fn running_beside(others: i64) -> (World, Jobs) {
     let world = World::new(Kind::Postgres).await;
     let pool = pool(&world.timers, Pool::builder().workers(others as usize + 1)).await;
-    // A poll would ask after every lease, and have the rows read again.
     let jobs = world.builder().pool(&pool).poll(secs(3600)).start().await.unwrap();
     let store = |key: &str| jobs.schedule(WORK, key, Schedule::after(secs(1)), &takes(15));
     try_join_all((0..others).map(|n| store(&n.to_string()))).await.unwrap();
@@ -81,5 +80,34 @@ async fn a_row_that_the_application_has_locked_keeps_no_other_run_from_ending() 
         world.pass(1).await;
         assert_eq!(past(&jobs, "last").await, ["1 finished"]);
         assert!(world.log.events().iter().all(|event| !event.contains("StoreFailed")));
+    }
+}
+
+/// `VACUUM FULL` and `CLUSTER` move rows and keep their `xmin`, so that a row can land where another
+/// that was written by the same transaction has been.
+#[actix::test]
+async fn each_outcome_reaches_its_own_job_after_the_table_is_rewritten() {
+    for rewrite in ["VACUUM FULL jobs", "CLUSTER jobs USING jobs_pkey"] {
+        // They move the rows of the running jobs by as many places.
+        for newcomers in 0..4 {
+            let world = World::new(Kind::Postgres).await;
+            let pool = pool(&world.timers, Pool::builder().workers(4)).await;
+            let jobs = world.builder().pool(&pool).poll(secs(3600)).start().await.unwrap();
+            let declined = Script { takes: 4, ..fails(1, How::Permanent) };
+            for (key, script) in [("a", takes(2)), ("b", declined)] {
+                jobs.schedule(WORK, key, Schedule::after(secs(1)), &script).await.unwrap();
+            }
+            world.pass(1).await;
+            world.sql.execute("VACUUM (INDEX_CLEANUP ON) jobs").await;
+            for key in 0..newcomers {
+                world.sql.execute(&format!("SELECT enqueue('other', '{key}')")).await;
+            }
+            world.sql.execute(rewrite).await;
+            world.pass(5).await;
+            let states = [state(&jobs, "a").await, state(&jobs, "b").await];
+            let case = format!("{rewrite} with {newcomers} newcomers");
+            assert_eq!(states, [JobState::Finished, JobState::Failed].map(Some), "{case}");
+            assert_eq!(count(&world, "scheduled").await, newcomers, "{case}");
+        }
     }
 }

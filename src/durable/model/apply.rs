@@ -28,7 +28,6 @@ struct Draft<'a> {
     decoded: Option<Box<DecodedJob>>,
     by_caller: bool,
     had_a_turn: bool,
-    is_held: bool,
 }
 
 impl Draft<'_> {
@@ -92,7 +91,6 @@ impl Transaction {
                     decoded: None,
                     by_caller: false,
                     had_a_turn: false,
-                    is_held: false,
                 });
                 drafts.len() - 1
             })
@@ -206,9 +204,7 @@ impl Decider<'_> {
                 lease(self.job(draft)?.map(|job| job.note(token, notes)))
             }
             Op::Renew { token, begins } => {
-                let status = self.job(draft)?.map(|job| job.renew(token, begins, now, rules));
-                draft.is_held |= status == Some(LeaseStatus::Held);
-                lease(status)
+                lease(self.job(draft)?.map(|job| job.renew(token, begins, now, rules)))
             }
             Op::End { token, ref ending, timing } => {
                 lease(self.job(draft)?.map(|job| job.end(token, ending, timing, (now, rules))))
@@ -289,7 +285,6 @@ impl Decider<'_> {
                     .flatten()
                     .for_each(|budget| budget.spent += claims.len());
                 draft.decoded = Some(job);
-                draft.is_held |= !claims.is_empty();
                 claims
             }
             Err(error) => {
@@ -371,6 +366,6 @@ impl Decider<'_> {
                 );
             }
         }
-        Some(Write { key, old, new, is_held: draft.is_held })
+        Some(Write { key, old, new })
     }
 }

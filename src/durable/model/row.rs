@@ -114,10 +114,9 @@ pub(crate) type Rows = Vec<(JobKey, Row)>;
 /// The columns of the jobs table, but for the name and the key.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Row {
-    /// Where the store found it in its table, which means nothing to the model.
+    /// Where the store found it in its table. That holds only in the transaction that read it, and
+    /// means nothing to the model.
     pub(crate) place: i64,
-    /// Nor does the transaction that wrote it there, which a store may note.
-    pub(crate) writer: u32,
     pub(crate) stage: Stage,
     pub(crate) priority: i8,
     /// `None` if it was not read, because it can be large and nothing in the transaction needs it.
@@ -149,7 +148,6 @@ impl Row {
     pub(crate) fn new(stage: Stage, priority: i8, spec: Arc<str>) -> Self {
         Row {
             place: 0,
-            writer: 0,
             stage,
             priority,
             payload: None,

@@ -159,9 +159,6 @@ pub(crate) struct Write<'a> {
     pub(crate) old: Option<&'a Row>,
     /// It has a payload only if that has changed.
     pub(crate) new: Option<Row>,
-    /// The replica has claimed or renewed a run of it, and so will have another op on it.
-    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
-    pub(crate) is_held: bool,
 }
 
 /// What a transaction did. None of it is true until the writes are committed.

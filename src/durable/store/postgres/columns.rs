@@ -3,15 +3,9 @@
 //! One row needs no array, and a server that has been idle is slow to reach its code for arrays (the row
 //! `postgres_start` of the benchmark).
 
-use std::pin::Pin;
+use futures::future::try_join3;
 
-use futures::{TryStreamExt, future::try_join3};
-use tokio_postgres::RowStream;
-
-use super::{
-    session::{Fault, Parameters, Session, Typed, system_time},
-    written::Moves,
-};
+use super::session::{Fault, Parameters, Session, Typed, system_time};
 use crate::durable::{
     model::{JobKey, Row, Write},
     store::job_columns::{Getter, JOB_COLUMNS},
@@ -19,7 +13,7 @@ use crate::durable::{
 
 /// From this many rows on, an update finds them in one scan and joins by hash. A nested loop begins
 /// a scan for each, and asks the kernel for the table's size every time.
-pub(super) const MANY_ROWS: usize = 64;
+const MANY_ROWS: usize = 64;
 const HASH_JOINS: &str = "SET LOCAL enable_nestloop = off; SET LOCAL enable_hashjoin = on";
 const ANY_JOINS: &str = "SET LOCAL enable_nestloop = on";
 
@@ -96,53 +90,19 @@ impl<'a> Columns<'a> {
     }
 
     /// The first column is where each row is in the table, which a locked row does not leave.
-    /// A column `xmin` is not set, but leaves out the rows that have had another writer since.
-    pub(super) async fn update(
-        self,
-        session: &Session,
-        table: &str,
-        tracks: bool,
-    ) -> Result<Updated, Fault> {
-        let equations = |are_tests: bool| {
-            let values = self.values.iter();
-            let values = values.filter(|(name, _)| matches!(*name, "ctid" | "xmin") == are_tests);
-            Vec::from_iter(values.map(|(name, value)| format!("{name} = {value}")))
-        };
-        let (changes, tests) = (equations(false).join(", "), equations(true).join(" AND "));
-        let arrays = self.arrays.join(", ");
-        let returning = if tracks {
-            format!("RETURNING {}, ctid, xmin", self.values[0].1)
-        } else {
-            String::new()
-        };
-        let update =
-            format!("UPDATE {table} SET {changes} FROM (SELECT {arrays}) AS new WHERE {tests}");
-        let run =
-            async |sql: String| Updated::read(session.stream(&sql, self.parameters).await?).await;
+    pub(super) async fn update(self, session: &Session, table: &str) -> Result<(), Fault> {
+        let equations = self.values.iter().map(|(name, value)| format!("{name} = {value}"));
+        let equations = Vec::from_iter(equations);
+        let (place, changes, arrays) =
+            (&equations[0], equations[1..].join(", "), self.arrays.join(", "));
+        let sql =
+            format!("UPDATE {table} SET {changes} FROM (SELECT {arrays}) AS new WHERE {place}");
         if self.rows < MANY_ROWS {
-            return run(format!("{update} {returning}")).await;
+            return session.query(&sql, self.parameters).await.map(drop);
         }
-        let sql = format!("{update} AND ctid = ANY ($1) {returning}");
+        let sql = format!("{sql} AND ctid = ANY ($1)");
         let (before, after) = (session.simple(HASH_JOINS), session.simple(ANY_JOINS));
-        Ok(try_join3(before, run(sql), after).await?.1)
-    }
-}
-
-/// What an update did.
-#[derive(Default)]
-pub(super) struct Updated {
-    pub(super) count: u64,
-    /// Empty unless it tracked them.
-    pub(super) moves: Moves,
-}
-
-impl Updated {
-    async fn read(mut rows: Pin<Box<RowStream>>) -> Result<Self, Fault> {
-        let mut moves = Moves::default();
-        while let Some(row) = rows.try_next().await? {
-            moves.insert(row.try_get(0)?, (row.try_get(1)?, row.try_get(2)?));
-        }
-        Ok(Updated { count: rows.rows_affected().unwrap_or(0), moves })
+        try_join3(before, session.query(&sql, self.parameters), after).await.map(drop)
     }
 }
 

@@ -12,10 +12,8 @@ use futures::{TryStreamExt, future::try_join3};
 use parking_lot::Mutex;
 
 use super::{
-    place::{Binary, RowPlace, Writer},
     rows::{heads, queue_values},
     session::{CLOCK_AND_FORMAT, Fault, Session, in_micros, micros, text},
-    written::Written,
 };
 use crate::durable::{
     model::{Applied, Claimed, JobKey, Micros, QueueId, Row, Snapshot, Stage, Transaction, Want},
@@ -74,7 +72,7 @@ fn statement() -> String {
                         SELECT FROM chime.controls WHERE name IN ($1, '') AND job_group = ''
                             AND (limits LIKE '%"own"%' OR paused_at IS NOT NULL AND resumed_at IS NULL)))
                 ORDER BY wake_at LIMIT $4 FOR UPDATE SKIP LOCKED) AS due (ctid, is_usual))::tid[])
-        RETURNING key, generation, wake_at, progress, payload::text, ctid, xmin"#,
+        RETURNING key, generation, wake_at, progress, payload::text"#,
         in_micros("next_at"),
         in_micros("now"),
     )
@@ -84,7 +82,7 @@ fn statement() -> String {
 pub(super) async fn claim(
     session: &Session,
     transaction: &Transaction,
-    (specs, written): (&UsualSpecs, &Written),
+    specs: &UsualSpecs,
 ) -> Result<Option<Applied>, Fault> {
     let is_able = session.is_direct && session.lacks.is_none();
     let Some((want, queue)) = sole_queue(transaction).filter(|_| is_able) else { return Ok(None) };
@@ -96,33 +94,27 @@ pub(super) async fn claim(
     let values = values.one(lease).one(seed as i64).one(rest);
     let claiming = async {
         let mut found = session.stream(&statement(), values).await?;
-        let (mut rows, mut claims) = (Vec::with_capacity(want.room), Vec::with_capacity(want.room));
+        let (mut until, mut claims) = (None, Vec::with_capacity(want.room));
         while let Some(it) = found.try_next().await? {
-            let (Binary(place), Binary(writer)): (RowPlace, Writer) =
-                (it.try_get(5)?, it.try_get(6)?);
+            until = Some(micros(it.try_get(2)?));
             let row = Row {
-                place,
-                writer: writer as u32,
                 generation: it.try_get(1)?,
-                wake_at: Some(micros(it.try_get(2)?)),
                 progress: it.try_get(3)?,
                 ..Row::new(Stage::Running, *priority, spec.clone())
             };
             let job = JobKey { name: name.clone(), key: text(&it, 0)? };
             claims.extend(row.claim(&job, text(&it, 4)?)?);
-            rows.push((job, row));
         }
-        Ok::<_, Fault>((rows, claims))
+        Ok::<_, Fault>((until, claims))
     };
     // With any job still due, another claim follows at once, so it need not look beyond.
     let heads = heads(session, want, false, Micros(0));
-    let ((), (rows, mut claims), mut heads) =
+    let ((), (until, mut claims), mut heads) =
         try_join3(session.catch_up(), claiming, heads).await?;
-    let Some(until) = rows.first().and_then(|(_, row)| row.wake_at) else { return Ok(None) };
+    let Some(until) = until else { return Ok(None) };
     let now = until.minus(Duration::from_micros(lease as u64));
     heads.iter_mut().for_each(|head| head.next = head.first.filter(|&at| at > now));
     claims.sort_by_key(|claim| claim.due);
-    let claimed = vec![Claimed { claims, rows: rows.len(), heads }];
-    written.extend(rows);
+    let claimed = vec![Claimed { rows: claims.len(), claims, heads }];
     Ok(Some(Applied { now, claimed, ..Applied::default() }))
 }

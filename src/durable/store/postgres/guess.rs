@@ -1,11 +1,9 @@
-//! Whether to write rows without first looking at them.
+//! Whether to insert jobs without first looking for their keys.
 //!
-//! Most applications give each job a new key, and leave a job alone while it runs. Looking for the key
-//! is a quarter of what storing a job costs, and locking its row a tenth of what ending it does (the
-//! rows `postgres_store`, `postgres_start` and `postgres_run` of the benchmark). So after a run of rows
-//! that were as expected, the next are just written. One that is not fails that transaction, which
-//! then runs again and looks. That is costly, and the server may log it, so the run that is needed
-//! grows steeply.
+//! Most applications give each job a new key, and looking for it is a quarter of what storing a job
+//! costs (the rows `postgres_store` and `postgres_start` of the benchmark). So after a run of new keys,
+//! the next are just inserted. One that exists fails that transaction, which then runs again and looks.
+//! That is costly, and the server may log it, so the run that is needed grows steeply.
 
 use parking_lot::Mutex;
 

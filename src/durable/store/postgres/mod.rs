@@ -27,7 +27,6 @@ mod tls;
 mod transact;
 mod turns;
 mod upkeep;
-mod written;
 
 use std::{
     hash::{BuildHasher, RandomState},

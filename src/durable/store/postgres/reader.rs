@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 
 use super::{
     controls::{self, NAME_LOCKS, read_scope, scope_columns},
-    place::{Binary, RowPlace},
+    place::RowPlace,
     rows::{PLACE, columns, queue_columns, queue_values, read_key, read_rows, read_stream},
     session::{Fault, Parameters, Session, micros, read_all, system_time, text, with},
 };
@@ -83,7 +83,7 @@ impl<'a> ServerReader<'a> {
         let sql = format!(
             "SELECT {columns} FROM chime.jobs WHERE ctid = ANY ($1) FOR UPDATE SKIP LOCKED"
         );
-        let places = with().many(seen.iter().map(|(_, it)| Binary::<6>(it.place)));
+        let places = with().many(seen.iter().map(|(_, it)| RowPlace(it.place)));
         let mut rows = read_stream(self.session.stream(&sql, places).await?, seen.len()).await?;
         let order = HashMap::from_iter(seen.iter().map(|(_, it)| it.place).zip(0_usize..));
         rows.sort_by_cached_key(|(_, row)| order.get(&row.place));

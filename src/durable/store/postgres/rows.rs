@@ -72,7 +72,6 @@ fn read_row(
     let optional = |index| row.try_get::<_, Option<&str>>(index).map(|text| text.map(Into::into));
     let job = Row {
         place: row.try_get::<_, RowPlace>(PLACE)?.0,
-        writer: 0,
         stage: Stage::parse(row.try_get(2)?),
         priority: read_priority(row)?,
         generation: row.try_get(4)?,

@@ -23,10 +23,7 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
-use super::{
-    place::{RowPlace, Writer},
-    prepared::Prepared,
-};
+use super::{place::RowPlace, prepared::Prepared};
 use crate::durable::{StoreError, model::Micros, store::check_format};
 
 /// Each statement begins with this, so that `pg_stat_activity` shows which backends are ours.
@@ -154,7 +151,6 @@ typed! {
     i16: INT2 INT2_ARRAY,
     i64: INT8 INT8_ARRAY,
     RowPlace: TID TID_ARRAY,
-    Writer: XID XID_ARRAY,
     SystemTime: TIMESTAMPTZ TIMESTAMPTZ_ARRAY,
 }
 

@@ -8,17 +8,16 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{
-    columns::{Columns, MANY_ROWS, Updated, add_changed, rows_of},
+    columns::{Columns, add_changed, rows_of},
     first_claim::{self, UsualSpecs},
     guess::Guess,
     insert::{insert, insert_alone},
     listen::notify,
-    place::{Binary, RowPlace},
+    place::RowPlace,
     reader::ServerReader,
     rows,
     session::{Fault, Session, system_time, with},
     turns,
-    written::{self, Known, Written},
 };
 use crate::durable::{
     StoreError,
@@ -32,13 +31,10 @@ use crate::durable::{
 /// What transactions remember for the next.
 #[derive(Default)]
 pub(super) struct Recall {
-    written: Written,
     /// The names that had a pause or a limit. Their jobs are not locked before that has been read.
     restricted: Mutex<HashSet<Scope>>,
     /// That the keys of jobs to store are new.
     new_keys: Guess,
-    /// That the rows of claims are as `written` has them.
-    unchanged: Guess,
     specs: UsualSpecs,
 }
 
@@ -51,7 +47,7 @@ pub(super) async fn transact(
     let Transaction { ops, wants, .. } = transaction;
     let only_stores = wants.is_empty() && ops.iter().all(|(_, op)| matches!(op, Op::Put(..)));
     if only_stores && recall.new_keys.is_likely() {
-        return match store_as_new(session, transaction, recall, sender).await {
+        return match store_as_new(session, transaction, sender).await {
             Ok(Some(applied)) => Ok(applied),
             Ok(None) => {
                 recall.new_keys.looked(0, false);
@@ -64,33 +60,17 @@ pub(super) async fn transact(
             Err(fault) => Err(fault),
         };
     }
-    if let Some(applied) =
-        first_claim::claim(session, transaction, (&recall.specs, &recall.written)).await?
-    {
+    if let Some(applied) = first_claim::claim(session, transaction, &recall.specs).await? {
         return Ok(applied);
     }
-    // A caller's op may need the payload, and leaves the row for the op that the runner will have.
-    let (known, keys) = match ops.first().and_then(|(_, op)| op.token()) {
-        Some(_) => recall.written.take(ops),
-        None => (Known::default(), transaction.keys()),
-    };
-    if keys.is_empty() && only_ends_many(transaction) && recall.unchanged.is_likely() {
-        return match end_as_unchanged(session, transaction, known, recall, sender).await {
-            Err(Fault::Raced | Fault::Failed(StoreError::Locked)) => {
-                recall.unchanged.was_wrong();
-                Err(Fault::Raced)
-            }
-            other => other,
-        };
-    }
-    let mut snapshot = lock(session, &transaction.wants, (known, keys), recall).await?;
+    let mut snapshot = lock(session, wants, &transaction.keys(), recall).await?;
     if only_stores {
         recall.new_keys.looked(ops.len(), snapshot.rows.is_empty() && snapshot.busy.is_empty());
     }
     let usual = first_claim::usual_spec(&snapshot);
     let decided = transaction.apply(&mut snapshot);
     recall.specs.learn(transaction, usual, &decided.1);
-    write(session, transaction, decided, recall, sender).await
+    write(session, transaction, decided, sender).await
 }
 
 /// Stores jobs as if none of their keys were taken. Returns `None` if some call would write nothing,
@@ -98,7 +78,6 @@ pub(super) async fn transact(
 async fn store_as_new(
     session: &Session,
     transaction: &Transaction,
-    recall: &Recall,
     sender: i64,
 ) -> Result<Option<Applied>, Fault> {
     let is_delay = |(_, op): &(_, Op)| matches!(op, Op::Put(job, _) if job.is_only_a_delay());
@@ -111,31 +90,8 @@ async fn store_as_new(
     Ok(match decided.0.len() == transaction.ops.len() {
         false => None,
         true if is_alone => Some(insert_alone(session, decided, sender).await?),
-        true => Some(write(session, transaction, decided, recall, sender).await?),
+        true => Some(write(session, transaction, decided, sender).await?),
     })
-}
-
-/// Such a transaction updates the row of each op, since a finished job is remembered.
-fn only_ends_many(Transaction { ops, wants, rules, .. }: &Transaction) -> bool {
-    let only_ends = wants.is_empty() && ops.iter().all(|(_, op)| matches!(op, Op::End { .. }));
-    only_ends && ops.len() >= MANY_ROWS && !rules.remember.is_zero()
-}
-
-/// Ends claims as if their rows were as this replica left them, and commits only if they all were.
-/// It can wait for a row, until `lock_timeout`.
-async fn end_as_unchanged(
-    session: &Session,
-    transaction: &Transaction,
-    known: Known,
-    recall: &Recall,
-    sender: i64,
-) -> Result<Applied, Fault> {
-    let (rows, mut snapshot) = (known.len(), Snapshot { rows: known, ..begin(session).await? });
-    let (writes, applied) = transaction.apply(&mut snapshot);
-    if update(session, &writes, true).await?.count != rows as u64 {
-        return Err(Fault::Raced);
-    }
-    write(session, transaction, (Vec::new(), applied), recall, sender).await
 }
 
 async fn begin(session: &Session) -> Result<Snapshot, Fault> {
@@ -145,7 +101,7 @@ async fn begin(session: &Session) -> Result<Snapshot, Fault> {
 async fn lock(
     session: &Session,
     wants: &[Want],
-    (mut known, keys): (Known, Vec<(&JobKey, bool)>),
+    keys: &[(&JobKey, bool)],
     recall: &Recall,
 ) -> Result<Snapshot, Fault> {
     let (scopes, mut reader) = (scopes_of(wants), ServerReader::new(session));
@@ -156,17 +112,12 @@ async fn lock(
     let plain = if looks_plain { wants } else { &[] };
     let due =
         try_join_all(Vec::from_iter(plain.iter().map(|want| reader.due(&want.queues, want.room))));
-    let (by_place, by_key) = (written::lock(session, &mut known), reader.by_key(&keys));
     let controls = try_join(reader.lock_names(&with_groups), reader.controls(&scopes));
-    let (mut snapshot, changed, (rows, busy), (locked, controls), due) =
-        try_join5(begin(session), by_place, by_key, controls, due).await?;
-    recall.unchanged.looked(known.len(), changed.is_empty());
-
-    let (more, more_busy) =
-        reader.by_key(&Vec::from_iter(changed.iter().map(|key| (key, false)))).await?;
-    (snapshot.rows, snapshot.locked) = (known, locked.into_iter().collect());
-    snapshot.rows.extend(rows.into_iter().chain(more));
-    snapshot.busy.extend(busy.into_iter().chain(more_busy));
+    let (mut snapshot, (rows, busy), (locked, controls), due) =
+        try_join4(begin(session), reader.by_key(keys), controls, due).await?;
+    snapshot.rows.extend(rows);
+    snapshot.busy.extend(busy);
+    snapshot.locked.extend(locked);
     let restricted = Vec::from_iter(
         controls.iter().filter(|(_, it)| it.restricts()).map(|(scope, _)| scope.clone()),
     );
@@ -190,13 +141,12 @@ async fn write(
     session: &Session,
     transaction: &Transaction,
     (writes, mut applied): (Vec<Write<'_>>, Applied),
-    recall: &Recall,
     sender: i64,
 ) -> Result<Applied, Fault> {
     let history = if session.lacks.is_none() { applied.new_history() } else { Vec::new() };
     let writing = try_join5(
         insert(session, &writes),
-        update(session, &writes, false),
+        update(session, &writes),
         delete(session, &writes),
         record(session, &history),
         notify(session, applied.announcements().collect(), sender),
@@ -209,36 +159,27 @@ async fn write(
             .map(|(want, it)| rows::heads(session, want, it.rows < want.room, applied.now)),
     );
     let (turns, commit) = (turns::write(session, &applied), session.commit());
-    let ((_, updated, ..), _, heads, _) = try_join4(writing, turns, heads, commit).await?;
-    recall.written.keep(writes, &updated.moves);
+    let (_, _, heads, _) = try_join4(writing, turns, heads, commit).await?;
     applied.claimed.iter_mut().zip(heads).for_each(|(claimed, heads)| claimed.heads = heads);
     Ok(applied)
 }
 
 fn place(old: Option<&Row>) -> Option<RowPlace> {
-    old.map(|old| Binary(old.place))
+    old.map(|old| RowPlace(old.place))
 }
 
-/// Of rows that `are_unlocked`, it updates those that nobody has written since this replica.
-async fn update(
-    session: &Session,
-    writes: &[Write<'_>],
-    are_unlocked: bool,
-) -> Result<Updated, Fault> {
+async fn update(session: &Session, writes: &[Write<'_>]) -> Result<(), Fault> {
     let (rows, mut columns) = (rows_of(writes, false), Columns::default());
     if rows.is_empty() {
-        return Ok(Default::default());
+        return Ok(());
     }
     columns.add("ctid", rows.iter().map(|&(_, old, _)| place(old)));
-    if are_unlocked {
-        columns.add("xmin", rows.iter().map(|(_, _, row)| written::version(row).1));
-    }
     add_changed(&mut columns, &rows);
     if rows.iter().any(|(_, _, row)| row.payload.is_some()) {
         let payloads = rows.iter().map(|(_, _, row)| row.payload.as_deref());
         columns.add_as("payload", payloads, |value| format!("coalesce({value}::json, payload)"));
     }
-    columns.update(session, "chime.jobs", writes.iter().any(|write| write.is_held)).await
+    columns.update(session, "chime.jobs").await
 }
 
 async fn delete(session: &Session, writes: &[Write<'_>]) -> Result<(), Fault> {

@@ -37,7 +37,6 @@ pub(super) fn time(row: &rusqlite::Row<'_>, index: usize) -> Result<Option<Micro
 pub(super) fn read(row: &rusqlite::Row<'_>) -> Result<(JobKey, Row)> {
     let key = JobKey { name: row.get(0)?, key: row.get(1)? };
     let row = Row {
-        writer: 0,
         stage: Stage::parse(row.get_ref(2)?.as_str()?),
         priority: row.get(3)?,
         generation: row.get(4)?,
