@@ -6,7 +6,7 @@
 //!
 //! STORE is a SQLite file, a PostgreSQL URL or `memory`, which is the default. Whatever else is in it is
 //! shown too, and left to its own handlers: the sample's names all begin with `demo.`. ADDRESS is
-//! 127.0.0.1:8080 unless you say otherwise. The pages admit only visitors on this machine.
+//! 127.0.0.1:8080 unless you say otherwise. Open the link that it prints, on this machine.
 
 #[allow(dead_code, reason = "it takes no commands")]
 mod console;
@@ -92,7 +92,7 @@ async fn serve(store: Store, address: &str) -> Result<(), Box<dyn Error>> {
     declare(&jobs).await?;
     actix::spawn(produce(timers, jobs.clone()));
 
-    println!("http://{}/chime/", listener.local_addr()?);
+    println!("{}", dashboard.link(&format!("http://{}/chime/", listener.local_addr()?)));
     let app = move || {
         let (metrics, prometheus) = (metrics.clone(), prometheus.clone());
         let scrape = move || {

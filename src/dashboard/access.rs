@@ -2,10 +2,7 @@
 
 use std::{fmt, net::IpAddr, sync::Arc};
 
-use actix_web::{
-    HttpRequest, HttpResponse,
-    http::{Version, uri::Authority},
-};
+use actix_web::{HttpRequest, HttpResponse, http::uri::Authority};
 use futures::{FutureExt, future::LocalBoxFuture};
 
 use super::guard;
@@ -13,7 +10,11 @@ use super::guard;
 /// Decides, for each request, who is asking and what they may do. A dashboard cannot start without
 /// one.
 #[derive(Clone)]
-pub struct Access(Arc<dyn Fn(HttpRequest) -> LocalBoxFuture<'static, Permit> + Send + Sync>);
+pub struct Access {
+    decide: Arc<dyn Fn(HttpRequest) -> LocalBoxFuture<'static, Permit> + Send + Sync>,
+    /// Whether a request that `decide` admits must show the process's token too.
+    pub(super) needs_token: bool,
+}
 
 impl Access {
     /// Asks your own code, which can read a session or whatever a middleware has left in the
@@ -41,14 +42,19 @@ impl Access {
     where
         F: Future<Output = Permit> + 'static,
     {
-        Access(Arc::new(move |request| decide(request).boxed_local()))
+        Access {
+            decide: Arc::new(move |request| decide(request).boxed_local()),
+            needs_token: false,
+        }
     }
 
-    /// Lets whoever is on this machine look and act with no login, and refuses everybody else.
+    /// Lets in whoever is on this machine and has the process's [link](super::Dashboard::link), to
+    /// look and to act.
     ///
-    /// The request must come from a loopback address, name `localhost` or such an address as its
-    /// host, and show no sign of a proxy. A proxy on this machine that hides all three would let
-    /// anybody in.
+    /// The link has a random token, which lasts until the process ends. A browser keeps it as a
+    /// cookie, and a script sends it as `Authorization: Bearer TOKEN`. When a visitor on this machine
+    /// comes without it, the link is printed on standard error. A loopback address alone proves
+    /// nothing, since a proxy on this machine gives one to every visitor.
     ///
     /// ```
     /// # actix::System::new().block_on(async {
@@ -57,15 +63,15 @@ impl Access {
     /// # let timers = TimerActor::builder().start()?;
     /// let dashboard = Dashboard::builder(&timers, Access::loopback()).start()?;
     /// let app = test::init_service(App::new().service(dashboard.at("/chime"))).await;
-    /// for (peer, status) in [("127.0.0.1:50000", 200), ("192.0.2.1:50000", 403)] {
-    ///     let request = test::TestRequest::get().uri("/chime/").peer_addr(peer.parse()?);
+    /// for (uri, status) in [(dashboard.link("/chime/"), 200), ("/chime/".into(), 403)] {
+    ///     let request = test::TestRequest::get().uri(&uri).peer_addr("127.0.0.1:50000".parse()?);
     ///     let request = request.insert_header(("host", "localhost")).to_request();
     ///     assert_eq!(test::call_service(&app, request).await.status(), status);
     /// }
     /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
     /// ```
     pub fn loopback() -> Self {
-        Access::by(async |request: HttpRequest| {
+        let local = Access::by(async |request: HttpRequest| {
             let is_local = |ip: IpAddr| ip.to_canonical().is_loopback();
             // Another site can point its own name at 127.0.0.1, and is then the same origin.
             let host = guard::host(&request).and_then(|host| host.parse::<Authority>().ok());
@@ -79,22 +85,21 @@ impl Access {
                 }
                 _ => Permit::refuse(),
             }
-        })
+        });
+        Access { needs_token: true, ..local }
     }
 
     pub(super) async fn decide(&self, request: &HttpRequest) -> Verdict {
-        (self.0)(request.clone()).await.0
+        (self.decide)(request.clone()).await.0
     }
 }
 
-/// With a bare `proxy_pass`, nginx adds no header and names the upstream as the host. It has long
-/// spoken HTTP/1.0 there by default, which no browser does.
+/// Only some proxies say so. The token keeps out the visitors of the others.
 fn is_forwarded(request: &HttpRequest) -> bool {
     let is_a_proxys = |name: &str| {
         name.starts_with("x-forwarded-") || ["forwarded", "via", "x-real-ip"].contains(&name)
     };
-    request.version() < Version::HTTP_11
-        || request.headers().keys().any(|it| is_a_proxys(it.as_str()))
+    request.headers().keys().any(|it| is_a_proxys(it.as_str()))
 }
 
 impl fmt::Debug for Access {

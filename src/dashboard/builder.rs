@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 use super::survey::Surveyor;
-use super::{access::Access, routes, sampler, state::DashboardState};
+use super::{access::Access, routes, sampler, state::DashboardState, token::Token};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 use crate::durable::Jobs;
 use crate::{actor::Timers, pool::Pool};
@@ -29,6 +29,7 @@ impl Dashboard {
         DashboardBuilder(DashboardState {
             timers: timers.clone(),
             access,
+            token: None,
             pools: Vec::new(),
             trend: Default::default(),
             trial_turn: Arc::default(),
@@ -48,6 +49,22 @@ impl Dashboard {
             async move { routes::serve(&dashboard.state, request, body).await }
         };
         web::scope(path.trim_end_matches('/')).default_service(web::to(serve))
+    }
+
+    /// The link that opens the page at `url`: print it for whoever runs the process. With
+    /// [`Access::loopback`] it has the token, and otherwise it is `url` itself.
+    ///
+    /// ```
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::{TimerActor, dashboard::*};
+    /// # let timers = TimerActor::builder().start()?;
+    /// let dashboard = Dashboard::builder(&timers, Access::loopback()).start()?;
+    /// let link = dashboard.link("http://127.0.0.1:8080/chime/");
+    /// assert!(link.starts_with("http://127.0.0.1:8080/chime/?token="));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    pub fn link(&self, url: &str) -> String {
+        self.state.token.map_or_else(|| url.into(), |token| token.add_to(url))
     }
 }
 
@@ -105,8 +122,9 @@ impl DashboardBuilder {
     ///
     /// # Errors
     ///
-    /// The system refused a thread.
-    pub fn start(self) -> io::Result<Dashboard> {
+    /// The system refused a thread, or random numbers.
+    pub fn start(mut self) -> io::Result<Dashboard> {
+        self.0.token = self.0.access.needs_token.then(Token::of_process).transpose()?;
         let state = Arc::new(self.0);
         Ok(Dashboard { _sampler: Arc::new(sampler::start(state.clone())?), state })
     }

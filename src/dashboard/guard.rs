@@ -15,6 +15,13 @@ pub(super) fn header_text<'a>(request: &'a HttpRequest, name: &str) -> Option<&'
     request.headers().get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
+/// The values of the cookies with this name. Each path can have set one.
+pub(super) fn cookies<'a>(request: &'a HttpRequest, name: &str) -> impl Iterator<Item = &'a str> {
+    let headers = request.headers().get_all(header::COOKIE).filter_map(|it| it.to_str().ok());
+    let all = headers.flat_map(|it| it.split(';')).filter_map(|it| it.trim().split_once('='));
+    all.filter(move |it| it.0 == name).map(|it| it.1)
+}
+
 /// HTTP/2 has it in the URI.
 pub(super) fn host(request: &HttpRequest) -> Option<&str> {
     header_text(request, "host").or(request.uri().authority().map(|it| it.as_str()))

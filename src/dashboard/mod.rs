@@ -13,9 +13,9 @@
 //! let dashboard = Dashboard::builder(&timers, Access::loopback()).start()?;
 //! let app = App::new().service(dashboard.at("/chime"));
 //!
-//! let request = test::TestRequest::get().uri("/chime/process").peer_addr("127.0.0.1:50000".parse()?);
-//! let request = request.insert_header(("host", "localhost:8080")).to_request();
-//! assert_eq!(test::call_service(&test::init_service(app).await, request).await.status(), 200);
+//! let request = test::TestRequest::get().uri(&dashboard.link("/chime/process"));
+//! let request = request.peer_addr("127.0.0.1:50000".parse()?).insert_header(("host", "localhost:8080"));
+//! assert_eq!(test::call_service(&test::init_service(app).await, request.to_request()).await.status(), 200);
 //! # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
 //! ```
 
@@ -34,6 +34,7 @@ mod stored;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod survey;
 mod text;
+mod token;
 mod trend;
 mod trial;
 mod visit;

@@ -39,15 +39,26 @@ pub(super) async fn serve(
         Verdict::Refused(Some(response)) => return response,
         Verdict::Refused(None) => return refusal("You may not see this dashboard.\n"),
     };
+    if let Some(token) = state.token.filter(|token| !token.is_shown_by(&request)) {
+        token.print_link(&request);
+        return refusal("Open the link that the process has printed on its standard error.\n");
+    }
+    let linked = state.token.filter(|token| token.is_in_link(&request));
     let Some(page) = request.match_info().unprocessed().strip_prefix('/').map(String::from) else {
         // Relative links need a slash. A bare one would be taken off again by `NormalizePath::trim`.
-        let overview = (header::LOCATION, format!("{}/overview", request.path()));
-        return guard::protect(HttpResponse::SeeOther().insert_header(overview).finish());
+        let overview = format!("{}/overview", request.path());
+        // A cookie that was set here would be sent to the dashboard's neighbours too.
+        let overview = linked.map_or(overview.clone(), |token| token.add_to(&overview));
+        let location = (header::LOCATION, overview);
+        return guard::protect(HttpResponse::SeeOther().insert_header(location).finish());
     };
+    let cookie = linked.map(|token| token.cookie(&request));
     let (query, now) = (FormFields::parse(request.query_string()), state.timers.wall_time());
     let visit = Visit { state: state.clone(), request, page, query, who, may_act, now };
     let response = route(&visit, body).await;
-    guard::protect(response.unwrap_or_else(|it| visit.answer(it.status, it.error, &it)))
+    let mut response = response.unwrap_or_else(|it| visit.answer(it.status, it.error, &it));
+    cookie.into_iter().for_each(|(name, value)| response.headers_mut().append(name, value));
+    guard::protect(response)
 }
 
 #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(unused_variables))]

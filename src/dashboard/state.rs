@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 use super::survey::Surveyor;
-use super::{access::Access, trend::Trend};
+use super::{access::Access, token::Token, trend::Trend};
 use crate::{actor::Timers, observe::PoolStats};
 
 pub(super) type ReadPool = Box<dyn Fn() -> PoolStats + Send + Sync>;
@@ -14,6 +14,8 @@ pub(super) type ReadPool = Box<dyn Fn() -> PoolStats + Send + Sync>;
 pub(super) struct DashboardState {
     pub(super) timers: Timers,
     pub(super) access: Access,
+    /// What a request must show, for `Access::loopback`.
+    pub(super) token: Option<&'static Token>,
     pub(super) pools: Vec<(String, ReadPool)>,
     /// Of this process's timers and pools.
     pub(super) trend: Mutex<Trend>,

@@ -12,7 +12,10 @@ use serde::Serialize;
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 use super::text::RelativeTime;
-use super::{guard::header_text, state::DashboardState};
+use super::{
+    guard::{cookies, header_text},
+    state::DashboardState,
+};
 
 /// How long a page waits for the store or the timers before it says that they are down.
 pub(super) const PAGE_PATIENCE: Duration = Duration::from_secs(3);
@@ -105,6 +108,12 @@ impl Visit {
         RelativeTime { at, now: self.now }
     }
 
+    /// The request's, without the token, which must not spread to the page's links.
+    pub(super) fn query_string(&self) -> String {
+        let is_token = |pair: &&str| self.state.token.is_some_and(|it| it.is_in_pair(pair));
+        Vec::from_iter(self.request.query_string().split('&').filter(|it| !is_token(it))).join("&")
+    }
+
     /// Whether the script asks, for only the parts of the page that change by themselves.
     pub(super) fn is_refresh(&self) -> bool {
         self.request.headers().contains_key("chime-refresh")
@@ -147,7 +156,7 @@ impl Visit {
                 sections: sections.map(|it| (it.0, it.1, it.0 == section)).collect(),
                 said: said.unwrap_or_default(),
                 is_live: self.page != "act" && !status.is_client_error(),
-                json: format!("?{}&format=json", self.request.query_string()).replace("?&", "?"),
+                json: format!("?{}&format=json", self.query_string()).replace("?&", "?"),
                 body,
             };
             frame.render()
@@ -160,12 +169,7 @@ impl Visit {
 
     /// What the last action did. A refresh in another tab must not take it.
     fn said(&self) -> Option<FormFields> {
-        let headers = self.request.headers();
-        let cookies = headers.get_all(header::COOKIE).filter_map(|it| it.to_str().ok());
-        let mut cookies =
-            cookies.flat_map(|it| it.split(';')).filter_map(|it| it.trim().split_once('='));
-        let said = cookies.find(|it| it.0 == SAID_COOKIE && !self.is_refresh());
-        said.map(|it| FormFields::parse(it.1))
+        cookies(&self.request, SAID_COOKIE).find(|_| !self.is_refresh()).map(FormFields::parse)
     }
 
     /// Sends the browser to the page `back`, which then says what was done.

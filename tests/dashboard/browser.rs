@@ -61,7 +61,9 @@ impl Browser {
         let mut builder = ClientBuilder::new(HttpConnector::new());
         builder.capabilities([("goog:chromeOptions".into(), options)].into_iter().collect());
         let client = builder.connect(&format!("http://127.0.0.1:{}", port.unwrap())).await.unwrap();
-        Browser { client, http, _driver: driver, _folder: folder }
+        let browser = Browser { client, http, _driver: driver, _folder: folder };
+        browser.go(&format!("?token={}", http.token)).await;
+        browser
     }
 
     pub async fn go(&self, page: &str) {

@@ -13,6 +13,8 @@ pub const ROOT: &str = "/admin/chime";
 #[derive(Clone, Copy)]
 pub struct Http {
     pub port: u16,
+    /// It is sent with each request, unless it is empty.
+    pub token: &'static str,
 }
 
 pub struct Answer {
@@ -29,6 +31,7 @@ impl Http {
 
     /// Its one worker, which has one blocking thread, calls `prepare` first.
     pub fn serve_after(dashboard: Dashboard, prepare: impl Fn() + Clone + Send + 'static) -> Http {
+        let token = dashboard.link("").replace("?token=", "").leak();
         let app = move || {
             prepare();
             App::new().service(web::scope("/admin").service(dashboard.at("/chime/")))
@@ -37,13 +40,16 @@ impl Http {
         let server = server.disable_signals().bind("127.0.0.1:0").unwrap();
         let port = server.addrs()[0].port();
         actix::spawn(server.run());
-        Http { port }
+        Http { port, token }
     }
 
     pub async fn send(self, method: &str, path: &str, headers: &[&str], body: &str) -> Answer {
         let mut request = format!("{method} {ROOT}{path} HTTP/1.1\r\nconnection: close\r\n");
         if !headers.iter().any(|it| it.starts_with("host:")) {
             request += &format!("host: 127.0.0.1:{}\r\n", self.port);
+        }
+        if !self.token.is_empty() {
+            request += &format!("authorization: Bearer {}\r\n", self.token);
         }
         request.extend(headers.iter().map(|it| format!("{it}\r\n")));
         request += &format!("content-length: {}\r\n\r\n{body}", body.len());

@@ -195,6 +195,7 @@ async fn a_refresh_keeps_the_selection_and_the_typing_and_times_are_the_viewers(
     let site = Site::start().await;
     site.add(&["a", "b"]).await;
     let browser = Browser::open(site.http, json!({})).await;
+    assert_eq!(browser.run("location.search").await, json!(""), "the token stays in the address");
     browser.go("jobs").await;
     browser.find("body").await.send_keys("jjx/half").await.unwrap();
     browser.shows("#selected", "1 selected").await;

@@ -4,7 +4,7 @@ use actix_chime::{
     dashboard::{Access, Dashboard, Permit},
     durable::JobState,
 };
-use actix_web::{App, HttpRequest, HttpResponse, http::Version, test};
+use actix_web::{App, HttpRequest, HttpResponse, test};
 
 use crate::{
     http::Http,
@@ -61,7 +61,8 @@ async fn loopback_access_refuses_other_peers_other_names_and_proxies() {
         ("127.0.0.1:1", "localhost", "via", 403),
     ] {
         let request =
-            test::TestRequest::get().peer_addr(peer.parse().unwrap()).insert_header(("host", host));
+            test::TestRequest::get().uri(&dashboard.link("/")).peer_addr(peer.parse().unwrap());
+        let request = request.insert_header(("host", host));
         let request = request.insert_header((header, "192.0.2.1")).to_request();
         assert_eq!(
             test::call_service(&app, request).await.status(),
@@ -69,10 +70,45 @@ async fn loopback_access_refuses_other_peers_other_names_and_proxies() {
             "{peer} {host} {header}"
         );
     }
-    let as_nginx = test::TestRequest::get().version(Version::HTTP_10);
-    let as_nginx = as_nginx.peer_addr("127.0.0.1:1".parse().unwrap());
-    let as_nginx = as_nginx.insert_header(("host", "127.0.0.1:8080")).to_request();
-    assert_eq!(test::call_service(&app, as_nginx).await.status(), 403);
+}
+
+/// Such a request is all that the dashboard sees of a visitor behind a bare `proxy_pass`.
+#[actix::test]
+async fn a_request_from_loopback_without_the_token_neither_looks_nor_acts() {
+    let site = Site::start().await;
+    site.add(&["a"]).await;
+    let (stranger, port) = (Http { token: "", ..site.http }, site.http.port);
+    let almost = &site.http.token[1..];
+    for guess in ["", almost, &"0".repeat(32)] {
+        let bearer = format!("authorization: Bearer {guess}");
+        let headers = [&*bearer, &format!("cookie: chime_token_{port}={guess}")];
+        for page in PAGES.iter().chain(&["style.css", "missing"]) {
+            let answer =
+                stranger.send("GET", &format!("/{page}?token={guess}"), &headers, "").await;
+            assert_eq!(answer.status, 403, "{page}");
+            assert!(!answer.head.contains(almost) && !answer.body.contains(almost));
+        }
+        assert_eq!(stranger.send("POST", "/act", &headers, PAUSE).await.status, 403);
+    }
+    assert_eq!(site.state("a").await, Some(JobState::Scheduled));
+}
+
+#[actix::test]
+async fn the_link_sets_a_cookie_for_the_dashboard_alone_and_stays_out_of_its_pages() {
+    let site = Site::start().await;
+    site.add(&["a"]).await;
+    let (visitor, token) = (Http { token: "", ..site.http }, site.http.token);
+    let outside = visitor.send("GET", &format!("?token={token}"), &[], "").await;
+    assert!(outside.head.contains(&format!("/overview?token={token}\r\n")), "{}", outside.head);
+    assert!(!outside.head.contains("set-cookie"));
+
+    let page = visitor.get(&format!("jobs?name=mail&token={token}")).await;
+    assert!(page.status == 200 && !page.body.contains(token));
+    let cookie = page.head.lines().find_map(|line| line.strip_prefix("set-cookie: ")).unwrap();
+    let (cookie, attributes) = cookie.split_once("; ").unwrap();
+    assert_eq!(attributes, "HttpOnly; SameSite=Lax");
+    visitor.send("POST", "/act", &[&format!("cookie: a=b; {cookie}")], PAUSE).await;
+    assert_eq!(site.state("a").await, Some(JobState::Paused));
 }
 
 #[actix::test]

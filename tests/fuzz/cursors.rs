@@ -85,11 +85,15 @@ fn places_in_a_listing() {
 fn dashboard_urls() {
     let system = actix::System::new();
     let (timers, jobs) = system.block_on(start());
-    let (app, _sleep) = system.block_on(async {
+    let (app, bearer, _sleep) = system.block_on(async {
         let dashboard =
             Dashboard::builder(&timers, Access::loopback()).jobs(&jobs).start().unwrap();
         let app = web::init_service(App::new().service(dashboard.at("/chime"))).await;
-        (app, timers.sleep(Duration::from_secs(60)))
+        (
+            app,
+            dashboard.link("").replace("?token=", "Bearer "),
+            timers.sleep(Duration::from_secs(60)),
+        )
     });
     fuzz(CURSORS, "url", 100, |text| {
         let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"?&=%_+".contains(&byte) {
@@ -98,6 +102,7 @@ fn dashboard_urls() {
         };
         let url = format!("/chime/{}", String::from_iter(text.bytes().take(20_000).map(escape)));
         let request = web::TestRequest::get().uri(&url).insert_header(("host", "localhost"));
+        let request = request.insert_header(("authorization", &*bearer));
         let request = request.peer_addr("127.0.0.1:50000".parse().unwrap()).to_request();
         let status = system.block_on(web::call_service(&app, request)).status();
         assert!(!status.is_server_error(), "{status}");

@@ -148,6 +148,13 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
 });
 
+// The cookie has the link's token now, and an address that is copied from here should not.
+if ("hasToken" in document.body.dataset) {
+  const address = new URL(location);
+  address.searchParams.delete("token");
+  history.replaceState(null, "", address);
+}
+
 one("#zone").hidden = false;
 one("#zone").addEventListener("click", switchZone);
 for (const input of all("input[name=zone]")) input.value ||= zone();

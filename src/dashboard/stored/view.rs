@@ -48,7 +48,7 @@ impl<'a> StoreView<'a> {
     /// This page's relative URL.
     pub(super) fn here(self) -> String {
         let page = if self.visit.page.is_empty() { "overview" } else { &self.visit.page };
-        format!("{page}?{}", self.visit.request.query_string()).trim_end_matches('?').into()
+        format!("{page}?{}", self.visit.query_string()).trim_end_matches('?').into()
     }
 
     pub(super) fn button(self, verb: Verb, target: &'static str, value: &str) -> PostButton {
