@@ -20,6 +20,10 @@ pub enum ThreadPriority {
     Realtime(u8),
 }
 
+/// Each blocking job has a thread, and a pool has up to 10,000 workers. At tokio's default of 512 for
+/// a runtime, the others would wait unstarted. Threads are made only as they are needed.
+const BLOCKING_THREADS: usize = 16_384;
+
 /// Runs a future on a new thread until it ends, or until the caller's `System`, if it has one,
 /// does. `start` runs on the thread; its error is returned here. `finish` gets the future's output
 /// once the thread's runtime is gone.
@@ -44,7 +48,8 @@ pub(crate) fn spawn_system<F: Future<Output: 'static>>(
     let report_error = report.clone();
     let run = move || {
         priority.map_or(Ok(()), platform::set_priority)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_all().max_blocking_threads(BLOCKING_THREADS).build();
         let runtime = runtime.map_err(StartError::os("create a runtime"))?;
         System::with_tokio_rt(|| runtime).block_on(async {
             // As in actix's own worker threads, `System::current` is the application's.

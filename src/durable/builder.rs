@@ -20,7 +20,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use super::{
     JobName, Jobs, ReplicaInfo, Run, Store, StoreError,
     calls::MAX_CALLS,
-    handlers::{Closure, Handlers, JobHandler},
+    handlers::{Closure, Handlers, JobHandler, default_workers},
     jobs::JobsInner,
     mailbox::Mailbox,
     model::{ControlChange, Limit, LimitFor, Rules, check_name},
@@ -100,7 +100,7 @@ impl JobsBuilder {
         T: DeserializeOwned + 'static,
         F: Future<Output = JobResult> + 'static,
     {
-        self.closures.push((name.as_str(), Closure::new(handler)));
+        self.closures.push((name.as_str(), Closure::new(name.attempts, handler)));
         self
     }
 
@@ -110,7 +110,7 @@ impl JobsBuilder {
         name: JobName<T>,
         handler: impl Fn(Run<T>) -> JobResult + Send + Sync + 'static,
     ) -> Self {
-        self.closures.push((name.as_str(), Closure::blocking(handler)));
+        self.closures.push((name.as_str(), Closure::blocking(name.attempts, handler)));
         self
     }
 
@@ -120,14 +120,18 @@ impl JobsBuilder {
     where
         T: DeserializeOwned + Clone + Send + 'static,
     {
-        self.actors.push((name.as_str(), JobHandler::actors(pool)));
+        self.actors.push((name.as_str(), JobHandler::actors(name.attempts, pool)));
         self
     }
 
-    /// Runs the closures on this pool, which in-memory jobs may share. Its number of workers, its
-    /// retry policy and its timeout apply. Shut it down after the [`Jobs`].
+    /// Runs the closures on this pool, which in-memory jobs may share. Any name may take all of its
+    /// workers. A retry policy or a timeout that it was given holds for the names that have none. Shut
+    /// it down after the [`Jobs`].
     ///
-    /// Without this, they get a pool of their own with the default settings.
+    /// Without this, the async closures share 200 workers, on one thread for each CPU, and the blocking
+    /// ones four for each CPU, and at least 16. A name there starts a job only while it has fewer workers
+    /// than are free, so it never has more than half. To run fewer at once, give it a
+    /// [`limit`](Self::limit).
     pub fn pool(self, pool: &Pool) -> Self {
         JobsBuilder { pool: Some(pool.clone()), ..self }
     }
@@ -316,17 +320,25 @@ impl JobsBuilder {
     async fn handlers(&mut self) -> Result<Handlers, StoreError> {
         static POOLS: AtomicU64 = AtomicU64::new(0);
         let mut handlers = Handlers::default();
-        if self.pool.is_none()
-            && self.closures.iter().any(|(name, _)| !self.pools.contains_key(name))
-        {
+        let poolless = self
+            .closures
+            .iter()
+            .filter(|(name, _)| self.pool.is_none() && !self.pools.contains_key(name));
+        let kinds = BTreeSet::from_iter(poolless.map(|(_, closure)| closure.blocks));
+        if let workers @ 1.. = kinds.into_iter().map(default_workers).sum() {
             let topic = format!("stored-jobs-{}", POOLS.fetch_add(1, Ordering::Relaxed));
-            let pool = Pool::builder().start_tasks(&self.timers, topic).await;
+            let pool = Pool::builder().workers(workers).start_tasks(&self.timers, topic).await;
             let no_pool = |cause| StoreError::setting(format!("cannot start a pool: {cause}"));
             handlers.own_pool = Some(pool.map_err(no_pool)?);
         }
         for (name, closure) in self.closures.drain(..) {
-            let pool = self.pools.get(name).or(self.pool.as_ref()).or(handlers.own_pool.as_ref());
-            handlers.by_name.insert(name, closure.on(pool.expect("one has been started")));
+            let handler = match self.pools.get(name).or(self.pool.as_ref()) {
+                Some(pool) => closure.on(pool),
+                None => {
+                    closure.on_default(handlers.own_pool.as_ref().expect("it has been started"))
+                }
+            };
+            handlers.by_name.insert(name, handler);
         }
         handlers.by_name.extend(self.actors.drain(..));
         Ok(handlers)
@@ -362,6 +374,12 @@ impl JobsBuilder {
             if !seen.insert(name) {
                 return Err(StoreError::setting(format!("{name:?} has two handlers")));
             }
+        }
+        let of_closures = self.closures.iter().map(|(name, it)| (name, it.attempts));
+        for (name, attempts) in
+            of_closures.chain(self.actors.iter().map(|(name, it)| (name, it.attempts)))
+        {
+            attempts.check().map_err(|cause| StoreError::setting(format!("{name:?}: {cause}")))?;
         }
         if let Some(name) =
             self.pools.keys().find(|name| self.closures.iter().all(|it| it.0 != **name))

@@ -15,12 +15,13 @@ use tokio::time::Sleep;
 
 use super::{
     Unfinished,
-    handlers::Handlers,
+    handlers::{Handlers, JobHandler},
     mailbox::{Inbox, InputSender, Mailbox, RunnerTimer},
     model::{Claim, Micros, Rules},
     run::RunContext,
     runner::{
         BySlot, CallSlot, Command, Input, MAX_AHEAD, Pools, Runner, Setup, StoreCall, StoreReply,
+        Workers,
     },
     store::{Database, Reply, User},
     upkeep::Upkeep,
@@ -91,17 +92,24 @@ impl<'a> ReplicaDriver<'a> {
         (mailbox, inbox): (Mailbox, Inbox),
     ) -> Self {
         let (mut pools, waker) = (PoolLinks(Vec::new()), Waker::from(Arc::new(mailbox.clone())));
+        let (mut workers, mut firsts) = (Vec::new(), Vec::<&JobHandler>::new());
         let by_name = handlers.by_name.iter().map(|(&name, handler)| {
-            let known = pools.0.iter().position(|(pool, _)| Arc::ptr_eq(pool, &handler.pool));
+            let own = handler.shares.map_or(Workers::Any(handler.pool.workers()), Workers::Shared);
+            // The default pool counts as two, one for the async closures and one for the others.
+            let is_like =
+                |other: &&JobHandler| other.shares.is_none() || other.blocks == handler.blocks;
+            let known =
+                firsts.iter().position(|it| Arc::ptr_eq(&it.pool, &handler.pool) && is_like(it));
             let pool = known.unwrap_or_else(|| {
                 let request = RoomRequest { waker: waker.clone(), refused_at: None };
                 pools.0.push((handler.pool.clone(), request));
-                pools.0.len() - 1
+                workers.push(own);
+                firsts.push(handler);
+                firsts.len() - 1
             });
             (name, (pool, handler.blocks))
         });
         let (by_name, traits) = (by_name.collect(), database.traits());
-        let workers = pools.0.iter().map(|(pool, _)| pool.workers()).collect();
         let setup = Setup {
             rules,
             poll: poll.or(traits.poll),
@@ -252,7 +260,9 @@ impl<'a> ReplicaDriver<'a> {
     fn submit(&mut self, claim: Claim, start_by: Option<Instant>) {
         let (token, send, cancelled) =
             (claim.token, self.sender.clone(), Arc::<CancelSignal>::default());
-        let submission = Submission {
+        let handler = &self.handlers.by_name[&*claim.job.name];
+        let (attempts, counts_from_progress) = handler.attempts_at(&claim);
+        let mut submission = Submission {
             owner: Arc::new(move |report| send(Input::Attempt { token, report })),
             cancelled: cancelled.clone(),
             name: claim.job.name.clone(),
@@ -260,12 +270,14 @@ impl<'a> ReplicaDriver<'a> {
             key: Key::new(String::from(&*claim.job.key)),
             attempt: claim.attempt,
             failures: claim.failures,
-            attempts: claim.attempts,
+            attempts,
+            progress: None,
             priority: claim.priority,
             start_by,
         };
-        let handler = &self.handlers.by_name[&*claim.job.name];
-        let context = RunContext::new(claim, cancelled.clone(), self.sender.clone());
+        let clock = self.mailbox.timers.clock().clone();
+        let context = RunContext::new(claim, cancelled.clone(), self.sender.clone(), clock);
+        submission.progress = counts_from_progress.then(|| context.clone() as _);
         if let Some(place) = (handler.submit)(context, submission) {
             self.submitted
                 .insert(token, Submitted { pool: handler.pool.clone(), place, cancelled });

@@ -1,15 +1,33 @@
-//! How a claim becomes the payload of a pool's job.
+//! How a claim becomes a pool's job: its payload, its retry policy and its timeout.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::de::DeserializeOwned;
 
-use super::run::{Run, RunContext};
+use super::{
+    model::Claim,
+    run::{Run, RunContext},
+};
 use crate::{
     job::{JobError, JobFailureKind, JobResult},
     panic::contain,
-    pool::{AnyExecutor, Pool, QueuePlace, Submission, Task},
+    pool::{AnyExecutor, Pool, QueuePlace, Submission, Task, cpus},
+    schedule::{Attempts, Retry},
 };
+
+/// With its jitter, the last attempt comes about three days after the first, which sees a job through
+/// a weekend's outage.
+const DEFAULT_RETRY: Retry =
+    Retry::attempts(20).backoff(Duration::from_secs(2), Duration::from_secs(20 * 3600));
+
+/// How long an attempt that was given no timeout may go without progress.
+const WITHOUT_PROGRESS: Duration = Duration::from_secs(3600);
+
+/// How many workers of the default pool are for the closures that block, or for the async ones. A name
+/// can have half of them.
+pub(super) fn default_workers(blocks: bool) -> usize {
+    if blocks { (4 * cpus()).max(16) } else { 200 }
+}
 
 /// Makes a pool's payload of a claim.
 type Wrap<P> = Box<dyn Fn(Arc<RunContext>) -> JobResult<P> + Send + Sync>;
@@ -17,11 +35,15 @@ type Wrap<P> = Box<dyn Fn(Arc<RunContext>) -> JobResult<P> + Send + Sync>;
 /// A closure that handles one name, before it has a pool.
 pub(super) struct Closure {
     wrap: Wrap<Task>,
-    blocks: bool,
+    pub(super) blocks: bool,
+    pub(super) attempts: Attempts,
 }
 
 impl Closure {
-    pub(super) fn new<T, F>(handler: impl Fn(Run<T>) -> F + Send + Sync + 'static) -> Self
+    pub(super) fn new<T, F>(
+        attempts: Attempts,
+        handler: impl Fn(Run<T>) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         T: DeserializeOwned + 'static,
         F: Future<Output = JobResult> + 'static,
@@ -34,10 +56,11 @@ impl Closure {
                 async { attempt?.await }
             }))
         };
-        Closure { wrap: Box::new(wrap), blocks: false }
+        Closure { wrap: Box::new(wrap), blocks: false, attempts }
     }
 
     pub(super) fn blocking<T: DeserializeOwned + 'static>(
+        attempts: Attempts,
         handler: impl Fn(Run<T>) -> JobResult + Send + Sync + 'static,
     ) -> Self {
         let handler = Arc::new(handler);
@@ -45,11 +68,15 @@ impl Closure {
             let handler = handler.clone();
             Ok(Task::blocking(move |_| handler(Run::decode(&context)?)))
         };
-        Closure { wrap: Box::new(wrap), blocks: true }
+        Closure { wrap: Box::new(wrap), blocks: true, attempts }
     }
 
     pub(super) fn on(self, pool: &Pool) -> JobHandler {
-        JobHandler::new(pool, self.wrap, self.blocks)
+        JobHandler::new(pool, self.wrap, self.blocks, self.attempts)
+    }
+
+    pub(super) fn on_default(self, pool: &Pool) -> JobHandler {
+        JobHandler { shares: Some(default_workers(self.blocks)), ..self.on(pool) }
     }
 }
 
@@ -59,10 +86,15 @@ pub(super) struct JobHandler {
     pub(super) submit: Box<dyn Fn(Arc<RunContext>, Submission) -> Option<QueuePlace> + Send + Sync>,
     /// Whether its attempts are known to go on when they are stopped.
     pub(super) blocks: bool,
+    /// What its name says, or else its pool.
+    pub(super) attempts: Attempts,
+    /// In the default pool, how many workers it shares with the other names of its kind.
+    pub(super) shares: Option<usize>,
 }
 
 impl JobHandler {
     pub(super) fn actors<T: DeserializeOwned + Clone + Send + 'static>(
+        attempts: Attempts,
         pool: &Pool<Run<T>>,
     ) -> Self {
         // This runs on the store's thread, which a panic in `Deserialize` must not end.
@@ -70,13 +102,26 @@ impl JobHandler {
             let panicked = |message| Err(JobError::of(JobFailureKind::Panicked, message));
             contain(|| Run::decode(&context)).unwrap_or_else(panicked)
         };
-        JobHandler::new(pool, Box::new(wrap), false)
+        JobHandler::new(pool, Box::new(wrap), false, attempts)
     }
 
-    fn new<P: Clone + Send + 'static>(pool: &Pool<P>, wrap: Wrap<P>, blocks: bool) -> Self {
+    fn new<P: Clone + Send + 'static>(
+        pool: &Pool<P>,
+        wrap: Wrap<P>,
+        blocks: bool,
+        of_name: Attempts,
+    ) -> Self {
         let (executor, pool) = (pool.any_executor(), pool.clone());
         let submit = move |context, submission| pool.submit(wrap(context), submission);
-        JobHandler { pool: executor, submit: Box::new(submit), blocks }
+        let attempts = of_name.or(executor.attempts());
+        JobHandler { pool: executor, submit: Box::new(submit), blocks, attempts, shares: None }
+    }
+
+    /// How a claim is attempted, and whether its timeout counts from its latest progress.
+    pub(super) fn attempts_at(&self, claim: &Claim) -> (Attempts, bool) {
+        let Attempts { retry, timeout } = claim.attempts.or(self.attempts);
+        let (retry, counts_from_progress) = (retry.or(Some(DEFAULT_RETRY)), timeout.is_none());
+        (Attempts { retry, timeout: timeout.or(Some(WITHOUT_PROGRESS)) }, counts_from_progress)
     }
 }
 

@@ -1,11 +1,17 @@
-//! A job's name, tied to its payload type.
+//! A job's name, with its payload type and how its jobs are attempted.
 
-use std::{fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData, time::Duration};
+
+use crate::schedule::{Attempts, Retry};
 
 /// The name under which jobs with payloads of type `T` are stored.
 ///
 /// The name is what finds the handler after a restart, so it must outlive any renaming of `T`. It
 /// is 1 to [`MAX_NAME`](super::MAX_NAME) bytes, and is compared exactly.
+///
+/// It also carries its jobs' [retry policy](JobName::retry) and [timeout](JobName::timeout). The
+/// replica that runs a job takes them from the name that its handler was given, so they hold however
+/// the job was stored, and a deploy changes them for the jobs that wait.
 ///
 /// ```
 /// use actix_chime::durable::JobName;
@@ -15,13 +21,68 @@ use std::{fmt, marker::PhantomData};
 /// ```
 pub struct JobName<T> {
     name: &'static str,
+    pub(super) attempts: Attempts,
     payload: PhantomData<fn(T) -> T>,
 }
 
 impl<T> JobName<T> {
     /// Names a kind of job. The name is checked when it is used.
     pub const fn new(name: &'static str) -> Self {
-        JobName { name, payload: PhantomData }
+        JobName { name, attempts: Attempts { retry: None, timeout: None }, payload: PhantomData }
+    }
+
+    /// How its jobs are retried, unless [one says otherwise](crate::When::retry).
+    ///
+    /// With no policy here or on its pool, a job has 20 attempts in about three days: the wait begins
+    /// at 2 s, and doubles up to 20 hours. For at most one attempt, give [`Retry::never`].
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// const PING: JobName<()> = JobName::new("ping").retry(Retry::never());
+    ///
+    /// let down = async |_| Err(JobError::new("no route"));
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(PING, down).start().await?;
+    /// jobs.schedule(PING, "a", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::from_secs(1)).await;
+    /// assert_eq!(jobs.get(PING, "a").await?.unwrap().state(), JobState::Failed);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    #[must_use]
+    pub const fn retry(mut self, retry: Retry) -> Self {
+        self.attempts.retry = Some(retry);
+        self
+    }
+
+    /// How long each attempt may take in all, unless [its job says otherwise](crate::When::timeout).
+    ///
+    /// With no timeout here or on its pool, an attempt times out an hour after it began, last
+    /// [reported progress](super::Run::report_progress) or last saved a checkpoint.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// const EXPORT: JobName<()> = JobName::new("export").timeout(Duration::from_secs(60));
+    ///
+    /// let hangs = async |_| std::future::pending().await;
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(EXPORT, hangs).start().await?;
+    /// jobs.schedule(EXPORT, "a", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::from_millis(60_500)).await;
+    /// assert_eq!(jobs.get(EXPORT, "a").await?.unwrap().error(), Some("the attempt timed out"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    #[must_use]
+    pub const fn timeout(mut self, timeout: Duration) -> Self {
+        self.attempts.timeout = Some(timeout);
+        self
     }
 
     /// The name as it is stored.

@@ -7,10 +7,11 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 
@@ -21,7 +22,9 @@ use super::{
     runner::Input,
 };
 use crate::{
-    job::{CancelSignal, JobError, JobResult},
+    clock::Clock,
+    job::{CancelSignal, JobError, JobFailureKind, JobResult},
+    pool::ReportsProgress,
     schedule::{TraceContext, time::timestamp},
 };
 
@@ -53,6 +56,8 @@ pub(super) struct RunContext {
     runner: InputSender,
     /// The thousandths that were done at the last report, plus 1.
     reported: AtomicU64,
+    progressed_at: Mutex<Option<Instant>>,
+    clock: Clock,
 }
 
 impl RunContext {
@@ -60,8 +65,20 @@ impl RunContext {
         claim: Claim,
         cancelled: Arc<CancelSignal>,
         runner: InputSender,
+        clock: Clock,
     ) -> Arc<Self> {
-        Arc::new(RunContext { claim, cancelled, runner, reported: AtomicU64::new(0) })
+        let (reported, progressed_at) = Default::default();
+        Arc::new(RunContext { claim, cancelled, runner, reported, progressed_at, clock })
+    }
+
+    fn has_progressed(&self) {
+        *self.progressed_at.lock() = Some(self.clock.instant());
+    }
+}
+
+impl ReportsProgress for RunContext {
+    fn progressed_at(&self) -> Option<Instant> {
+        *self.progressed_at.lock()
     }
 }
 
@@ -112,9 +129,14 @@ impl<T: fmt::Debug> fmt::Debug for Run<T> {
 }
 
 impl<T: DeserializeOwned> Run<T> {
-    /// A payload that does not decode gets its retries, since a newer replica may read it.
+    /// A payload that does not decode is no failure, since a newer replica may read it.
     pub(super) fn decode(context: &Arc<RunContext>) -> JobResult<Self> {
-        let undecodable = |cause| JobError::new(format!("the payload does not decode: {cause}"));
+        let undecodable = |cause| {
+            JobError::of(
+                JobFailureKind::Unreadable,
+                format!("the payload does not decode: {cause}"),
+            )
+        };
         let payload = serde_json::from_str(&context.claim.payload).map_err(undecodable)?;
         Ok(Run { payload, context: AssertUnwindSafe(context.clone()) })
     }
@@ -239,6 +261,8 @@ impl<T> Run<T> {
     /// is stored within a second. Call it as often as you like: a step of under a thousandth is
     /// left out.
     ///
+    /// Each call gives an attempt that has no [timeout](super::JobName::timeout) another hour.
+    ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
     /// # actix::System::new().block_on(async {
@@ -258,6 +282,7 @@ impl<T> Run<T> {
     /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
     /// ```
     pub fn report_progress(&self, done: u64, total: u64) {
+        self.context.has_progressed();
         let thousandths =
             (u128::from(done) * 1000).checked_div(total.into()).unwrap_or(done.into());
         let mark = (thousandths as u64).wrapping_add(1);
@@ -300,6 +325,7 @@ impl<T> Run<T> {
         &self,
         checkpoint: &C,
     ) -> impl Future<Output = Result<(), StoreError>> + Send + use<T, C> {
+        self.context.has_progressed();
         let (saved, is_saved) = oneshot::channel();
         let sent = match serde_json::to_string(checkpoint) {
             Ok(json) if json.len() <= MAX_CHECKPOINT => {

@@ -21,6 +21,9 @@ pub enum WaitReason {
     Paused,
     /// All the jobs of this scope are paused.
     PausedWith(Scope),
+    /// Its payload did not decode on the replica that last claimed it, for this reason. It is offered
+    /// again at least every five minutes, and uses no attempt.
+    Unreadable(String),
     /// Its next occurrence or retry comes at this time.
     NotDue(Timestamp),
     /// No replica that is alive has a handler for its name.
@@ -49,6 +52,9 @@ pub(super) async fn why_waiting(
     if let Some(scope) = scopes.find(|it| budgets.controls.get(it).is_some_and(|it| it.is_paused()))
     {
         return Ok(Some(WaitReason::PausedWith(scope)));
+    }
+    if let Some(error) = job.unreadable() {
+        return Ok(Some(WaitReason::Unreadable(error.into())));
     }
     if now < ready_at {
         return Ok(Some(WaitReason::NotDue(Micros::timestamp(ready_at))));

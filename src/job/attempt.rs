@@ -17,8 +17,29 @@ pub(crate) struct Attempt {
     pub(crate) retry: Retry,
     /// Earlier attempts that failed. One that a crash or a shutdown cut short did not.
     pub(crate) failures: u32,
-    pub(crate) timed_out: bool,
+    pub(crate) timed_out: Option<TimeLimit>,
     pub(crate) stop: Option<Stop>,
+}
+
+/// What an attempt's timeout counts from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TimeLimit {
+    Start,
+    /// Its latest report of progress. That is so for a stored job that was given no timeout.
+    Progress,
+}
+
+impl TimeLimit {
+    fn error(self) -> JobFailure {
+        let text = match self {
+            TimeLimit::Start => "the attempt timed out",
+            TimeLimit::Progress => {
+                "the attempt timed out after an hour without progress: to allow more, have it call \
+                 Run::report_progress, or give its JobName a timeout"
+            }
+        };
+        JobError::of(JobFailureKind::TimedOut, text).into_failure()
+    }
 }
 
 /// Why a job is not to go on as usual.
@@ -33,10 +54,15 @@ pub(crate) enum Stop {
 #[derive(Debug)]
 pub(crate) enum Outcome<V = ()> {
     Finished(V),
-    Retry { error: JobFailure, delay: Duration },
+    Retry {
+        error: JobFailure,
+        delay: Duration,
+    },
     Snoozed(Duration),
     Failed(JobFailure),
     Dropped(Error),
+    /// This process cannot read a stored job's payload, so it made no attempt.
+    Unreadable(JobFailure),
 }
 
 impl<V> Outcome<V> {
@@ -47,13 +73,16 @@ impl<V> Outcome<V> {
             Outcome::Snoozed(delay) => Outcome::Snoozed(delay),
             Outcome::Failed(error) => Outcome::Failed(error),
             Outcome::Dropped(why) => Outcome::Dropped(why),
+            Outcome::Unreadable(error) => Outcome::Unreadable(error),
         }
     }
 
     pub(crate) fn into_result(self) -> Result<V, JobFailure> {
         match self {
             Outcome::Finished(value) => Ok(value),
-            Outcome::Retry { error, .. } | Outcome::Failed(error) => Err(error),
+            Outcome::Retry { error, .. } | Outcome::Failed(error) | Outcome::Unreadable(error) => {
+                Err(error)
+            }
             Outcome::Snoozed(delay) => Err(JobError::snooze(delay, ()).into_failure()),
             Outcome::Dropped(why) => Err(JobError::of(JobFailureKind::Dropped, why).into_failure()),
         }
@@ -71,15 +100,20 @@ impl Attempt {
     pub(crate) fn outcome<V>(&self, error: Option<JobError>, random: &mut Rng) -> Outcome<V> {
         // An ordinary error after a timeout is most likely the job's way of stopping.
         let stands = |it: &JobFailure| it.kind() != JobFailureKind::Returned || it.is_permanent();
-        let error = match error.map(JobError::into_failure) {
-            error if self.stop == Some(Stop::HandBack) || error.is_none() && !self.timed_out => {
+        let error = match (error.map(JobError::into_failure), self.timed_out) {
+            (Some(error), _) if error.kind() == JobFailureKind::Unreadable => {
+                return Outcome::Unreadable(error);
+            }
+            (error, _) if self.stop == Some(Stop::HandBack) => {
                 discard(error);
                 return Outcome::Dropped(Error::ShutDown);
             }
-            Some(error) if !self.timed_out || stands(&error) => error,
-            other => {
+            (None, None) => return Outcome::Dropped(Error::ShutDown),
+            (Some(error), None) => error,
+            (Some(error), Some(_)) if stands(&error) => error,
+            (other, Some(limit)) => {
                 discard(other);
-                JobError::of(JobFailureKind::TimedOut, "the attempt timed out").into_failure()
+                limit.error()
             }
         };
         let backoff = || self.retry.draw_delay(self.failures.saturating_add(1), random);
@@ -102,7 +136,7 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
     const RETRY: Retry = Retry::attempts(3).backoff(SECOND, Duration::from_secs(9));
     const FIRST: Attempt =
-        Attempt { retry: RETRY.without_jitter(), failures: 0, timed_out: false, stop: None };
+        Attempt { retry: RETRY.without_jitter(), failures: 0, timed_out: None, stop: None };
 
     fn outcome(attempt: Attempt, error: Option<JobError>) -> String {
         match attempt.outcome::<()>(error, &mut Rng::with_seed(1)) {
@@ -129,7 +163,7 @@ mod tests {
 
     #[test]
     fn a_timeout_replaces_only_an_ordinary_error() {
-        let late = Attempt { timed_out: true, ..FIRST };
+        let late = Attempt { timed_out: Some(TimeLimit::Start), ..FIRST };
         let panic = JobError::of(JobFailureKind::Panicked, "bang");
         assert_eq!(outcome(late, None), "TimedOut, again in 1s");
         assert_eq!(outcome(late, Some(JobError::new("stopped"))), "TimedOut, again in 1s");
@@ -146,7 +180,8 @@ mod tests {
 
     #[test]
     fn an_attempt_that_is_handed_back_has_not_failed() {
-        let stopped = Attempt { stop: Some(Stop::HandBack), timed_out: true, ..FIRST };
+        let stopped =
+            Attempt { stop: Some(Stop::HandBack), timed_out: Some(TimeLimit::Start), ..FIRST };
         for error in [None, Some(JobError::permanent("no"))] {
             assert_eq!(outcome(stopped, error), "Dropped(ShutDown)");
         }
@@ -161,7 +196,8 @@ mod tests {
 
     #[test]
     fn a_snooze_stands_after_a_timeout_and_where_no_retry_would_follow() {
-        let (late, last) = (Attempt { timed_out: true, ..FIRST }, Some(Stop::NoRetry));
+        let (late, last) =
+            (Attempt { timed_out: Some(TimeLimit::Start), ..FIRST }, Some(Stop::NoRetry));
         for attempt in [late, Attempt { stop: last, ..FIRST }] {
             assert_eq!(outcome(attempt, Some(JobError::snooze(SECOND, ()))), "Snoozed(1s)");
         }

@@ -61,6 +61,8 @@ pub enum JobFailureKind {
     Dropped,
     /// The job asked to be tried again later, which uses up no attempt.
     Snoozed,
+    /// A stored job's payload does not decode as its handler's type, which uses up no attempt.
+    Unreadable,
 }
 
 /// The cause of a snooze. It takes the payload back to the pool, which may have kept no copy.

@@ -13,7 +13,7 @@ mod error;
 mod overlap;
 mod signal;
 
-pub(crate) use attempt::{Attempt, Outcome, Stop};
+pub(crate) use attempt::{Attempt, Outcome, Stop, TimeLimit};
 pub use error::{JobError, JobFailure, JobFailureKind, JobResult};
 pub(crate) use overlap::{Waiting, may_start};
 pub(crate) use signal::CancelSignal;

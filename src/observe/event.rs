@@ -115,6 +115,9 @@ pub enum EventKind {
     /// This process has changed a limit of the name that is the topic.
     #[non_exhaustive]
     LimitChanged,
+    /// A stored job's payload does not decode in this process. The job waits for a replica that can
+    /// read it, and has used no attempt.
+    Unreadable(JobFailure),
 }
 
 impl EventKind {
@@ -127,6 +130,7 @@ impl EventKind {
             Outcome::Failed(error) => EventKind::Failed(error.clone()),
             &Outcome::Snoozed(delay) => EventKind::Snoozed { delay },
             Outcome::Dropped(error) => EventKind::Dropped(error.clone()),
+            Outcome::Unreadable(error) => EventKind::Unreadable(error.clone()),
         }
     }
 }

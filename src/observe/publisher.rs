@@ -142,6 +142,11 @@ impl Publisher {
                 self.may_log()
                     .inspect(|unlogged| log!(warn, count, unlogged, "occurrences missed"));
             }
+            EventKind::Unreadable(error) => {
+                self.may_log().inspect(|unlogged| {
+                    log!(warn, error = ?error.to_string(), unlogged, "stored job waits for a replica that can read it")
+                });
+            }
             EventKind::Snoozed { delay } => log!(debug, ?delay, "job snoozed"),
             #[cfg(any(feature = "sqlite", feature = "postgres"))]
             EventKind::Acted { action: super::Action::Cancel, .. } => log!(debug, "job cancelled"),

@@ -58,6 +58,13 @@ pub(super) struct Owned {
     /// It goes back if it has not started by then.
     pub(super) start_by: Option<Instant>,
     pub(super) started: Option<Instant>,
+    /// With this, the timeout counts from the attempt's latest progress.
+    pub(super) progress: Option<Arc<dyn ReportsProgress>>,
+}
+
+/// An attempt that can say that it is getting on. It is asked under the pool's lock.
+pub(crate) trait ReportsProgress: Send + Sync {
+    fn progressed_at(&self) -> Option<Instant>;
 }
 
 /// It must be quick, and may be called under the pool's lock.

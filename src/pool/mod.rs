@@ -22,8 +22,10 @@ mod worker;
 pub(crate) use executor::{AnyExecutor, Room, RoomRequest, Submission};
 pub use handle::Pool;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub(crate) use job::{QueuePlace, Report};
+pub(crate) use job::{QueuePlace, Report, ReportsProgress};
 pub use post::{Post, Posted};
 pub use respond::JobResponse;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use settings::cpus;
 pub use settings::{PoolBuilder, WhenFull};
 pub use task::Task;

@@ -32,13 +32,12 @@ pub struct PoolBuilder {
     pub(super) workers: usize,
     pub(super) queue: usize,
     pub(super) when_full: WhenFull,
-    pub(super) retry: Retry,
-    pub(super) timeout: Option<Duration>,
+    pub(super) attempts: Attempts,
     pub(super) restart_backoff: Retry,
     pub(super) restart_limit: (u32, Duration),
 }
 
-pub(super) fn cpus() -> usize {
+pub(crate) fn cpus() -> usize {
     thread::available_parallelism().map_or(1, NonZero::get)
 }
 
@@ -48,8 +47,7 @@ impl Default for PoolBuilder {
             workers: cpus(),
             queue: 10_000,
             when_full: WhenFull::Wait,
-            retry: Retry::never(),
-            timeout: None,
+            attempts: Attempts::default(),
             restart_backoff: Retry::never()
                 .backoff(Duration::from_millis(10), Duration::from_secs(5)),
             restart_limit: (20, Duration::from_secs(10)),
@@ -73,18 +71,22 @@ impl PoolBuilder {
         PoolBuilder { when_full, ..self }
     }
 
-    /// How jobs are retried, unless they say otherwise. By default they are not.
-    pub fn retry(self, retry: Retry) -> Self {
-        PoolBuilder { retry, ..self }
+    /// How jobs are retried, unless they say otherwise. By default a job in memory is not, and a stored
+    /// one is for about three days.
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.attempts.retry = Some(retry);
+        self
     }
 
-    /// How long each attempt may take, unless its job says otherwise. By default there is no limit.
+    /// How long each attempt may take, unless its job says otherwise. By default a job in memory
+    /// has no limit, and a stored one has an hour from its latest progress.
     ///
     /// An asynchronous attempt that times out is dropped. A blocking one sees
     /// [`Fired::is_cancelled`](crate::Fired::is_cancelled) and holds its worker until it returns; if
     /// it then returns `Ok`, it has succeeded.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        PoolBuilder { timeout: Some(timeout), ..self }
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.attempts.timeout = Some(timeout);
+        self
     }
 
     /// The wait before a worker actor that panicked or stopped is replaced. A closure's panic costs
@@ -108,6 +110,6 @@ impl PoolBuilder {
             return Err(StartError::Setting("a pool's queue holds at least 1 job"));
         }
         self.restart_backoff.check()?;
-        Ok(Attempts { retry: Some(self.retry), timeout: self.timeout }.check()?)
+        Ok(self.attempts.check()?)
     }
 }

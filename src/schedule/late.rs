@@ -36,6 +36,9 @@ pub enum Missed {
 /// What happens when a repeating job is due while its last run is queued, running or waiting to
 /// be retried.
 ///
+/// A stored job's retries can take days, so they hold up no later occurrence, unless the job has
+/// [`stop_on_failure`](crate::When::stop_on_failure). Its attempts still overlap only with `Allow`.
+///
 /// ```
 /// # use actix_chime::*;
 /// # actix::System::new().block_on(async {

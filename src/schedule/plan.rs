@@ -62,6 +62,12 @@ pub(crate) struct Attempts {
 }
 
 impl Attempts {
+    /// Takes what it leaves open from `wider`.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn or(self, wider: Attempts) -> Self {
+        Attempts { retry: self.retry.or(wider.retry), timeout: self.timeout.or(wider.timeout) }
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         if self.timeout.map(|timeout| nanos(timeout, "timeout")).transpose()? == Some(0) {
             return Err(Error::Invalid("the timeout is zero"));

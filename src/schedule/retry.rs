@@ -44,7 +44,7 @@ impl Retry {
         }
     }
 
-    /// One attempt only. This is the default.
+    /// One attempt only. This is the default for jobs in memory.
     ///
     /// ```
     /// assert_eq!(actix_chime::Retry::never().delay_after(1), None);

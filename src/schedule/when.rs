@@ -123,7 +123,7 @@ impl<K> When<K> {
         self.with(|options| options.jitter = most)
     }
 
-    /// For a job: how it is retried, in place of the pool's setting.
+    /// For a job: how it is retried, in place of what its name or its pool says.
     ///
     /// ```
     /// # use actix_chime::*;
@@ -144,7 +144,7 @@ impl<K> When<K> {
         self.with(|options| options.attempts.retry = Some(retry))
     }
 
-    /// For a job: how long each attempt may take, in place of the pool's setting.
+    /// For a job: how long each attempt may take, in place of what its name or its pool says.
     ///
     /// ```
     /// # use actix_chime::*;

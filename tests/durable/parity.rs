@@ -54,22 +54,25 @@ impl Script {
 }
 
 fn schedule(random: &mut Rng, stalls: bool) -> When<Repeating> {
-    let period = secs(random.u64(3..20));
-    let mut when = match random.u8(..4) {
+    let (period, kind) = (secs(random.u64(3..20)), random.u8(..4));
+    let mut when = match kind {
         0 => Schedule::fixed_delay(period),
         1 => Schedule::cron(Cron::new("*/15 * * * * *", "UTC").unwrap()),
         _ => Schedule::every(period),
     };
     let missed = [Missed::Fold, Missed::Burst(3), Missed::Restart, Missed::SkipAfter(secs(2))];
-    let retry = Retry::attempts(random.u32(1..4)).backoff(secs(2), secs(9)).without_jitter();
-    when = when.missed(random.choice(missed).unwrap()).retry(retry);
-    when = when.overlap(random.choice([Overlap::Skip, Overlap::QueueOne, Overlap::Allow]).unwrap());
-    match random.u8(..5) {
-        0 => when.limit(random.u64(1..9)),
-        1 => when.until(secs(random.u64(30..200))),
-        2 if !stalls => when.stop_on_failure(),
-        _ => when,
-    }
+    let overlap = random.choice([Overlap::Skip, Overlap::QueueOne, Overlap::Allow]).unwrap();
+    when = when.missed(random.choice(missed).unwrap()).overlap(overlap);
+    let (when, stops) = match random.u8(..5) {
+        0 => (when.limit(random.u64(1..9)), false),
+        1 => (when.until(secs(random.u64(30..200))), false),
+        2 | 3 if !stalls => (when.stop_on_failure(), true),
+        _ => (when, false),
+    };
+    // A retry holds up the next occurrence in memory, and in a store only with `stop_on_failure`.
+    let retries_alike = stops || overlap == Overlap::Allow && kind != 0;
+    let attempts = if retries_alike { random.u32(2..4) } else { 1 };
+    when.retry(Retry::attempts(attempts).backoff(secs(2), secs(9)).without_jitter())
 }
 
 /// How many events there were of each kind, with their attempts and texts.

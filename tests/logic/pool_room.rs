@@ -162,3 +162,23 @@ async fn cancelling_a_topic_drops_its_queued_jobs_a_slice_at_a_time() {
     assert!(order.take().into_iter().eq(0..20));
     assert_eq!((pool.stats().failed(), rig.ask(GetStats).await.total().outstanding()), (0, 0));
 }
+
+/// A runtime has 512 blocking threads unless it is told otherwise, and a pool a runtime for each CPU.
+#[actix::test]
+async fn every_blocking_worker_has_a_thread() {
+    let timers = TimerActor::builder().start().unwrap();
+    let workers = (512 * std::thread::available_parallelism().unwrap().get() + 200).min(5000);
+    let pool = Pool::builder().workers(workers).start_tasks(&timers, "many").await.unwrap();
+    let (started, gate) = (Arc::new(AtomicUsize::new(0)), Arc::new(std::sync::RwLock::new(())));
+    let (count, opened) = (started.clone(), gate.clone());
+    let task = Task::blocking(move |_| {
+        count.fetch_add(1, SeqCst);
+        Ok(drop(opened.read()))
+    });
+    let (_closed, began) = (gate.write(), std::time::Instant::now());
+    (0..workers).for_each(|_| _ = pool.post(task.clone()).detach().unwrap());
+    while started.load(SeqCst) < workers && began.elapsed() < secs(60) {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    assert_eq!(started.load(SeqCst), workers);
+}

@@ -60,7 +60,7 @@ impl DecodedJob {
                 let periods = (floor.since(start).as_micros() as u64).div_ceil(period);
                 Micros(start.0 + (periods * period) as i64)
             }),
-            Cadence::Delay(_) if self.own_runs() > 0 => return Ok(None),
+            Cadence::Delay(_) if self.delay_must_wait() => return Ok(None),
             Cadence::Delay(_) | Cadence::Once => start.filter(|&start| start >= floor),
             Cadence::Calendar(_) => Some(start.unwrap_or(Micros(now.0 + 1)).max(floor)),
         };

@@ -119,6 +119,9 @@ pub(crate) struct StoredRun {
     /// JSON, which an attempt has saved for the next.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) checkpoint: Option<String>,
+    /// How many replicas in a row could not decode the payload.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) unread: u32,
     /// How much is done, and of how much.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) done: Option<(u64, u64)>,
@@ -375,24 +378,49 @@ impl DecodedJob {
             .map_or(0, StoredRun::attempts)
     }
 
+    /// Whether a run has failed, and is retried while the schedule goes on. With `stop_on_failure`
+    /// nothing may run after a run that could yet fail for good, so there the schedule waits.
+    pub(super) fn retries_aside(&self, run: &StoredRun) -> bool {
+        run.failures > 0 && !run.is_extra() && self.spec.repeats() && !self.spec.stops_on_failure()
+    }
+
     /// The positions of the runs that wait for nothing but time. Occurrences, a run that was asked for
     /// and that of a backfill do not wait for each other's retries.
     pub(super) fn in_turn(&self) -> impl Iterator<Item = usize> {
         let runs = &self.progress.runs;
-        let mut is_behind = [runs.iter().any(|run| run.lease.is_some()); 3];
+        let is_running = runs.iter().any(|run| run.lease.is_some());
+        let mut has_earlier = [false; 3];
         (0..runs.len()).filter(move |&index| {
             let run = &runs[index];
-            let is_behind =
-                &mut is_behind[usize::from(run.is_extra()) + usize::from(run.backfilled)];
-            let is_held = self.is_paused() && !run.passes_pause;
-            run.lease.is_some()
-                || !is_held && may_start(self.spec.overlap(), std::mem::replace(is_behind, true))
+            if run.lease.is_some() || self.is_paused() && !run.passes_pause {
+                return run.lease.is_some();
+            }
+            let of_kind =
+                &mut has_earlier[usize::from(run.is_extra()) + usize::from(run.backfilled)];
+            let is_behind = !self.retries_aside(run) && std::mem::replace(of_kind, true);
+            may_start(self.spec.overlap(), is_running || is_behind)
         })
     }
 
+    /// Why the payload of a run that is next did not decode, if it waits for another replica.
+    pub(crate) fn unreadable(&self) -> Option<&str> {
+        let waits = self.in_turn().any(|index| self.progress.runs[index].unread > 0);
+        self.row.error.as_deref().filter(|_| waits)
+    }
+
+    /// Whether a fixed delay has an attempt to wait for, before it can count.
+    pub(super) fn delay_must_wait(&self) -> bool {
+        let mut own = self.progress.runs.iter().filter(|run| self.is_occurrence(run));
+        own.any(|run| run.lease.is_some() || !self.retries_aside(run))
+    }
+
+    /// Whether a run comes from the job's own schedule.
+    pub(super) fn is_occurrence(&self, run: &StoredRun) -> bool {
+        run.generation == self.row.generation && !run.is_extra()
+    }
+
     pub(super) fn own_runs(&self) -> usize {
-        let runs = self.progress.runs.iter();
-        runs.filter(|run| run.generation == self.row.generation && !run.is_extra()).count()
+        self.progress.runs.iter().filter(|run| self.is_occurrence(run)).count()
     }
 
     pub(super) fn series(&mut self) -> Result<Series, StoreError> {

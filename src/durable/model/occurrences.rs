@@ -32,12 +32,12 @@ impl DecodedJob {
         let occurrences = before.iter().map(occurrence).collect();
         let mut waiting = Waiting { occurrences, skipped: Gap::default() };
         let generation = self.row.generation;
-        let own = before.len()
-            + runs.iter().filter(|run| run.generation == generation && !run.is_extra()).count();
+        let own = before.len() + runs.iter().filter(|run| self.is_occurrence(run)).count();
         // A run that nobody holds or waits for was left by a service that was down. What came due
         // meanwhile is late, not overlapping, and queues behind it.
         let is_attended = |run: &StoredRun| {
-            !run.is_extra() && (run.lease.is_some() || run.retry_at.is_some_and(|at| now <= at))
+            let is_awaited = run.unread == 0 && run.retry_at.is_some_and(|at| now <= at);
+            !run.is_extra() && !self.retries_aside(run) && (run.lease.is_some() || is_awaited)
         };
         let Options { missed, overlap, .. } = *series.options;
         let (due, too_many) = fires.split_at(fires.len().min(MAX_RUNS.saturating_sub(own)));
@@ -92,7 +92,7 @@ impl DecodedJob {
     /// Starts a fixed delay that has no run left to wait for.
     pub(super) fn resume_fixed_delay(&mut self, now: Micros) -> Result<(), StoreError> {
         let is_unarmed = self.spec.is_fixed_delay() && self.row.next_at.is_none();
-        if is_unarmed && self.own_runs() == 0 && self.row.stage != Stage::Cancelled {
+        if is_unarmed && !self.delay_must_wait() && self.row.stage != Stage::Cancelled {
             let mut series = self.series()?;
             series.finished(now.nanos());
             self.set_series(&series);

@@ -17,8 +17,16 @@ use super::{
 use crate::{
     durable::StoreError,
     job::may_start,
-    schedule::{Attempts, Gap, trace::TraceLinks},
+    schedule::{Attempts, Gap, Retry, trace::TraceLinks},
 };
+
+/// The most occurrences of one job that wait for a retry, unless its burst is longer. A job that runs
+/// every second would otherwise gather them without bound in an outage.
+const MAX_RETRYING: usize = 100;
+
+/// The pause before a run whose payload did not decode is offered to the replicas again.
+const REREAD: Retry =
+    Retry::attempts(u32::MAX).backoff(Duration::from_secs(1), Duration::from_secs(300));
 
 /// The right to make one attempt at one run.
 #[derive(Debug, Clone)]
@@ -69,6 +77,8 @@ pub(crate) enum Ending {
     Snoozed(Duration),
     /// Handed back before it started.
     Unstarted,
+    /// Handed back, because its payload did not decode.
+    Unreadable(String),
     /// Started, and dropped by a shutdown.
     Interrupted,
 }
@@ -167,9 +177,20 @@ impl DecodedJob {
         let runs = &self.progress.runs;
         let mut ready =
             Vec::from_iter(self.in_turn().filter(|&index| runs[index].free_at() <= now));
-        ready.sort_by_key(|&index| (runs[index].free_at(), runs[index].is_extra()));
+        ready.sort_by_key(|&index| {
+            let run = &runs[index];
+            (self.retries_aside(run), run.free_at(), run.is_extra())
+        });
         let room = if may_start(self.spec.overlap(), true) { room } else { room.min(1) };
-        let claims = ready.into_iter().take(room).map(|index| {
+        ready.truncate(room);
+        let retrying = runs.iter().filter(|run| self.retries_aside(run)).count();
+        let has_no_room = retrying >= MAX_RETRYING.max(self.spec.burst());
+        if self.spec.is_fixed_delay() && ready.iter().any(|&index| self.retries_aside(&runs[index]))
+        {
+            // It counts again from the end of this attempt.
+            self.row.next_at = None;
+        }
+        let claims = ready.into_iter().map(|index| {
             let (run, token) = (&mut self.progress.runs[index], self.random.i64(..));
             let trial = run.suspect.then(|| Trial {
                 in_line: !std::mem::take(may_try),
@@ -187,7 +208,12 @@ impl DecodedJob {
                 ..Lease::default()
             });
             let payload = self.row.payload.clone().expect("a due row is read with its payload");
-            Claim { trial, ..run.claim(key, token, (&self.row, &self.spec), payload) }
+            let mut claim =
+                Claim { trial, ..run.claim(key, token, (&self.row, &self.spec), payload) };
+            if has_no_room && run.failures == 0 && !run.is_extra() {
+                claim.attempts.retry = Some(Retry::never());
+            }
+            claim
         });
         Ok(claims.collect())
     }
@@ -281,8 +307,8 @@ impl DecodedJob {
     ) -> LeaseStatus {
         let Some(index) = self.leased_to(token) else { return LeaseStatus::Lost };
         let is_own = self.progress.runs[index].generation == self.row.generation;
-        if is_own && !self.is_paused() && !matches!(ending, Ending::Unstarted | Ending::Interrupted)
-        {
+        let has_started = !matches!(ending, Ending::Unstarted | Ending::Unreadable(_));
+        if is_own && !self.is_paused() && has_started && *ending != Ending::Interrupted {
             // Every replica may have been too busy to look while this ran.
             self.admit_due(now).ok();
         }
@@ -295,6 +321,7 @@ impl DecodedJob {
         let run = &mut self.progress.runs[index];
         let (outcome, error) = match ending {
             Ending::Unstarted => (None, None),
+            Ending::Unreadable(error) => (None, Some(storable(error))),
             _ if !is_own => (Some(RunOutcome::Cancelled), None),
             Ending::Done => (Some(RunOutcome::Finished), None),
             Ending::Failed { error, retry_in } => {
@@ -321,12 +348,10 @@ impl DecodedJob {
         }
         record.into_iter().for_each(|record| self.record(record));
         let run = &mut self.progress.runs[index];
-        run.passes_pause &= *ending == Ending::Unstarted;
+        let was_unread = has_started && std::mem::take(&mut run.unread) > 0;
+        run.passes_pause &= !has_started;
         match ending {
-            Ending::Done => {
-                self.progress.runs.remove(index);
-                self.row.error = self.progress.failed.as_ref().map(|kept| kept.error.clone());
-            }
+            Ending::Done => _ = self.progress.runs.remove(index),
             Ending::Failed { retry_in, .. } => {
                 (run.failures, run.suspect) = (run.failures.saturating_add(1), false);
                 run.retry_at = retry_in.map(|delay| now.plus(delay));
@@ -337,7 +362,17 @@ impl DecodedJob {
             }
             Ending::Snoozed(delay) => (run.retry_at, run.suspect) = (Some(now.plus(*delay)), false),
             Ending::Unstarted => {}
+            Ending::Unreadable(_) => {
+                run.unread = run.unread.saturating_add(1);
+                run.retry_at = Some(now.plus(REREAD.draw_delay(run.unread, &mut self.random)));
+                self.row.error = error;
+            }
             Ending::Interrupted => run.takeovers = run.takeovers.saturating_add(1),
+        }
+        // An error is shown for as long as some run is waiting because of one.
+        let is_explained = |run: &StoredRun| run.failures > 0 || run.unread > 0;
+        if (*ending == Ending::Done || was_unread) && !self.progress.runs.iter().any(is_explained) {
+            self.row.error = self.progress.failed.as_ref().map(|kept| kept.error.clone());
         }
         self.resume_fixed_delay(now).ok();
         LeaseStatus::Held

@@ -344,6 +344,14 @@ impl Spec {
         }
     }
 
+    /// How many late occurrences may each get a run.
+    pub(super) fn burst(&self) -> usize {
+        match self.repeat.as_ref().map(|repeat| repeat.missed) {
+            Some(OnMissed::Burst(most)) => most as usize,
+            _ => 1,
+        }
+    }
+
     pub(crate) fn trace(&self) -> Option<Arc<TraceLinks>> {
         self.trace.links()
     }

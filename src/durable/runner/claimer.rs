@@ -13,6 +13,7 @@ use std::{
 
 use super::{
     protocol::{BySlot, CallSlot, Pools},
+    shares::Shares,
     store_clock::StoreClock,
 };
 use crate::{
@@ -39,6 +40,15 @@ const MAX_WAIT: Duration = Duration::from_millis(250);
 const RELOCK: Retry = Retry::attempts(u32::MAX)
     .backoff(Duration::from_millis(4), Duration::from_secs(1))
     .without_jitter();
+
+/// How many workers a pool has for stored jobs, and who may take them.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Workers {
+    /// Any name may take them all.
+    Any(usize),
+    /// Each name has its [share](Shares).
+    Shared(usize),
+}
 
 /// What is known of a queue. It errs towards too early, which a claim then corrects.
 #[derive(Default)]
@@ -75,6 +85,7 @@ struct Asked {
 pub(super) struct Claimer {
     pool: usize,
     workers: usize,
+    pub(super) shares: Option<Shares>,
     queues: BTreeMap<QueueId, KnownQueue>,
     /// The names that a pause or a limit holds back, and until when.
     held: BTreeMap<Arc<str>, Micros>,
@@ -94,10 +105,15 @@ pub(super) struct Claimer {
 }
 
 impl Claimer {
-    pub(super) fn new(pool: usize, workers: usize, most_ahead: usize) -> Self {
+    pub(super) fn new(pool: usize, workers: Workers, most_ahead: usize) -> Self {
+        let (workers, shares) = match workers {
+            Workers::Any(workers) => (workers, None),
+            Workers::Shared(workers) => (workers, Some(Shares::new(workers))),
+        };
         Claimer {
             pool,
             workers,
+            shares,
             queues: BTreeMap::new(),
             held: BTreeMap::new(),
             asked: Default::default(),
@@ -151,9 +167,15 @@ impl Claimer {
         self.asked.iter_mut().for_each(|it| it.has_opened = true);
     }
 
+    /// How many to claim for a name, as far as its share of the workers goes.
+    fn room_in_share(&self, name: &str) -> usize {
+        self.shares.as_ref().map_or(usize::MAX, |it| it.room(name, self.ahead.div_ceil(2)))
+    }
+
     /// When each queue can next be claimed from.
     fn heads(&self) -> impl Iterator<Item = Head> {
-        self.queues.iter().filter_map(|(queue, known)| match self.held.get(&queue.name) {
+        let queues = self.queues.iter().filter(|(queue, _)| self.room_in_share(&queue.name) > 0);
+        queues.filter_map(|(queue, known)| match self.held.get(&queue.name) {
             None => Some(known.head),
             Some(&FOR_EVER) => None,
             Some(&until) => known
@@ -203,14 +225,25 @@ impl Claimer {
         }
         // It waits until half of what is ahead has gone, so that claims come in large batches.
         self.room = pools.room(self.pool, self.ahead.div_ceil(2));
-        let (room, free) = match self.room {
-            Room::Free(room) => {
-                (room + self.ahead / 2, room.saturating_sub(self.ahead.div_ceil(2)))
-            }
-            Room::Turn(room) => (room, room),
-            Room::None | Room::Closed => return None,
+        let (Room::Free(room) | Room::Turn(room)) = self.room else { return None };
+        let mut queues = self.due_queues(slot, clock.read(now));
+        // A name with much less room than another would fill the claim with jobs that cannot start. It
+        // is claimed for once the others have no jobs due, or about as many workers.
+        let rooms = queues.iter().map(|(queue, _)| self.room_in_share(&queue.name));
+        let most = rooms.max().unwrap_or(0).max(1);
+        queues.retain(|(queue, _)| self.room_in_share(&queue.name) >= most.div_ceil(2));
+        let (room, free) = match room.min(most) {
+            room if self.room == Room::Turn(room) => (room, room),
+            room => (room + self.ahead / 2, room.saturating_sub(self.ahead.div_ceil(2))),
         };
-        let (time, mut queues) = (clock.read(now), Vec::new());
+        self.asked[slot as usize] =
+            Asked { may_go_back: matches!(self.room, Room::Free(_)), ..Asked::default() };
+        Some(Want { queues, room, free, served_at: self.served_at })
+    }
+
+    /// The queues that have jobs due, each with the time of its first, for a want in this slot.
+    fn due_queues(&mut self, slot: CallSlot, time: Micros) -> Vec<(QueueId, Micros)> {
+        let mut queues = Vec::new();
         self.held.retain(|_, until| time < *until);
         for (queue, known) in &mut self.queues {
             known.heard[slot as usize] = Head::default();
@@ -218,9 +251,7 @@ impl Claimer {
                 known.head.first.filter(|&at| at <= time && !self.held.contains_key(&queue.name));
             queues.extend(first.map(|at| (queue.clone(), at)));
         }
-        self.asked[slot as usize] =
-            Asked { may_go_back: matches!(self.room, Room::Free(_)), ..Asked::default() };
-        Some(Want { queues, room, free, served_at: self.served_at })
+        queues
     }
 
     /// When a claim that a want brought, with this end to its lease, is to go back unstarted.
@@ -270,13 +301,21 @@ impl Claimer {
     }
 
     /// A claim has left the pool, after running for so long or without having started.
-    pub(super) fn ended(&mut self, took: Option<Duration>) {
+    pub(super) fn ended(&mut self, name: &str, took: Option<Duration>) {
         self.submitted -= 1;
+        self.shares.iter_mut().for_each(|shares| shares.ended(name));
+        let is_dry =
+            self.shares.as_ref().map_or(self.submitted < self.workers, |it| !it.has_waiting());
         match took {
-            Some(took) if took <= QUICK => self.ran_dry |= self.submitted < self.workers,
+            Some(took) if took <= QUICK => self.ran_dry |= is_dry,
             Some(_) => (self.ahead, self.ran_dry) = (self.ahead * 15 / 16, false),
-            None => (self.ahead, self.ran_dry) = (0, false),
+            None => self.went_back(),
         }
+    }
+
+    /// A claim has gone back to the store unstarted.
+    pub(super) fn went_back(&mut self) {
+        (self.ahead, self.ran_dry) = (0, false);
     }
 }
 
@@ -306,7 +345,8 @@ mod tests {
             };
             let want = Want { queues: Vec::new(), room: 2, free: 2, served_at: Micros(0) };
             let claimed = Claimed { claims: vec![claim; 2], rows: 2, heads: Vec::new() };
-            let mut claimer = Claimer { ahead: MAX_AHEAD, ..Claimer::new(0, 2, MAX_AHEAD) };
+            let mut claimer =
+                Claimer { ahead: MAX_AHEAD, ..Claimer::new(0, Workers::Any(2), MAX_AHEAD) };
             claimer.receive(CallSlot::Main, &want, &claimed, &Applied::default(), Instant::now());
             assert_eq!(claimer.ahead, ahead);
         }

@@ -1,7 +1,8 @@
 //! The claims that this replica holds: starting them, taking them back, and what the store is owed.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::{
     durable::model::{Answer, Claim, Ending, JobKey, LeaseStatus, Notes, Op},
-    job::Outcome,
+    job::{JobError, JobFailureKind, Outcome},
     observe::EventKind,
     pool::Report,
 };
@@ -33,6 +34,14 @@ const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 /// The least time between two polls that ask whether the running jobs have been cancelled.
 const CHECK_PAUSE: Duration = Duration::from_millis(500);
 
+/// How long an attempt may go on after its timeout. Blocking code cannot be stopped, and one that
+/// hangs would otherwise keep its job from ever running again. It is not retried, since it may only
+/// be slow.
+const OVERTIME: Duration = Duration::from_secs(6 * 3600);
+
+const GIVEN_UP: &str = "the attempt timed out, and had not stopped six hours later: it may still be \
+    running. Have it check Run::is_cancelled, or allow more with JobName::timeout";
+
 #[derive(Default)]
 pub(super) struct Claims {
     /// By token. Its order is the same in each run of a simulation.
@@ -44,6 +53,10 @@ pub(super) struct Claims {
     checked_at: Option<Instant>,
     /// When to take back those that are still queued.
     start_by: BTreeSet<(Instant, Vec<i64>)>,
+    /// When to give up on each that has timed out.
+    overtime: BTreeSet<(Instant, i64)>,
+    /// The pool and the name of each that was given up, and still has its worker.
+    given_up: BTreeMap<i64, (usize, Arc<str>)>,
     /// The suspects that wait.
     line: VecDeque<i64>,
     /// The one that is being tried, and when the next may start beside it.
@@ -126,7 +139,8 @@ impl Claims {
 
     pub(super) fn wake_at(&self) -> Option<Instant> {
         let trial = self.trial.and_then(|(_, until)| until).filter(|_| !self.line.is_empty());
-        self.start_by.first().map(|(at, _)| *at).into_iter().chain(trial).min()
+        let firsts = [self.start_by.first().map(|it| it.0), self.overtime.first().map(|it| it.0)];
+        firsts.into_iter().flatten().chain(trial).min()
     }
 }
 
@@ -160,30 +174,77 @@ impl Runner {
                 self.claims.line.push_back(token);
             } else {
                 queued.push(token);
-                self.submit(claim, pool, start_by, now);
+                held.state = self.queue(claim, pool, start_by, now);
             }
             self.claims.held.insert(token, held);
         }
         self.claims.start_by.extend(start_by.filter(|_| !queued.is_empty()).map(|at| (at, queued)));
     }
 
-    fn submit(&mut self, claim: Claim, pool: usize, start_by: Option<Instant>, now: Instant) {
+    fn queue(
+        &mut self,
+        claim: Claim,
+        pool: usize,
+        start_by: Option<Instant>,
+        now: Instant,
+    ) -> HeldState {
         if let Some(trial) = claim.trial {
             self.claims.trial = Some((claim.token, (!trial.is_strict).then(|| now + FIRST_TRIAL)));
         }
+        if let Some(shares) = &mut self.claimers[pool].shares {
+            return HeldState::OverShare(shares.add(claim, start_by));
+        }
+        self.submit(claim, pool, start_by);
+        HeldState::InPool
+    }
+
+    fn submit(&mut self, claim: Claim, pool: usize, start_by: Option<Instant>) {
         self.claimers[pool].submitted += 1;
         self.commands.push_back(Command::Submit { claim, start_by });
     }
 
+    /// Gives the pools the claims whose names may now have a worker.
+    fn submit_shares(&mut self) {
+        for pool in 0..self.claimers.len() {
+            while let Some((claim, start_by)) =
+                self.claimers[pool].shares.as_mut().and_then(|shares| shares.start_next())
+            {
+                self.claims.held.entry(claim.token).and_modify(|it| it.state = HeldState::InPool);
+                self.submit(claim, pool, start_by);
+            }
+        }
+    }
+
     pub(super) fn attempt_reported(&mut self, token: i64, report: Report, now: Instant) {
+        if let Some((pool, name)) = self.claims.given_up.remove(&token) {
+            return self.claimers[pool].ended(&name, Some(OVERTIME));
+        }
         let Some(held) = self.claims.held.get(&token) else { return };
         let ended = match report {
-            Report::TimedOut => return self.publish(held.event(EventKind::TimedOut)),
+            Report::TimedOut => {
+                self.claims.overtime.insert((now + OVERTIME, token));
+                return self.publish(held.event(EventKind::TimedOut));
+            }
             Report::NotStarted => None,
             Report::Ended { outcome, took } => Some((outcome, took)),
         };
-        self.claimers[held.pool].ended(ended.as_ref().map(|(_, took)| *took));
+        self.claimers[held.pool].ended(&held.job.name, ended.as_ref().map(|(_, took)| *took));
         self.end(token, ended, now);
+    }
+
+    /// Fails the attempts that have not stopped long after their timeouts.
+    fn give_up_overdue(&mut self, now: Instant) {
+        while let Some(&(at, token)) = self.claims.overtime.first() {
+            let held = self.claims.held.get(&token).filter(|held| held.is_in_pool());
+            if held.is_some() && now < at {
+                break;
+            }
+            self.claims.overtime.pop_first();
+            let Some(held) = held else { continue };
+            self.claims.given_up.insert(token, (held.pool, held.job.name.clone()));
+            let error = JobError::of(JobFailureKind::TimedOut, GIVEN_UP).into_failure();
+            self.end(token, Some((Outcome::Failed(error), OVERTIME)), now);
+        }
     }
 
     fn end(&mut self, token: i64, ended: Option<(Outcome, Duration)>, now: Instant) {
@@ -195,10 +256,17 @@ impl Runner {
 
     /// Hands back a claim, unless it has started.
     fn withdraw(&mut self, token: i64, now: Instant) {
-        match self.claims.held.get(&token).map(|held| &held.state) {
-            Some(HeldState::InLine(..)) => self.end(token, None, now),
-            Some(HeldState::InPool) => self.commands.push_back(Command::Withdraw(token)),
-            Some(HeldState::Ended { .. }) | None => {}
+        let Some(held) = self.claims.held.get(&token) else { return };
+        match held.state {
+            HeldState::InLine(..) => self.end(token, None, now),
+            HeldState::OverShare(place) => {
+                let claimer = &mut self.claimers[held.pool];
+                claimer.shares.as_mut().and_then(|shares| shares.remove(place));
+                claimer.went_back();
+                self.end(token, None, now);
+            }
+            HeldState::InPool => self.commands.push_back(Command::Withdraw(token)),
+            HeldState::Ended { .. } => {}
         }
     }
 
@@ -210,12 +278,15 @@ impl Runner {
         !tokens.is_empty()
     }
 
-    /// Hands back the claims that have waited too long, and lets the next suspect begin.
+    /// Hands back the claims that have waited too long, starts those that may, and lets the next suspect
+    /// begin.
     pub(super) fn tend_claims(&mut self, now: Instant) {
         while self.claims.start_by.first().is_some_and(|(at, _)| *at <= now) {
             let (_, tokens) = self.claims.start_by.pop_first().expect("it has a first");
             tokens.into_iter().for_each(|token| self.withdraw(token, now));
         }
+        self.give_up_overdue(now);
+        self.submit_shares();
         let Claims { held, owed, start_by, line, trial, .. } = &mut self.claims;
         if held.is_empty() {
             start_by.clear();
@@ -265,10 +336,11 @@ impl Runner {
     fn begin_trial(&mut self, token: i64, now: Instant) {
         let Some(held) = self.claims.held.get_mut(&token) else { return };
         let pool = held.pool;
-        match std::mem::replace(&mut held.state, HeldState::InPool) {
-            HeldState::InLine(claim, _) => self.submit(*claim, pool, None, now),
-            other => held.state = other,
-        }
+        let state = match std::mem::replace(&mut held.state, HeldState::InPool) {
+            HeldState::InLine(claim, _) => self.queue(*claim, pool, None, now),
+            other => other,
+        };
+        self.claims.held.entry(token).and_modify(|held| held.state = state);
     }
 
     /// Tells an attempt that its job has changed, or stops one that is no longer this replica's.

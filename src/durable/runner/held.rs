@@ -10,7 +10,7 @@ use crate::{
     panic::contain,
 };
 
-use super::{events::event, notes::Unsaved};
+use super::{events::event, notes::Unsaved, shares::SharePlace};
 
 pub(super) struct Held {
     pub(super) job: JobKey,
@@ -28,6 +28,8 @@ pub(super) struct Held {
 pub(super) enum HeldState {
     /// A suspect that waits to be tried, and whether the store is being told that it begins.
     InLine(Box<Claim>, bool),
+    /// It waits until its name may have another worker.
+    OverShare(SharePlace),
     InPool,
     /// The event is published once the ending is committed.
     Ended {
@@ -64,16 +66,14 @@ impl Held {
             }),
             _ if self.status == LeaseStatus::Lost => None,
             HeldState::InLine(_, begins) => Some(Op::Renew { token, begins }),
-            HeldState::InPool => Some(Op::Renew { token, begins: false }),
+            HeldState::OverShare(_) | HeldState::InPool => Some(Op::Renew { token, begins: false }),
         }
     }
 
     /// With `None`, it never started.
     pub(super) fn end(&mut self, ended: Option<(Outcome, Duration)>, at: Instant) {
-        let failed = |error: &JobFailure, retry_in| {
-            let error = contain(|| format!("{error:#}")).unwrap_or_else(|panic| panic);
-            Ending::Failed { error, retry_in }
-        };
+        let text = |error: &JobFailure| contain(|| format!("{error:#}")).unwrap_or_else(|it| it);
+        let failed = |error, retry_in| Ending::Failed { error: text(error), retry_in };
         let (outcome, took) = ended.unzip();
         let ending = match &outcome {
             None => Ending::Unstarted,
@@ -82,6 +82,7 @@ impl Held {
             Some(Outcome::Failed(error)) => failed(error, None),
             Some(Outcome::Snoozed(delay)) => Ending::Snoozed(*delay),
             Some(Outcome::Dropped(_)) => Ending::Interrupted,
+            Some(Outcome::Unreadable(error)) => Ending::Unreadable(text(error)),
         };
         let event = outcome.as_ref().map(EventKind::of);
         self.state = HeldState::Ended { ending, event, at, took: took.unwrap_or_default() };

@@ -17,6 +17,7 @@ mod events;
 mod held;
 mod notes;
 mod protocol;
+mod shares;
 mod shutdown;
 mod stale;
 mod store_clock;
@@ -47,7 +48,7 @@ use shutdown::RunnerPhase;
 use stale::Stale;
 use store_clock::StoreClock;
 
-pub(super) use claimer::MAX_AHEAD;
+pub(super) use claimer::{MAX_AHEAD, Workers};
 pub(super) use events::events_of;
 pub(super) use protocol::{BySlot, CallSlot, Command, Input, Pools, StoreCall, StoreReply};
 pub use unfinished::Unfinished;
@@ -58,8 +59,8 @@ pub(super) struct Setup {
     pub(super) traits: Traits,
     /// For each name, its pool, and whether its attempts are known to go on when they are stopped.
     pub(super) handlers: BTreeMap<&'static str, (usize, bool)>,
-    /// How many each pool has.
-    pub(super) workers: Vec<usize>,
+    /// Those of each pool.
+    pub(super) workers: Vec<Workers>,
     /// The most that one claim takes beyond the free workers.
     pub(super) most_ahead: usize,
 }

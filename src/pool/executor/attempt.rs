@@ -1,8 +1,8 @@
-//! One attempt at a job: taking it from the queue, timing it, and acting on its outcome.
+//! One attempt at a job: taking it from the queue, and acting on its outcome.
 //!
 //! The path of a job that succeeds is inlined into the worker's loop by force, for `pool_jobs`.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use fastrand::Rng;
 
@@ -14,7 +14,7 @@ use crate::{
     observe::EventKind,
     panic::{contain, discard},
     pool::{
-        job::{Job, QueuePlace, Report},
+        job::{Job, QueuePlace},
         timers::PoolTimer,
     },
     schedule::{Attempts, Retry},
@@ -66,14 +66,20 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Executor<T, V> {
             }
         }
         let (place, timer) = (job.place, job.from_timer.then_some(job.id));
-        worker.running =
-            Some(Running { place, timer, timed_out: false, ended: false, given_up: None });
+        worker.running = Some(Running {
+            place,
+            timer,
+            timed_out: None,
+            extension: None,
+            ended: false,
+            given_up: None,
+        });
         job.attempt += 1;
         self.offer_room(state);
     }
 
     pub(super) fn retry_of(&self, attempts: Attempts) -> Retry {
-        attempts.retry.unwrap_or(self.settings.retry)
+        attempts.retry.or(self.settings.attempts.retry).unwrap_or_default()
     }
 
     /// Starts the timeout, and makes the message for the worker. The error ends the attempt.
@@ -98,7 +104,7 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Executor<T, V> {
         };
         let payload =
             payload.ok_or_else(|| JobError::of(JobFailureKind::Panicked, Error::Panicked))?;
-        let timeout = job.attempts().timeout.or(self.settings.timeout);
+        let timeout = job.attempts().timeout.or(self.settings.attempts.timeout);
         current.timeout = timeout.map(|timeout| self.time(current.index, job, timeout));
         let header = Header {
             id: job.id,
@@ -111,35 +117,11 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Executor<T, V> {
         Ok(Fired::new(header, payload))
     }
 
-    fn time(self: &Arc<Self>, index: usize, job: &Job<T, V>, timeout: Duration) -> PoolTimer {
-        let (pool, place, event) = (self.clone(), job.place, self.event(EventKind::TimedOut, job));
-        let owner = job.owned().map(|owned| owned.owner.clone());
-        self.timers.after(timeout, move || {
-            let mut state = pool.state.lock();
-            let worker = &mut state.workers[index];
-            let Some(running) = worker.running.as_mut().filter(|it| it.place == place && !it.ended)
-            else {
-                return;
-            };
-            running.timed_out = true;
-            // Under the lock, so that it comes before the event that ends the attempt.
-            match &owner {
-                Some(owner) => owner(Report::TimedOut),
-                None => pool.events.send(&event),
-            }
-            worker.cancelled.set();
-            drop(state);
-            pool.tasks[index].wake();
-            if owner.is_none() {
-                pool.events.log(&event);
-            }
-        })
-    }
-
     /// Whether an asynchronous attempt is to be dropped. A cancelled timer's run is only told.
     pub(in crate::pool) fn must_drop(&self, current: &Current<T, V>) -> bool {
-        let is_over =
-            |running: &Running| running.timed_out || running.given_up == Some(Error::ShutDown);
+        let is_over = |running: &Running| {
+            running.timed_out.is_some() || running.given_up == Some(Error::ShutDown)
+        };
         current.cancelled.is_set()
             && self.state.lock().workers[current.index].running.as_ref().is_some_and(is_over)
     }

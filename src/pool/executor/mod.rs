@@ -3,7 +3,8 @@
 //! | File | Job |
 //! |---|---|
 //! | `room` | who may add a job, and who hears when there is room again |
-//! | `attempt` | giving a job to a worker, timing it, and acting on its outcome |
+//! | `attempt` | giving a job to a worker, and acting on its outcome |
+//! | `timeout` | ending an attempt that takes too long |
 //! | `owned` | attempts whose state an owner keeps, as for stored jobs |
 //! | `shutdown` | the way from open to stopped |
 
@@ -12,6 +13,7 @@ mod attempt;
 mod owned;
 mod room;
 mod shutdown;
+mod timeout;
 
 pub(super) use attempt::Current;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -40,7 +42,7 @@ use crate::{
     engine::{Ack, ReceiverId, Signal},
     error::Error,
     id::{Issuer, Name, TimerId},
-    job::{CancelSignal, Outcome},
+    job::{CancelSignal, Outcome, TimeLimit},
     observe::{Event, EventKind, PoolStats, Publisher},
     panic::{contain, discard},
 };
@@ -107,7 +109,9 @@ struct WorkerState {
 pub(super) struct Running {
     place: QueuePlace,
     pub(super) timer: Option<TimerId>,
-    timed_out: bool,
+    timed_out: Option<TimeLimit>,
+    /// The timer that has taken the first one's place, because the attempt has made progress.
+    extension: Option<Box<PoolTimer>>,
     /// It has returned, and what follows is being decided.
     ended: bool,
     /// Why the job is no longer wanted.

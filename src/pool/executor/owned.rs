@@ -18,7 +18,7 @@ use crate::{
     id::Key,
     job::{Attempt, CancelSignal, JobResult, Outcome},
     panic::discard,
-    pool::job::{Job, JobExtra, Owned, Owner, QueuePlace, Report},
+    pool::job::{Job, JobExtra, Owned, Owner, QueuePlace, Report, ReportsProgress},
     schedule::{Attempts, trace::TraceLinks},
 };
 
@@ -33,6 +33,8 @@ pub(crate) struct Submission {
     pub(crate) attempt: u32,
     pub(crate) failures: u32,
     pub(crate) attempts: Attempts,
+    /// With this, the timeout counts from the attempt's latest progress.
+    pub(crate) progress: Option<Arc<dyn ReportsProgress>>,
     pub(crate) priority: i8,
     /// When it goes back unstarted. With `None` it has a [`Room::Turn`], and is first in its priority.
     pub(crate) start_by: Option<Instant>,
@@ -61,6 +63,9 @@ pub(crate) enum Room {
 pub(crate) trait AnyExecutor: Send + Sync {
     fn workers(&self) -> usize;
 
+    /// The retry policy and the timeout that the pool was given.
+    fn attempts(&self) -> Attempts;
+
     fn room(&self, request: &mut RoomRequest, ahead: usize) -> Room;
 
     /// Wakes a worker for each job that waits.
@@ -79,6 +84,10 @@ pub(crate) trait AnyExecutor: Send + Sync {
 impl<T: Send + 'static> AnyExecutor for Executor<T, ()> {
     fn workers(&self) -> usize {
         self.settings.workers
+    }
+
+    fn attempts(&self) -> Attempts {
+        self.settings.attempts
     }
 
     fn room(&self, request: &mut RoomRequest, ahead: usize) -> Room {
@@ -137,16 +146,18 @@ impl<T: Clone + Send + 'static> Executor<T, ()> {
         payload: JobResult<T>,
         submission: Submission,
     ) -> Option<QueuePlace> {
-        let Submission { owner, name, cancelled, failures, start_by, attempts, .. } = submission;
+        let Submission { owner, name, cancelled, failures, start_by, attempts, progress, .. } =
+            submission;
         let payload = payload.map_err(|error| {
             let attempt =
-                Attempt { retry: self.retry_of(attempts), failures, timed_out: false, stop: None };
+                Attempt { retry: self.retry_of(attempts), failures, timed_out: None, stop: None };
             let outcome = attempt.outcome(Some(error), &mut Rng::new());
             owner(Report::Ended { outcome, took: Duration::ZERO });
         });
         let (payload, due, mut state) = (payload.ok()?, self.now(), self.state.lock());
         let mut job = Job::new(self.new_id(&mut state), due, payload, submission.priority);
-        let owned = Some(Owned { owner, name, cancelled, failures, start_by, started: None });
+        let owned =
+            Some(Owned { owner, name, cancelled, failures, start_by, started: None, progress });
         let detail = Detail { attempts, trace: submission.trace, ..Detail::default() };
         job.extra =
             Some(Box::new(JobExtra { key: Some(submission.key), earlier: 0, detail, owned }));

@@ -279,7 +279,7 @@ async fn an_action_that_does_not_apply_says_so_and_changes_nothing(kind: Kind) {
     let world = World::new(kind).await;
     let (jobs, backfill) = (world.start().await, Action::backfill(at(-9)..=at(0), secs(0)));
     for (key, script) in
-        [("finished", note("")), ("failed", fails(1, How::Error)), ("running", takes(9))]
+        [("finished", note("")), ("failed", fails(1, How::Permanent)), ("running", takes(9))]
     {
         jobs.schedule(WORK, key, Schedule::after(secs(0)), &script).await.unwrap();
     }
@@ -327,7 +327,7 @@ async fn a_call_named_after_an_action_publishes_it_if_it_changed_the_job(kind: K
     let jobs = world.start().await;
     for (key, delay) in [("Cancel", 60), ("Retry", 0), ("Dismiss", 0), ("Delete", 0)] {
         let when = Schedule::after(secs(delay));
-        jobs.schedule(WORK, key, when, &fails(1, How::Error)).await.unwrap();
+        jobs.schedule(WORK, key, when, &fails(1, How::Permanent)).await.unwrap();
     }
     world.settle().await;
     jobs.shutdown_now().await;
@@ -350,7 +350,8 @@ async fn a_bulk_action_counts_what_it_changed(kind: Kind) {
     let world = World::new(kind).await;
     let jobs = world.start().await;
     let store = |n: u32| {
-        let (delay, script) = if n < 1100 { (0, fails(9, How::Error)) } else { (600, note("")) };
+        let (delay, script) =
+            if n < 1100 { (0, fails(9, How::Permanent)) } else { (600, note("")) };
         jobs.schedule(
             WORK,
             &format!("{}-{n}", n % 2),

@@ -18,7 +18,6 @@ on_both_stores![
     retries_back_off_through_a_restart_and_keep_their_id,
     a_job_can_fail_for_good_or_name_its_own_delay,
     a_failed_job_is_kept_to_be_listed_retried_and_deleted,
-    a_payload_that_no_longer_decodes_is_kept_with_its_error,
     an_attempt_that_times_out_or_panics_has_failed,
     a_blocking_attempt_that_times_out_is_told,
     a_repeating_job_keeps_its_latest_failure_and_goes_on_or_stops,
@@ -101,26 +100,6 @@ async fn a_failed_job_is_kept_to_be_listed_retried_and_deleted(kind: Kind) {
     assert_eq!(retried, [1, 2, 1, 2].map(|attempt| (attempt, retried[0].1)));
 }
 
-async fn a_payload_that_no_longer_decodes_is_kept_with_its_error(kind: Kind) {
-    const OLD: JobName<u32> = JobName::new("work");
-    let world = World::new(kind).await;
-    let jobs = world.start().await;
-    jobs.schedule(OLD, "key", Schedule::after(secs(1)).retry(attempts(2)), &7).await.unwrap();
-    world.pass(9).await;
-    let job = info(&jobs, "key").await;
-    assert_eq!((job.state(), job.attempts(), job.payload_json()), (JobState::Failed, 2, "7"));
-    assert!(job.error().unwrap().starts_with("the payload does not decode: invalid type"));
-    jobs.shutdown(secs(1)).await;
-
-    let mended =
-        |run: Run<u32>| if *run.payload() == 7 { Ok(()) } else { Err(JobError::new("no")) };
-    let builder = Jobs::builder(&world.timers, world.place.store()).blocking_handler(OLD, mended);
-    let jobs = builder.start().await.unwrap();
-    jobs.retry(OLD, "key").await.unwrap();
-    world.settle().await;
-    assert_eq!(state(&jobs, "key").await, Some(JobState::Finished));
-}
-
 async fn an_attempt_that_times_out_or_panics_has_failed(kind: Kind) {
     let world = World::new(kind).await;
     let jobs = world.builder().start().await.unwrap();
@@ -150,7 +129,7 @@ async fn a_blocking_attempt_that_times_out_is_told(kind: Kind) {
     };
     let builder = Jobs::builder(&timers, place.store()).blocking_handler(WORK, patient);
     let jobs = builder.start().await.unwrap();
-    let when = Schedule::after(secs(0)).timeout(Duration::from_millis(20));
+    let when = Schedule::after(secs(0)).timeout(Duration::from_millis(20)).retry(Retry::never());
     jobs.schedule(WORK, "key", when, &note("")).await.unwrap();
     eventually("it fails", async || state(&jobs, "key").await == Some(JobState::Failed)).await;
     assert_eq!(info(&jobs, "key").await.error(), Some("the attempt timed out"));
@@ -158,7 +137,7 @@ async fn a_blocking_attempt_that_times_out_is_told(kind: Kind) {
 
 async fn a_repeating_job_keeps_its_latest_failure_and_goes_on_or_stops(kind: Kind) {
     let world = World::new(kind).await;
-    let (jobs, script) = (world.start().await, fails(9, How::Error));
+    let (jobs, script) = (world.start().await, fails(9, How::Permanent));
     jobs.schedule(WORK, "goes on", Schedule::every(secs(4)), &script).await.unwrap();
     jobs.schedule(WORK, "stops", Schedule::every(secs(5)).stop_on_failure(), &script)
         .await
@@ -223,7 +202,7 @@ async fn worker_actors_run_stored_jobs(kind: Kind) {
     let expected =
         ["mail/good#1 Retrying in 2s: bounced", "work/closure#1 Finished", "mail/good#2 Finished"];
     assert_eq!(events[..3], expected);
-    assert!(events[3].starts_with("mail/bad#1 Retrying in 2s: the payload does not decode"));
+    assert!(events[3].starts_with("mail/bad#1 Unreadable("));
 
     // A job whose pool has gone is left for another replica.
     mailers.shutdown_now();
@@ -234,7 +213,7 @@ async fn worker_actors_run_stored_jobs(kind: Kind) {
 }
 
 async fn passing_on_another_pools_dropped_job_is_a_failure(kind: Kind) {
-    const RELAY: JobName<()> = JobName::new("relay");
+    const RELAY: JobName<()> = JobName::new("relay").retry(Retry::never());
     let world = World::new(kind).await;
     let inner = pool(&world.timers, Pool::builder()).await;
     let posted = inner.post(Task::new(|_| std::future::pending())).await.unwrap();

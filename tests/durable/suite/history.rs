@@ -1,7 +1,7 @@
 //! What can be seen: history, counts, listings, and a job's own account of itself.
 
 use actix_chime::{
-    Cron, Missed, Retry, Schedule,
+    Cron, Missed, Schedule,
     durable::{History, JobName, JobState, Jobs, Query, RunOutcome, Scope, StoreError, WaitReason},
 };
 use futures::future::try_join_all;
@@ -25,8 +25,7 @@ const OTHER: JobName<Script> = JobName::new("other");
 async fn each_attempt_and_each_occurrence_without_one_has_a_line(kind: Kind) {
     let world = World::new(kind).await;
     let jobs = world.builder().replica_name("the replica").start().await.unwrap();
-    let when =
-        Schedule::every(secs(10)).retry(Retry::attempts(2)).missed(Missed::SkipAfter(secs(1)));
+    let when = Schedule::every(secs(10)).missed(Missed::SkipAfter(secs(1))).stop_on_failure();
     jobs.declare(WORK, "key", 0, when, &Script { takes: 6, ..fails(1, How::RetryAfter(1)) })
         .await
         .unwrap();
@@ -65,7 +64,7 @@ async fn the_history_of_a_name_is_paged_newest_first_from_both_places(kind: Kind
             WORK,
             &n.to_string(),
             Schedule::after(secs(n / 7)),
-            &fails(u32::from(n.is_multiple_of(3)), How::Error),
+            &fails(u32::from(n.is_multiple_of(3)), How::Permanent),
         )
     };
     try_join_all((0..35).map(store)).await.unwrap();
@@ -99,7 +98,7 @@ async fn counts_are_by_name_and_state_with_the_oldest_due(kind: Kind) {
     let jobs = world.builder().remember(secs(8)).start().await.unwrap();
     for (name, key, delay, script) in [
         (WORK, "finished", 0, note("")),
-        (WORK, "failed", 0, fails(1, How::Error)),
+        (WORK, "failed", 0, fails(1, How::Permanent)),
         (WORK, "later", 600, note("")),
         (OTHER, "due", 3, note("")),
     ] {
@@ -220,7 +219,7 @@ async fn a_job_shows_its_schedule_its_next_times_and_its_last_outcome(kind: Kind
     );
     assert_eq!(
         (rate.next_times(5), rate.last_outcome().zip(rate.last_ended_at()), rate.group()),
-        (vec![at(4), at(6)], Some((RunOutcome::Failed, at(2))), Some("a"))
+        (vec![at(4), at(6)], Some((RunOutcome::Retrying, at(2))), Some("a"))
     );
     assert_eq!(until.next_times(5), [at(5), at(10)]);
     assert_eq!(

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use crate::{
     durable::{
         model::{Claim, Rules},
-        runner::{MAX_AHEAD, Pools, Runner, Setup},
+        runner::{MAX_AHEAD, Pools, Runner, Setup, Workers},
         store::Traits,
     },
     job::{Attempt, JobError, Outcome, Stop},
@@ -29,7 +29,7 @@ pub(super) fn report(claim: &Claim, is_dropped: bool, random: &mut Rng) -> Repor
     let attempt = Attempt {
         retry,
         failures: claim.failures,
-        timed_out: false,
+        timed_out: None,
         stop: is_dropped.then_some(Stop::HandBack),
     };
     let outcome = match kind {
@@ -82,7 +82,12 @@ impl Replica {
         let traits = Traits { poll, local_clock: false, writers: random.usize(1..3) };
         let handlers = ["a", "b", "hook"].map(|name| (name, (0, false))).into();
         let most_ahead = [2, 4, MAX_AHEAD][random.usize(..3)];
-        let setup = Setup { rules, poll, traits, handlers, workers: vec![workers], most_ahead };
+        // A name can have half of the workers that are shared.
+        let (workers, of_pool) = match random.bool() {
+            true => (workers, Workers::Any(workers)),
+            false => (2 * workers, Workers::Shared(2 * workers)),
+        };
+        let setup = Setup { rules, poll, traits, handlers, workers: vec![of_pool], most_ahead };
         let runner = Runner::new(setup, random.fork(), origin + time * rate / 1000);
         let pool = FakePool { workers, ..FakePool::default() };
         Replica { runner, pool, origin, rate, frozen_until: time, wake_at: None }
