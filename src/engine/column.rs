@@ -119,6 +119,11 @@ impl<T> LazyColumn<T> {
         self.0.as_mut()?.get_mut(index)
     }
 
+    /// Whether it has ever held a value.
+    pub(super) fn is_used(&self) -> bool {
+        self.0.is_some()
+    }
+
     pub(super) fn prefetch(&self, index: u32) {
         self.0.as_ref().inspect(|column| column.prefetch(index));
     }

@@ -113,10 +113,12 @@ impl TraceLinks {
     }
 }
 
-/// Who asked for a schedule is no part of what it means.
 impl PartialEq for TraceLinks {
-    fn eq(&self, _: &Self) -> bool {
-        true
+    fn eq(&self, other: &Self) -> bool {
+        let waiting = |links: &Self| links.waiting.as_ref().map(Arc::as_ptr);
+        self.context == other.context
+            && self.caller == other.caller
+            && waiting(self) == waiting(other)
     }
 }
 

@@ -54,6 +54,23 @@ async fn jobs_run_in_spans_and_failures_are_logged_with_nobody_subscribed() {
     logged(&["WARN", "job will be retried", &later]);
     logged(&["ERROR", "job failed", &later, r"no route\nERROR forged"]);
 
+    // Their schedules are equal in all but the context.
+    let parents = [1, 2, 3].map(|n| format!("00-{n:032x}-{n:016x}-01"));
+    for (n, parent) in parents.iter().enumerate() {
+        let when = Schedule::after(ms(1)).trace_context(TraceContext::new(parent, "").unwrap());
+        timers.do_send(when.run_blocking(&pool, move |_| {
+            tracing::info!("traced job {n}");
+            Ok(())
+        }));
+    }
+    for (n, parent) in parents.iter().enumerate() {
+        let line = format!("traced job {n}");
+        logged(&[&line]);
+        assert!(
+            lines.0.lock().unwrap().lines().any(|it| it.contains(&line) && it.contains(parent))
+        );
+    }
+
     timers.do_send(Schedule::every(ms(0)).to(&Topic::new("unheard"), ()));
     logged(&["WARN", "request refused", "unheard", "the period is zero"]);
 }

@@ -92,6 +92,8 @@ impl Lane {
             Some(recent) if *recent == state.series.options => {
                 state.series.options = recent.clone()
             }
+            // Keeping these would keep their span open after the timer has ended.
+            _ if state.series.options.trace.is_some() => {}
             _ => self.recent_options = Some(state.series.options.clone()),
         }
         self.table.entries[index].flags |= flag::SERIES;

@@ -34,7 +34,7 @@ impl Lane {
 
     /// Has the cron schedules that count from a time still to come go on from the present.
     pub(in crate::engine) fn begin_rewinding(&mut self) {
-        self.rewinding = self.recent_options.is_some().then_some(0);
+        self.rewinding = self.table.series.is_used().then_some(0);
     }
 
     /// Looks at a slice of the timers.
