@@ -33,6 +33,9 @@ pub enum Error {
     /// A topic of this name is in use with the payload type given.
     #[error("a topic of this name is in use with payload type {0}")]
     TopicType(&'static str),
+    /// No key of this type has been used with the topic or the actor, whose keys have the type given.
+    #[error("the key has the wrong type: those in use are of type {0}")]
+    KeyType(&'static str),
     /// The topic has a worker pool already.
     #[error("the topic has a worker pool already")]
     PoolExists,
@@ -48,6 +51,14 @@ pub enum Error {
     /// The `TimerActor` or the pool has shut down.
     #[error("the scheduler has shut down")]
     ShutDown,
+}
+
+/// For a request to which a timer that is gone is an answer, and not a refusal.
+pub(crate) fn unless_gone<T>(found: Result<T, Error>) -> Result<Option<T>, Error> {
+    match found {
+        Err(Error::Gone) => Ok(None),
+        found => found.map(Some),
+    }
 }
 
 impl From<actix::MailboxError> for Error {

@@ -53,9 +53,9 @@ mod wheel;
 
 pub use actor::{
     Batch, Batchable, Cancel, CancelActor, CancelGroup, CancelTopic, Fired, FiredBatch, GetStats,
-    KeyScope, List, Lookup, Pause, PauseTopic, Postpone, Receiver, Reschedule, Resume, ResumeTopic,
-    Schedule, Shutdown, Subscribe, SubscribeEvents, Tick, TimerActor, TimerBuilder, TimerContext,
-    Timers, Topic, Unsubscribe,
+    KeyScope, List, Lookup, LookupKey, Pause, PauseTopic, Postpone, Receiver, Reschedule, Resume,
+    ResumeTopic, Schedule, Shutdown, Subscribe, SubscribeEvents, Tick, TimerActor, TimerBuilder,
+    TimerContext, Timers, Topic, Unsubscribe,
 };
 pub use clock::{ManualClock, ThreadPriority};
 pub use engine::CancelOutcome;

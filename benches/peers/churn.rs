@@ -92,7 +92,13 @@ pub async fn postpone_keyed(ours: bool, live: usize) -> Figures {
     if let Keyed::Ours(timers, topic) = keyed {
         for &key in picks.iter().rev().take(1000) {
             assert!(
-                timers.send(Lookup::key(&topic, key as u64)).await.unwrap().unwrap().remaining()
+                timers
+                    .send(Lookup::key(&topic, key as u64))
+                    .await
+                    .unwrap()
+                    .unwrap()
+                    .unwrap()
+                    .remaining()
                     > Some(2 * HOUR)
             );
         }

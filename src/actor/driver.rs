@@ -141,7 +141,7 @@ impl Driver {
         }
         let more = self.actor.engine.turn(&self.ctx.now);
         self.actor.waits.set_engine_timers(self.actor.engine.pending());
-        self.actor.publish_notices();
+        self.actor.publish_events();
         self.actor.waits.turn(&self.ctx.now) || more || changes_left
     }
 
@@ -211,7 +211,7 @@ impl Driver {
         // Those already in the mailbox get their payloads back, as far as a bounded effort goes.
         self.ctx.stopping = true;
         let _ = (0..64).any(|_| self.serve_mailbox(cx));
-        self.actor.publish_notices();
+        self.actor.publish_events();
         ShutdownReply(self.actor.stats(), std::mem::take(&mut self.ctx.shutdown_replies))
     }
 }

@@ -120,7 +120,7 @@ impl<T, R> Fired<T, R> {
         self.header.id
     }
 
-    /// The timer's key, if it has one of type `K`. Ask for a `String` to get a text key.
+    /// The timer's key, if it has one of type `K`: see [`Key::get`].
     pub fn key<K: TimerKey>(&self) -> Option<&K> {
         self.header.key.as_ref()?.get()
     }

@@ -19,7 +19,7 @@ use actix::Actor;
 
 use crate::{
     clock::Clock,
-    engine::{Engine, Notice},
+    engine::Engine,
     observe::{Event, EventKind, Publisher},
     schedule::{Base, Now},
 };
@@ -96,17 +96,8 @@ impl TimerActor {
         }
     }
 
-    fn publish_notices(&mut self) {
-        for notice in self.engine.take_notices() {
-            match notice {
-                Notice::Event(event) => self.events.publish(event),
-                Notice::WrongKeyType { topic, expected, found } => {
-                    let Some(unlogged) = self.events.may_log() else { continue };
-                    let line = "no timer has this key, and the topic's keys have another type";
-                    tracing::warn!(topic = topic.as_deref(), expected, found, unlogged, "{line}");
-                }
-            }
-        }
+    fn publish_events(&mut self) {
+        self.engine.take_events().into_iter().for_each(|event| self.events.publish(event));
     }
 }
 

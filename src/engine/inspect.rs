@@ -2,6 +2,7 @@
 
 use super::{Engine, Target};
 use crate::{
+    error::Error,
     id::Name,
     observe::{Cursor, Page, Stats, TimerInfo},
     schedule::Now,
@@ -11,9 +12,9 @@ use crate::{
 const SCAN: usize = 16_384;
 
 impl Engine {
-    pub(crate) fn lookup(&mut self, target: &Target, now: &Now) -> Option<TimerInfo> {
-        let (lane, index) = self.locate(target).ok()?;
-        self.lanes.get(lane)?.info(index, now)
+    pub(crate) fn lookup(&mut self, target: &Target, now: &Now) -> Result<TimerInfo, Error> {
+        let (lane, index) = self.locate(target)?;
+        self.lanes.get(lane).and_then(|lane| lane.info(index, now)).ok_or(Error::Gone)
     }
 
     pub(crate) fn list(

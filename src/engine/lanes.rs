@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::{
-    Column, Limits, Notice,
+    Column, Limits,
     agenda::{Agenda, AgendaEntry},
     garbage::Garbage,
     lane::Lane,
@@ -11,7 +11,7 @@ use super::{
 use crate::{
     error::Error,
     id::{MAX_LANES, Name},
-    observe::TopicStats,
+    observe::{Event, TopicStats},
     schedule::Now,
 };
 
@@ -46,7 +46,7 @@ pub(super) struct Lanes {
     pub(super) stalled: usize,
     /// The figures of topics that have been freed.
     pub(super) retired: TopicStats,
-    pub(super) notices: Vec<Notice>,
+    pub(super) events: Vec<Event>,
 }
 
 impl Lanes {
@@ -139,7 +139,7 @@ impl Lanes {
         while let Some(index) = self.changed.pop() {
             let Some(slot) = &mut self.slots[index as usize] else { continue };
             slot.changed = false;
-            self.notices.append(&mut slot.lane.notices);
+            self.events.append(&mut slot.lane.events);
             self.stalled -= usize::from(slot.is_stalled);
             slot.is_stalled = slot.lane.receivers.stalled > 0;
             self.stalled += usize::from(slot.is_stalled);

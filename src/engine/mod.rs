@@ -32,6 +32,7 @@ pub(crate) use deadlines::Deadlines;
 use crate::{
     error::Error,
     id::{Key, Name, TimerId},
+    observe::Event,
     schedule::{Now, Plan},
     wheel::Geometry,
 };
@@ -43,7 +44,7 @@ use lanes::{DIRECT, Lanes};
 pub use lane::CancelOutcome;
 pub(crate) use lane::Change;
 pub(crate) use ready::{Rank, Ready};
-pub(crate) use sink::{Ack, Detail, Fire, Notice, ReceiverId, Revoked, Sent, Signal, Sink, Status};
+pub(crate) use sink::{Ack, Detail, Fire, ReceiverId, Revoked, Sent, Signal, Sink, Status};
 
 /// About how many timers one turn touches.
 const TURN: usize = 2048;
@@ -78,6 +79,15 @@ pub(crate) struct Subscription {
 pub(crate) enum KeySpace {
     Topic(Name),
     Receiver(usize),
+}
+
+impl KeySpace {
+    pub(crate) fn topic(&self) -> Option<&Name> {
+        match self {
+            KeySpace::Topic(name) => Some(name),
+            KeySpace::Receiver(_) => None,
+        }
+    }
 }
 
 /// How a request names its timer.
@@ -151,9 +161,9 @@ impl Engine {
     }
 
     #[inline]
-    pub(crate) fn cancel(&mut self, target: &Target) -> CancelOutcome {
-        let Ok((lane, index)) = self.locate(target) else { return CancelOutcome::Gone };
-        self.lanes.edit(lane, |lane| lane.cancel(index))
+    pub(crate) fn cancel(&mut self, target: &Target) -> Result<CancelOutcome, Error> {
+        let (lane, index) = self.locate(target)?;
+        Ok(self.lanes.edit(lane, |lane| lane.cancel(index)))
     }
 
     #[inline(always)]
@@ -177,8 +187,8 @@ impl Engine {
         scope: &KeySpace,
         group: Option<&Key>,
         most: usize,
-    ) -> usize {
-        let Some((lane, owner)) = self.enter(scope) else { return 0 };
+    ) -> Result<usize, Error> {
+        let (lane, owner) = self.enter(scope).ok_or(Error::Gone)?;
         self.lanes.edit(lane, |lane| lane.cancel_some(owner, group, most))
     }
 
@@ -276,8 +286,8 @@ impl Engine {
             | (has_sent || self.ticking.is_some() || self.lanes.agenda.active() > 0)
     }
 
-    pub(crate) fn take_notices(&mut self) -> Vec<Notice> {
-        std::mem::take(&mut self.lanes.notices)
+    pub(crate) fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.lanes.events)
     }
 
     pub(crate) fn pending(&self) -> usize {

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::{Rank, Ready, Sink, Status, Subscription, lists::ListHead};
 use crate::{
+    id::KeyTypes,
     panic::discard,
     schedule::{Options, Overlap},
     wheel::Chunked,
@@ -54,6 +55,7 @@ pub(super) struct ReceiverRecord {
     pub(super) window: u32,
     /// Its direct timers.
     pub(super) timers: ListHead,
+    pub(super) key_types: KeyTypes,
     turn: Turn,
     /// Who has the turn after it, unless it is the last.
     next_turn: u32,

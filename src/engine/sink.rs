@@ -7,8 +7,7 @@ use jiff::Timestamp;
 use super::Payloads;
 use crate::{
     error::Error,
-    id::{Key, Name, TimerId},
-    observe::Event,
+    id::{Key, TimerId},
     schedule::{Attempts, Options, Overlap},
 };
 
@@ -126,16 +125,4 @@ pub(crate) enum Ack {
     Unhandled,
     /// It came too late to its only receiver, which gets them one at a time, and hands it back.
     Stale,
-}
-
-/// Something the engine wants reported.
-#[derive(Debug)]
-pub(crate) enum Notice {
-    Event(Event),
-    /// A key was looked up among keys of another type.
-    WrongKeyType {
-        topic: Option<Name>,
-        expected: &'static str,
-        found: &'static str,
-    },
 }

@@ -194,6 +194,12 @@ impl Rig {
         (at, self.now.instant_of(at).into())
     }
 
+    fn cancel(&mut self, target: &Target) -> CancelOutcome {
+        crate::error::unless_gone(self.engine.cancel(target))
+            .unwrap()
+            .unwrap_or(CancelOutcome::Gone)
+    }
+
     fn keyed(&self, key: u8) -> Option<usize> {
         self.model.timers.iter().position(|timer| timer.live && timer.key == Some(key))
     }
@@ -241,7 +247,7 @@ impl Rig {
             }
             Step::Cancel(choice) if count > 0 => {
                 assert_eq!(
-                    self.engine.cancel(&Target::Id(self.ids[choice % count])),
+                    self.cancel(&Target::Id(self.ids[choice % count])),
                     self.model.cancel(choice % count)
                 );
             }
@@ -249,8 +255,7 @@ impl Rig {
                 let expected =
                     self.keyed(key).map_or(CancelOutcome::Gone, |number| self.model.cancel(number));
                 assert_eq!(
-                    self.engine
-                        .cancel(&Target::Key(KeySpace::Topic(self.topic.clone()), Key::new(key))),
+                    self.cancel(&Target::Key(KeySpace::Topic(self.topic.clone()), Key::new(key))),
                     expected
                 );
             }

@@ -10,12 +10,14 @@ use std::{
 
 use smallbox::{SmallBox, smallbox, space::S1};
 
+use super::{integer::Integer, key_types::KeyType};
 use crate::panic::contain;
 
 /// What can name a timer. Integers, strings, tuples and most newtypes qualify as they are.
 ///
-/// Keys of different types never match: `7u32` is not `7u64`. The one exception is that a
-/// `&'static str` is stored as a `String`. A key of up to 8 bytes needs no allocation.
+/// Integers match at any width, and a `&'static str` matches a `String`. Other keys match only their
+/// own type. Asking for a key of a type that its topic or actor has not used, where it has used
+/// others, is an [`Error::KeyType`](crate::Error::KeyType). A key of up to 8 bytes needs no allocation.
 pub trait TimerKey: Hash + Eq + Clone + fmt::Debug + Send + Sync + 'static {}
 
 impl<K: Hash + Eq + Clone + fmt::Debug + Send + Sync + 'static> TimerKey for K {}
@@ -32,20 +34,23 @@ pub struct Key {
 trait AnyKey: Any + fmt::Debug + Send + Sync {
     fn equals(&self, other: &dyn Any) -> bool;
     fn duplicate(&self) -> SmallBox<dyn AnyKey, S1>;
-    fn type_name(&self) -> &'static str;
+    fn key_type(&self) -> KeyType;
 }
 
 impl<K: TimerKey> AnyKey for K {
     fn equals(&self, other: &dyn Any) -> bool {
-        other.downcast_ref() == Some(self)
+        match other.downcast_ref::<K>() {
+            Some(other) => other == self,
+            None => Integer::of(self).is_some_and(|value| Integer::of(other) == Some(value)),
+        }
     }
 
     fn duplicate(&self) -> SmallBox<dyn AnyKey, S1> {
         smallbox!(self.clone())
     }
 
-    fn type_name(&self) -> &'static str {
-        std::any::type_name::<K>()
+    fn key_type(&self) -> KeyType {
+        if Integer::of(self).is_some() { KeyType::integer() } else { KeyType::of::<K>() }
     }
 }
 
@@ -60,12 +65,26 @@ impl Key {
         if let Some(text) = any.downcast_ref::<&'static str>() {
             return Key::new(String::from(*text));
         }
-        Key { hash: HASHER.hash_one(&key) as u32, value: ManuallyDrop::new(smallbox!(key)) }
+        let Some(integer) = Integer::of(any) else {
+            return Key {
+                hash: HASHER.hash_one(&key) as u32,
+                value: ManuallyDrop::new(smallbox!(key)),
+            };
+        };
+        // It is widened to 64 bits, so that `get` can lend it as any type up to that.
+        let value: SmallBox<dyn AnyKey, S1> = match integer.bits {
+            _ if size_of::<K>() > 8 => smallbox!(key),
+            bits if integer.is_negative => smallbox!(bits as i64),
+            bits => smallbox!(bits as u64),
+        };
+        Key { hash: HASHER.hash_one(integer.bits) as u32, value: ManuallyDrop::new(value) }
     }
 
-    /// The key, if it is a `K`. Ask for a `String` to get a text key.
+    /// The key, if it is a `K`. Ask for a `String` to get a text key. An integer can be had as any
+    /// integer type of up to 64 bits that holds its value, and as its own.
     pub fn get<K: TimerKey>(&self) -> Option<&K> {
-        (&**self.value as &dyn Any).downcast_ref()
+        let value = &**self.value as &dyn Any;
+        value.downcast_ref().or_else(|| Integer::narrow(value))
     }
 
     /// The hash of this key in the scope of one receiver.
@@ -73,8 +92,8 @@ impl Key {
         self.hash ^ owner.wrapping_mul(0x9e37_79b9)
     }
 
-    pub(crate) fn type_name(&self) -> &'static str {
-        AnyKey::type_name(&**self.value)
+    pub(crate) fn key_type(&self) -> KeyType {
+        AnyKey::key_type(&**self.value)
     }
 
     /// A copy, unless the key's `Clone` panics.

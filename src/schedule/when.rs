@@ -98,7 +98,7 @@ impl<K> When<K> {
     /// # let minute = std::time::Duration::from_secs(60);
     /// let calls = Topic::new("calls");
     /// timers.send(Schedule::after(minute).group("acme").to(&calls, ())).await??;
-    /// assert_eq!(timers.send(CancelGroup::new(&calls, String::from("acme"))).await?, 1);
+    /// assert_eq!(timers.send(CancelGroup::new(&calls, String::from("acme"))).await??, 1);
     /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
     /// ```
     pub fn group(self, group: impl Into<Arc<str>>) -> Self {

@@ -65,7 +65,7 @@ async fn a_fire_carries_its_typed_key() {
         log.push((fired.key::<Session>().cloned(), fired.key::<u64>().copied()))
     });
     rig.timers.do_send(Schedule::after(ms(1)).to_actor(&actor, ()).key(Session([7; 40])));
-    assert_eq!(rig.ask(Cancel::key(&actor, 7u64)).await, CancelOutcome::Gone);
+    assert_eq!(rig.ask(Cancel::key(&actor, 7u64)).await, CancelOutcome::WrongKeyType);
     rig.advance(ms(1)).await;
     assert_eq!(keys.take(), [(Some(Session([7; 40])), None)]);
 }
@@ -241,7 +241,8 @@ async fn jitter_is_drawn_again_when_a_timer_is_rescheduled_or_postponed() {
         rig.ask(Batch::new((0..100u64).map(election))).await.unwrap();
         rig.advance(ms(100)).await;
         for n in 0..100u64 {
-            let remaining = async || rig.ask(Lookup::key(&rig.topic, n)).await.unwrap().remaining();
+            let remaining =
+                async || rig.ask(Lookup::key(&rig.topic, n)).await.unwrap().unwrap().remaining();
             let before = remaining().await;
             match postpones {
                 true => rig.ask(Postpone::key(&rig.topic, n, ms(150))).await.unwrap(),
@@ -277,13 +278,13 @@ async fn a_group_is_cancelled_within_its_topic_or_actor() {
 
     let cancelled = rig.timers.send(CancelGroup::new(&rig.topic, 1u64));
     rig.timers.do_send(soon().to(&rig.topic, 9001).group(1u64));
-    assert_eq!(cancelled.await, Ok(1000));
-    assert_eq!(rig.ask(CancelGroup::new(&rig.topic, 1u32)).await, 0);
-    assert_eq!(rig.ask(CancelGroup::new(&actor, "second")).await, 1);
+    assert_eq!(cancelled.await, Ok(Ok(1000)));
+    assert_eq!(rig.ask(CancelGroup::new(&rig.topic, 3u32)).await, Ok(0));
+    assert_eq!(rig.ask(CancelGroup::new(&actor, "second")).await, Ok(1));
     rig.advance(secs(2)).await;
     assert!(seen.payloads().into_iter().eq((0..3000).filter(|n| n % 3 != 1).chain([1, 9001])));
     assert_eq!((seen_other.payloads(), seen_direct.payloads()), (vec![1], vec![1]));
-    assert_eq!(rig.ask(CancelGroup::new(&rig.topic, 0u64)).await, 0);
+    assert_eq!(rig.ask(CancelGroup::new(&rig.topic, 0u64)).await, Ok(0));
     assert_eq!(rig.counts().await, [0, 2004, 1002, 0]);
 }
 

@@ -61,7 +61,7 @@ async fn a_lookup_describes_a_timer_and_its_key_can_be_used_again() {
         )
         .await
         .unwrap();
-    let info = rig.ask(Lookup::key(&rig.topic, "report")).await.unwrap();
+    let info = rig.ask(Lookup::key(&rig.topic, "report")).await.unwrap().unwrap();
     assert_eq!(
         (info.id(), info.topic(), info.priority(), info.repeats()),
         (id, Some("test"), -3, true)

@@ -5,6 +5,7 @@ mod calendar;
 mod changes;
 mod delivery;
 mod inspection;
+mod keys;
 mod own_timers;
 mod pool_edges;
 mod pool_room;

@@ -83,7 +83,7 @@ async fn an_interval_keeps_its_rate_and_can_cancel_itself() {
         let beat = move |owner: &mut Owner, _: &mut _| {
             let at = (clock.now() - start).as_secs();
             owner.log.push(at);
-            assert!(at < 50 || owner.timers.keyed("beat").cancel());
+            assert!(at < 50 || owner.timers.keyed("beat").cancel().unwrap());
         };
         owner.timers.keyed("beat").run_interval(ctx, secs(10), beat).unwrap();
     })
@@ -136,7 +136,7 @@ async fn postponing_sends_no_message_and_the_time_left_is_known() {
     for _ in 0..20 {
         rig.advance(secs(1)).await;
         inside(&owner, |owner, _| {
-            assert_eq!(owner.timers.keyed(7).remaining(), Some(secs(29)));
+            assert_eq!(owner.timers.keyed(7).remaining(), Ok(Some(secs(29))));
             owner.timers.keyed(7).postpone(secs(30)).unwrap();
             owner.timers.keyed(7).postpone(secs(1)).unwrap();
         })
@@ -353,7 +353,7 @@ async fn a_timer_moves_earlier_and_all_are_cancelled_at_once() {
         let beat = owner.timers.notify_interval(ctx, Note(99), secs(10)).unwrap();
         owner.timers.reschedule(beat, start + secs(2)).unwrap();
         owner.timers.keyed(7u64).reschedule(secs(1)).unwrap();
-        assert_eq!(owner.timers.keyed("none").reschedule(secs(1)), Err(Error::Gone));
+        assert_eq!(owner.timers.keyed("none").reschedule(secs(1)), Err(Error::KeyType("integer")));
     })
     .await;
     rig.advance(secs(12)).await;
@@ -375,7 +375,7 @@ async fn a_text_key_is_the_same_as_a_literal_or_a_string_among_few_timers_or_man
             let first = owner.timers.keyed("idle").notify_later(ctx, Note(1), secs(1)).unwrap();
             owner.timers.keyed(String::from("idle")).notify_later(ctx, Note(2), secs(1)).unwrap();
             assert_eq!(owner.timers.remaining(first), None);
-            assert_eq!(owner.timers.keyed("idle").remaining(), Some(secs(1)));
+            assert_eq!(owner.timers.keyed("idle").remaining(), Ok(Some(secs(1))));
         })
         .await;
         rig.advance(secs(1)).await;

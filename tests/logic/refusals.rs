@@ -219,7 +219,7 @@ async fn a_key_of_the_wrong_type_whose_drop_panics_harms_no_timer() {
     let rig = Rig::new();
     rig.ask(Schedule::after(secs(9)).to(&rig.topic, 1).key(1u64)).await.unwrap();
     for _ in 0..2 {
-        assert_eq!(rig.ask(Cancel::key(&rig.topic, Brittle)).await, CancelOutcome::Gone);
+        assert_eq!(rig.ask(Cancel::key(&rig.topic, Brittle)).await, CancelOutcome::WrongKeyType);
     }
     assert_eq!(rig.counts().await, [1, 0, 0, 0]);
 }

@@ -5,6 +5,7 @@ use actix::{Actor, Addr, Message, Recipient};
 use crate::{
     actor::{KeyScope, Request, TimerActor, TimerContext, topic::sealed::HasScope},
     engine::KeySpace,
+    error::{Error, unless_gone},
     id::{Key, TimerKey},
 };
 
@@ -22,22 +23,26 @@ use crate::{
 /// for (call, client) in [(1, "ada"), (2, "bo"), (3, "ada")] {
 ///     timers.do_send(Schedule::after(Duration::from_secs(5)).to(&calls, call).group(client));
 /// }
-/// assert_eq!(timers.send(CancelGroup::new(&calls, "ada")).await?, 2);
+/// assert_eq!(timers.send(CancelGroup::new(&calls, "ada")).await??, 2);
 /// # Ok::<(), Error>(()) }).unwrap();
 /// ```
+///
+/// # Errors
+///
+/// [`Error::KeyType`] if the groups of its topic or actor have all been of other types.
 #[derive(Debug)]
 #[must_use = "send it to the TimerActor"]
 pub struct CancelGroup {
     scope: KeySpace,
     /// `None` for every timer of an actor.
     group: Option<Key>,
-    cancelled: u64,
+    cancelled: Result<u64, Error>,
 }
 
 impl CancelGroup {
     /// For this group of a topic, or of the actor that direct timers go to.
     pub fn new(scope: &impl KeyScope, group: impl TimerKey) -> Self {
-        CancelGroup { scope: scope.scope().0, group: Some(Key::new(group)), cancelled: 0 }
+        CancelGroup { scope: scope.scope().0, group: Some(Key::new(group)), cancelled: Ok(0) }
     }
 }
 
@@ -69,7 +74,7 @@ pub struct CancelActor(CancelGroup);
 impl CancelActor {
     /// For the actor with this address.
     pub fn new<A: Actor>(actor: &Addr<A>) -> Self {
-        CancelActor(CancelGroup { scope: actor.scope().0, group: None, cancelled: 0 })
+        CancelActor(CancelGroup { scope: actor.scope().0, group: None, cancelled: Ok(0) })
     }
 
     /// For the actor behind this recipient, whatever the payloads of its timers.
@@ -93,12 +98,12 @@ impl CancelActor {
     /// # Ok::<(), Error>(()) }).unwrap();
     /// ```
     pub fn recipient<M: Message<Result: Send> + Send>(actor: &Recipient<M>) -> Self {
-        CancelActor(CancelGroup { scope: actor.scope().0, group: None, cancelled: 0 })
+        CancelActor(CancelGroup { scope: actor.scope().0, group: None, cancelled: Ok(0) })
     }
 }
 
 answers! {
-    CancelGroup => u64;
+    CancelGroup => Result<u64, Error>;
     CancelActor => u64;
 }
 
@@ -106,13 +111,21 @@ impl Request for CancelGroup {
     fn step(&mut self, actor: &mut TimerActor, ctx: &mut TimerContext) -> bool {
         const SLICE: usize = 256;
         let cancelled = actor.engine.cancel_some(&self.scope, self.group.as_ref(), SLICE);
-        self.cancelled += cancelled as u64;
+        let cancelled = unless_gone(cancelled).map(Option::unwrap_or_default);
+        let cancelled = cancelled.unwrap_or_else(|error| {
+            self.cancelled = Err(error);
+            0
+        });
+        self.cancelled.iter_mut().for_each(|total| *total += cancelled as u64);
         ctx.work += cancelled;
         cancelled < SLICE
     }
 
-    fn apply(self, _: &mut TimerActor, _: &mut TimerContext) -> u64 {
-        self.cancelled
+    fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
+        self.cancelled.inspect_err(|error| {
+            actor.engine.count_refusal();
+            actor.refused(ctx, error, (self.scope.topic(), None, self.group.as_ref()));
+        })
     }
 }
 
@@ -122,6 +135,7 @@ impl Request for CancelActor {
     }
 
     fn apply(self, _: &mut TimerActor, _: &mut TimerContext) -> u64 {
-        self.0.cancelled
+        // Only a group can be refused.
+        self.0.cancelled.unwrap_or(0)
     }
 }

@@ -1,8 +1,9 @@
 //! Changing one timer.
 
+use super::Subject;
 use crate::{
     actor::{Request, TimerActor, TimerContext},
-    engine::{CancelOutcome, Change, KeySpace, Target},
+    engine::{CancelOutcome, Change, Target},
     error::Error,
     schedule::Deadline,
 };
@@ -28,18 +29,18 @@ pub struct Cancel(pub(crate) Target);
 /// # let clock = ManualClock::new();
 /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
 /// let (idle, minute) = (Topic::<u64>::new("idle"), Duration::from_secs(60));
-/// timers.do_send(Schedule::after(minute).to(&idle, 7).key(7u64));
+/// timers.do_send(Schedule::after(minute).to(&idle, 7).key(7));
 /// clock.advance(minute / 2).await;
 ///
-/// timers.do_send(Postpone::key(&idle, 7u64, minute));
-/// let timer = timers.send(Lookup::key(&idle, 7u64)).await?.unwrap();
+/// timers.do_send(Postpone::key(&idle, 7, minute));
+/// let timer = timers.send(Lookup::key(&idle, 7)).await??.unwrap();
 /// assert_eq!(timer.remaining(), Some(minute));
 /// # Ok::<(), Error>(()) }).unwrap();
 /// ```
 ///
 /// # Errors
 ///
-/// [`Error::Gone`] if there is no such timer or its last fire has been sent, and
+/// [`Error::Gone`] if there is no such timer or its last fire has been sent, [`Error::KeyType`], and
 /// [`Error::Overflow`] for a time too far ahead.
 #[derive(Debug)]
 #[must_use = "send it to the TimerActor"]
@@ -62,7 +63,7 @@ pub struct Reschedule(Target, Deadline);
 ///
 /// # Errors
 ///
-/// [`Error::Gone`] if there is no such timer or its last fire has been sent.
+/// [`Error::Gone`] if there is no such timer or its last fire has been sent, and [`Error::KeyType`].
 #[derive(Debug)]
 #[must_use = "send it to the TimerActor"]
 pub struct Pause(Target);
@@ -71,7 +72,7 @@ pub struct Pause(Target);
 ///
 /// # Errors
 ///
-/// [`Error::Gone`] if there is no such timer.
+/// [`Error::Gone`] if there is no such timer, and [`Error::KeyType`].
 #[derive(Debug)]
 #[must_use = "send it to the TimerActor"]
 pub struct Resume(Target);
@@ -98,7 +99,15 @@ impl Request for Cancel {
 
     #[inline]
     fn apply(self, actor: &mut TimerActor, _: &mut TimerContext) -> CancelOutcome {
-        actor.engine.cancel(&self.0)
+        actor.engine.cancel(&self.0).unwrap_or_else(|error| match error {
+            Error::KeyType(_) => {
+                // Most callers do not look at the outcome, even if they wait for it.
+                actor.engine.count_refusal();
+                actor.publish_refusal(&error, subject(&self.0));
+                CancelOutcome::WrongKeyType
+            }
+            _ => CancelOutcome::Gone,
+        })
     }
 }
 
@@ -158,11 +167,13 @@ impl TimerActor {
     #[cold]
     fn refuse_change(&mut self, target: &Target, error: &Error, ctx: &TimerContext) {
         self.engine.count_refusal();
-        let subject = match target {
-            Target::Id(id) => (None, Some(*id), None),
-            Target::Key(KeySpace::Topic(topic), key) => (Some(topic), None, Some(key)),
-            Target::Key(KeySpace::Receiver(_), key) => (None, None, Some(key)),
-        };
-        self.refused(ctx, error, subject);
+        self.refused(ctx, error, subject(target));
+    }
+}
+
+fn subject(target: &Target) -> Subject<'_> {
+    match target {
+        Target::Id(id) => (None, Some(*id), None),
+        Target::Key(scope, key) => (scope.topic(), None, Some(key)),
     }
 }

@@ -1,9 +1,10 @@
 //! Looking in.
 
 use crate::{
-    actor::{Request, TimerActor, TimerContext, Topic},
+    actor::{KeyScope, Request, TimerActor, TimerContext, Topic},
     engine::Target,
-    id::Name,
+    error::{Error, unless_gone},
+    id::{Key, Name, TimerId, TimerKey},
     observe::{Cursor, Page, Stats, TimerInfo},
 };
 
@@ -16,7 +17,39 @@ pub struct GetStats;
 #[must_use = "send it to the TimerActor"]
 pub struct Lookup(Target);
 
-by_id_or_key!(Lookup);
+impl Lookup {
+    /// For the timer with this id.
+    pub fn new(id: TimerId) -> Self {
+        Lookup(Target::Id(id))
+    }
+
+    /// For the timer with this key, of a topic or of the actor that a direct timer goes to.
+    pub fn key(scope: &impl KeyScope, key: impl TimerKey) -> LookupKey {
+        LookupKey(Target::Key(scope.scope().0, Key::new(key)))
+    }
+}
+
+/// A [`Lookup`] by key, which [`Lookup::key`] makes.
+///
+/// ```
+/// # use actix_chime::*;
+/// # use std::time::Duration;
+/// # actix::System::new().block_on(async {
+/// # let timers = TimerActor::builder().start().unwrap();
+/// let idle = Topic::<()>::new("idle");
+/// timers.send(Schedule::after(Duration::from_secs(30)).to(&idle, ()).key(7u64)).await??;
+/// assert!(timers.send(Lookup::key(&idle, 7)).await??.is_some());
+/// assert!(timers.send(Lookup::key(&idle, 8)).await??.is_none());
+/// assert_eq!(timers.send(Lookup::key(&idle, "7")).await?.err(), Some(Error::KeyType("integer")));
+/// # Ok::<(), Error>(()) }).unwrap();
+/// ```
+///
+/// # Errors
+///
+/// [`Error::KeyType`], and [`Error::Panicked`] if the key's `Eq` does.
+#[derive(Debug)]
+#[must_use = "send it to the TimerActor"]
+pub struct LookupKey(Target);
 
 /// Asks for a [`Page`] of pending timers. A page takes a bounded time, however many there are.
 ///
@@ -72,6 +105,7 @@ impl List {
 answers! {
     GetStats => Stats;
     Lookup => Option<TimerInfo>;
+    LookupKey => Result<Option<TimerInfo>, Error>;
     List => Page;
 }
 
@@ -93,7 +127,14 @@ impl Request for GetStats {
 
 impl Request for Lookup {
     fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
-        actor.engine.lookup(&self.0, &ctx.now)
+        actor.engine.lookup(&self.0, &ctx.now).ok()
+    }
+}
+
+impl Request for LookupKey {
+    fn apply(self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
+        unless_gone(actor.engine.lookup(&self.0, &ctx.now))
+            .inspect_err(|_| actor.engine.count_refusal())
     }
 }
 

@@ -40,7 +40,7 @@ pub use cancel_many::{CancelActor, CancelGroup};
 pub use change::{Cancel, Pause, Postpone, Reschedule, Resume};
 pub(super) use control::TickAt;
 pub use control::{Shutdown, SubscribeEvents, Tick};
-pub use inspect::{GetStats, List, Lookup};
+pub use inspect::{GetStats, List, Lookup, LookupKey};
 pub use schedule::Schedule;
 pub use topics::{CancelTopic, PauseTopic, ResumeTopic, Subscribe, Unsubscribe};
 
@@ -63,10 +63,15 @@ type Subject<'a> = (Option<&'a Name>, Option<TimerId>, Option<&'a Key>);
 impl TimerActor {
     /// Reports a refusal that its sender will not hear.
     #[cold]
-    fn refused(&self, ctx: &TimerContext, error: &Error, (topic, timer, key): Subject<'_>) {
+    fn refused(&self, ctx: &TimerContext, error: &Error, subject: Subject<'_>) {
         if !ctx.awaited {
-            let (kind, key) = (EventKind::Refused(error.clone()), key.and_then(Key::try_clone));
-            self.events.publish(Event::new(kind, topic.cloned(), timer, key));
+            self.publish_refusal(error, subject);
         }
+    }
+
+    #[cold]
+    fn publish_refusal(&self, error: &Error, (topic, timer, key): Subject<'_>) {
+        let (kind, key) = (EventKind::Refused(error.clone()), key.and_then(Key::try_clone));
+        self.events.publish(Event::new(kind, topic.cloned(), timer, key));
     }
 }

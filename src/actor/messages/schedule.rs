@@ -185,8 +185,8 @@ impl<T: Send + 'static> Schedule<T> {
     /// let deadline = |call| Schedule::after(Duration::from_secs(5)).to(&calls, call).key(call);
     /// timers.do_send(deadline(1).group(client));
     /// timers.do_send(deadline(2));
-    /// assert_eq!(timers.send(CancelGroup::new(&calls, client)).await?, 1);
-    /// assert!(timers.send(Lookup::key(&calls, 2u64)).await?.is_some());
+    /// assert_eq!(timers.send(CancelGroup::new(&calls, client)).await??, 1);
+    /// assert!(timers.send(Lookup::key(&calls, 2)).await??.is_some());
     /// # Ok::<(), Error>(()) }).unwrap();
     /// ```
     pub fn group(mut self, group: impl TimerKey) -> Self {

@@ -8,7 +8,7 @@ use crate::{
         table::{EntryState, TimerTable, flag},
     },
     error::Error,
-    id::{Issuer, Key},
+    id::{Issuer, Key, Named},
 };
 
 /// What a [`Cancel`](crate::Cancel) found. For a stored job it is never `FireSent`.
@@ -26,6 +26,9 @@ pub enum CancelOutcome {
     Running,
     /// There is no such timer: it has ended, was cancelled before, or never existed.
     Gone,
+    /// Nothing is cancelled, because the key has a type that its topic or actor has not used. It is
+    /// also published as an [`Error::KeyType`], which names the right one.
+    WrongKeyType,
 }
 
 impl Lane {
@@ -46,18 +49,22 @@ impl Lane {
         owner: u32,
         group: Option<&Key>,
         most: usize,
-    ) -> usize {
-        let number = group.map(|group| self.find_group(owner, group).ok().flatten());
+    ) -> Result<usize, Error> {
+        let find = |group: &Key| {
+            let found = self.find_group(owner, group)?;
+            found.ok_or_else(|| self.key_types(owner).explain_miss(Named::Group, group.key_type()))
+        };
+        let number = group.map(find).transpose()?;
         for cancelled in 0..most {
             let first = match (number, &self.table.groups) {
                 (None, _) => self.receivers[owner].timers.first(),
-                (Some(Some(number)), Some(groups)) => groups.first_timer(number),
+                (Some(number), Some(groups)) => groups.first_timer(number),
                 _ => None,
             };
-            let Some(index) = first else { return cancelled };
+            let Some(index) = first else { return Ok(cancelled) };
             self.cancel(index);
         }
-        most
+        Ok(most)
     }
 
     pub(super) fn find_group(&self, owner: u32, group: &Key) -> Result<Option<u32>, Error> {

@@ -9,7 +9,7 @@ use crate::{
         table::{EntryState, flag},
     },
     error::Error,
-    id::TimerId,
+    id::{Named, TimerId},
     schedule::{Base, Deadline, Now},
 };
 
@@ -67,6 +67,7 @@ impl Lane {
             self.table.links.join(index, owner, &mut self.receivers[owner].timers);
         }
         if let Some(group) = group {
+            self.key_types(owner).add(Named::Group, group.key_type());
             let groups = self.table.groups.get_or_insert_default();
             let number = joins.unwrap_or_else(|| groups.add(owner, *group));
             groups.join(index, number);
@@ -75,9 +76,7 @@ impl Lane {
             self.cancel(old);
         }
         if let Some(key) = key.take() {
-            if self.key_type.is_none() && owner == NONE {
-                self.key_type = Some(key.type_name());
-            }
+            self.key_types(owner).add(Named::Timer, key.key_type());
             self.table.set_key(index, owner, key);
         }
         if let Some(state) = series {

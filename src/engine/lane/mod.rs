@@ -23,7 +23,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::{
-    Limits, Notice, Payloads,
+    Limits, Payloads,
     column::NONE,
     deadlines::Deadlines,
     ready::Rank,
@@ -32,7 +32,7 @@ use super::{
 };
 use crate::{
     error::Error,
-    id::{Issuer, Key, Name, TimerId},
+    id::{Issuer, Key, KeyTypes, Name, Named, TimerId},
     observe::{Event, EventKind, Lateness},
     schedule::{Now, Occurrence, Options},
 };
@@ -69,10 +69,11 @@ pub(super) struct Lane {
     recent_options: Option<Arc<Options>>,
     /// `None` if it has never been paused.
     lag: Option<Box<Lag>>,
-    key_type: Option<&'static str>,
+    /// A topic's. Those of direct timers are kept with each receiver.
+    key_types: KeyTypes,
     pub(super) counts: Totals,
     lateness: Option<Lateness>,
-    pub(super) notices: Vec<Notice>,
+    pub(super) events: Vec<Event>,
 }
 
 /// How a lane's time differs from the engine's, on the monotonic and the boot clock.
@@ -138,10 +139,10 @@ impl Lane {
             rewinding: None,
             recent_options: None,
             lag: None,
-            key_type: None,
+            key_types: KeyTypes::default(),
             counts: Totals::default(),
             lateness: limits.record_lateness.then(Lateness::new),
-            notices: Vec::new(),
+            events: Vec::new(),
         }
     }
 
@@ -232,14 +233,11 @@ impl Lane {
     #[inline]
     pub(super) fn find(&mut self, owner: u32, key: &Key) -> Result<u32, Error> {
         let found = self.table.find(owner, key)?;
-        // An untyped integer literal is the usual way to get here.
-        if found.is_none()
-            && let Some(expected) = self.key_type.filter(|&expected| expected != key.type_name())
-        {
-            let (topic, found) = (self.name.clone(), key.type_name());
-            self.notices.push(Notice::WrongKeyType { topic, expected, found });
-        }
-        found.ok_or(Error::Gone)
+        found.ok_or_else(|| self.key_types(owner).explain_miss(Named::Timer, key.key_type()))
+    }
+
+    fn key_types(&mut self, owner: u32) -> &mut KeyTypes {
+        if owner == NONE { &mut self.key_types } else { &mut self.receivers[owner].key_types }
     }
 
     #[inline]
@@ -311,6 +309,6 @@ impl Lane {
     fn report_undeliverable(&mut self, index: u32, error: Error) {
         let (kind, id) = (EventKind::Undeliverable(error), self.timer_id(index));
         let event = Event::new(kind, self.name.clone(), Some(id), self.table.key_of(index));
-        self.notices.push(Notice::Event(event));
+        self.events.push(event);
     }
 }

@@ -5,7 +5,7 @@ use std::num::NonZero;
 use super::{End, Lane};
 use crate::{
     engine::{
-        Notice, ReceiverId, Sink, Subscription,
+        ReceiverId, Sink, Subscription,
         receivers::Role,
         series_state::Backlog,
         sink::Status,
@@ -134,7 +134,7 @@ impl Lane {
             None | Some(Status::Alive) => return,
             Some(Status::Died) if self.name.is_some() => {
                 let event = Event::new(EventKind::SubscriberStopped, self.name.clone(), None, None);
-                self.notices.push(Notice::Event(event));
+                self.events.push(event);
             }
             Some(Status::Died | Status::Left) => {}
         }

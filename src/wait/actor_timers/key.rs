@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use crate::id::{Key, TimerKey};
+use crate::id::{Key, KeyType, TimerKey};
 
 /// A key, which unlike a `Key` needs no allocation if it is a literal.
 #[derive(Debug, Clone)]
@@ -16,6 +16,13 @@ impl OwnKey {
         match (&key as &dyn std::any::Any).downcast_ref::<&str>() {
             Some(text) => OwnKey::Literal(text),
             None => OwnKey::Other(Key::new(key)),
+        }
+    }
+
+    pub(super) fn key_type(&self) -> KeyType {
+        match self {
+            OwnKey::Literal(_) => KeyType::of::<String>(),
+            OwnKey::Other(key) => key.key_type(),
         }
     }
 

@@ -12,8 +12,8 @@ use super::{
     timer::{OwnTimer, TimerExtra, new_id},
 };
 use crate::{
-    error::Error,
-    id::TimerId,
+    error::{Error, unless_gone},
+    id::{Named, TimerId},
     schedule::{Base, Deadline, Series, When, time::period_nanos},
 };
 
@@ -22,6 +22,11 @@ use super::ActorTimers;
 
 /// The one of an actor's own timers that has a key. Setting it replaces the last. Made by
 /// [`ActorTimers::keyed`].
+///
+/// # Errors
+///
+/// The methods that look for the timer give [`Error::KeyType`] if the actor's keys have all been of
+/// other types.
 #[must_use]
 pub struct Keyed<'a, A: Actor> {
     pub(super) state: &'a Rc<RefCell<TimersState<A>>>,
@@ -56,18 +61,21 @@ struct Times {
 }
 
 impl<A: Actor<Context: AsyncContext<A>>> Keyed<'_, A> {
-    fn number(&self) -> Option<u64> {
-        Some(self.state.borrow().find(self.key.as_ref()?)?.1)
+    /// `None` if the timer is gone.
+    fn number(&self) -> Result<Option<u64>, Error> {
+        let (state, Some(key)) = (self.state.borrow(), &self.key) else { return Ok(None) };
+        let missed = || state.key_types.explain_miss(Named::Timer, key.key_type());
+        unless_gone(state.find(key).map(|(_, number)| number).ok_or_else(missed))
     }
 
     /// See [`ActorTimers::cancel`].
-    pub fn cancel(self) -> bool {
-        TimersState::cancel(self.state, self.number())
+    pub fn cancel(self) -> Result<bool, Error> {
+        Ok(TimersState::cancel(self.state, self.number()?))
     }
 
     /// See [`ActorTimers::postpone`].
     pub fn postpone(self, delay: Duration) -> Result<(), Error> {
-        TimersState::move_to(self.state, self.number(), delay.into(), true)
+        TimersState::move_to(self.state, self.number()?, delay.into(), true)
     }
 
     /// See [`ActorTimers::reschedule`].
@@ -85,18 +93,18 @@ impl<A: Actor<Context: AsyncContext<A>>> Keyed<'_, A> {
     ///     let own = ActorTimers::<Session>::new(&timers);
     ///     own.keyed("idle").run_later(ctx, Duration::from_secs(30), |_, ctx| ctx.stop()).unwrap();
     ///     own.keyed("idle").reschedule(Duration::from_secs(5)).unwrap();
-    ///     assert_eq!(own.keyed("idle").remaining(), Some(Duration::from_secs(5)));
+    ///     assert_eq!(own.keyed("idle").remaining(), Ok(Some(Duration::from_secs(5))));
     ///     Session(own)
     /// });
     /// # Ok::<(), Error>(()) }).unwrap();
     /// ```
     pub fn reschedule(self, to: impl Into<Deadline>) -> Result<(), Error> {
-        TimersState::move_to(self.state, self.number(), to.into(), false)
+        TimersState::move_to(self.state, self.number()?, to.into(), false)
     }
 
     /// See [`ActorTimers::remaining`].
-    pub fn remaining(self) -> Option<Duration> {
-        self.state.borrow().remaining(self.number()?)
+    pub fn remaining(self) -> Result<Option<Duration>, Error> {
+        Ok(self.number()?.and_then(|number| self.state.borrow().remaining(number)))
     }
 
     /// See [`ActorTimers::run_later`].
@@ -164,7 +172,7 @@ impl<A: Actor<Context: AsyncContext<A>>> Keyed<'_, A> {
     ///     let own = ActorTimers::new(&timers);
     ///     let when = Schedule::every(Duration::from_secs(30)).first(Duration::from_secs(5));
     ///     own.keyed("ping").schedule(ctx, when, |_, _| ()).unwrap();
-    ///     assert_eq!(own.keyed("ping").remaining(), Some(Duration::from_secs(5)));
+    ///     assert_eq!(own.keyed("ping").remaining(), Ok(Some(Duration::from_secs(5))));
     ///     Session(own)
     /// });
     /// # Ok::<(), Error>(()) }).unwrap();
@@ -211,7 +219,10 @@ impl<A: Actor<Context: AsyncContext<A>>> Keyed<'_, A> {
         let mut replaced = match self.key.as_ref().and_then(|key| state.find(key)) {
             Some((old_base, old)) if old_base == base => state.queue(base).table.remove(old),
             Some((_, old)) => state.remove(old),
-            None => None,
+            None => {
+                self.key.iter().for_each(|key| state.key_types.add(Named::Timer, key.key_type()));
+                None
+            }
         };
         let is_reusable = |old: &mut Rc<TimerExtra>| series.is_none() && old.series.is_none();
         let reused = replaced.as_mut().and_then(|old| old.extra.take_if(is_reusable));

@@ -16,6 +16,7 @@ use crate::{
     actor::{AtLimit, Due, Timers},
     clock::Clock,
     error::Error,
+    id::KeyTypes,
     schedule::{Base, Deadline},
     wait::wakeup::Wakeup,
 };
@@ -40,6 +41,7 @@ pub(super) struct TimersState<A: Actor> {
     delays: ClockTimers<A>,
     rare: Option<Box<Rare<A>>>,
     pub(super) runners: RunnerCounts,
+    pub(super) key_types: KeyTypes,
 }
 
 struct Rare<A: Actor> {
@@ -106,6 +108,7 @@ impl<A: Actor> TimersState<A> {
             delays: ClockTimers::new(timers),
             rare: None,
             runners: RunnerCounts::default(),
+            key_types: KeyTypes::default(),
         }
     }
 

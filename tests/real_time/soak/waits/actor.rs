@@ -68,7 +68,7 @@ impl Juggler {
         let was_found = match self.random.u8(..6) {
             0 => {
                 self.model.remove(&key);
-                timer.cancel()
+                timer.cancel().unwrap()
             }
             1 => {
                 self.model
@@ -87,7 +87,7 @@ impl Juggler {
                     if this.random.bool() {
                         this.model.insert(key, Expected { step, not_before: last + delay });
                     } else {
-                        this.timers.keyed(key).cancel();
+                        this.timers.keyed(key).cancel().unwrap();
                     }
                     this.go_on(ctx);
                 };
