@@ -45,7 +45,6 @@ pub struct TimerBuilder {
     reserved: Vec<(Name, usize, Reserve)>,
     precise: bool,
     count_sleep: bool,
-    rewind_cron: Option<Duration>,
     record_lateness: bool,
     priority: Option<ThreadPriority>,
     clock: Option<ManualClock>,
@@ -63,7 +62,6 @@ impl Default for TimerBuilder {
             reserved: Vec::new(),
             precise: false,
             count_sleep: false,
-            rewind_cron: None,
             record_lateness: false,
             priority: None,
             clock: None,
@@ -144,31 +142,6 @@ impl TimerBuilder {
         TimerBuilder { count_sleep, ..self }
     }
 
-    /// If the wall clock is set back by more than this, cron schedules go on from the new time, and
-    /// so run again at times that they have seen. By default they never do, and wait until the
-    /// clock has caught up: for ten years, if it was that far ahead.
-    ///
-    /// A schedule that waits for a time you gave it, with `first` or a change, stays there. Stored
-    /// jobs are not affected.
-    ///
-    /// ```
-    /// # use actix_chime::*;
-    /// # use std::time::Duration;
-    /// # actix::System::new().block_on(async {
-    /// let (clock, day) = (ManualClock::new(), Duration::from_secs(86_400));
-    /// let timers = TimerActor::builder().clock(&clock).rewind_cron(day).start()?;
-    /// let nightly = Schedule::cron(Cron::new("30 2 * * *", "UTC")?).to(&Topic::new("backup"), ());
-    /// let id = timers.send(nightly).await??;
-    ///
-    /// clock.set_wall_time("2027-01-01T00:00:00Z".parse()?).await;
-    /// let next = timers.send(Lookup::new(id)).await?.unwrap().due_time();
-    /// assert_eq!(next, Some("2027-01-01T02:30:00Z".parse()?));
-    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
-    /// ```
-    pub fn rewind_cron(self, set_back_by: Duration) -> Self {
-        TimerBuilder { rewind_cron: Some(set_back_by), ..self }
-    }
-
     /// Keeps a histogram of lateness for each topic, for [`Stats`](crate::Stats).
     pub fn record_lateness(self, record_lateness: bool) -> Self {
         TimerBuilder { record_lateness, ..self }
@@ -243,11 +216,10 @@ impl TimerBuilder {
                 engine,
                 signals: Arc::new(Signals::new()),
                 waits,
+                last_reading: clock.now(),
                 clock,
                 events: Publisher::default(),
                 wake_ups: 0,
-                wall: 0,
-                rewind_cron: self.rewind_cron,
             };
             Ok(Driver::new(actor, mailbox, alarm, pacing))
         }))

@@ -21,7 +21,7 @@ use crate::{
     clock::Clock,
     engine::Engine,
     observe::{Event, EventKind, Publisher},
-    schedule::{Base, Now},
+    schedule::{Base, CLOCK_CORRECTION, Now},
 };
 use route::Route;
 use waits::WaitWheel;
@@ -69,9 +69,8 @@ pub struct TimerActor {
     clock: Clock,
     events: Publisher,
     wake_ups: u64,
-    /// The last reading of the wall clock, and how far back from it rewinds cron schedules.
-    wall: u64,
-    rewind_cron: Option<Duration>,
+    /// For noticing that the wall clock has been set back.
+    last_reading: Now,
 }
 
 impl Actor for TimerActor {
@@ -84,15 +83,18 @@ impl TimerActor {
         TimerBuilder::default()
     }
 
-    /// Deadlines follow from readings, so only a clock that is behind the last one leaves any stranded.
     fn watch_wall_clock(&mut self, now: &Now) {
-        let last = std::mem::replace(&mut self.wall, now.on(Base::Wall));
-        let by = Duration::from_nanos(last.saturating_sub(self.wall));
+        let last = std::mem::replace(&mut self.last_reading, *now);
+        let mut by = now.set_back_since(&last);
+        if by > CLOCK_CORRECTION {
+            self.engine.rewind();
+            self.waits.rewind(now);
+        } else {
+            // A stall between reading two clocks looks like a small step, but never to an earlier time.
+            by = Duration::from_nanos(last.on(Base::Wall).saturating_sub(now.on(Base::Wall)));
+        }
         if by > Duration::from_secs(1) {
             self.events.publish(Event::new(EventKind::ClockSetBack { by }, None, None, None));
-        }
-        if self.rewind_cron.is_some_and(|most| by > most) {
-            self.engine.rewind();
         }
     }
 

@@ -79,11 +79,11 @@ pub enum EventKind {
     /// The store has begun to fail, or the job that is named cannot be read. The cause is a
     /// `StoreError`. Work resumes by itself.
     StoreFailed(JobFailure),
-    /// The wall clock was set back by more than a second. Cron schedules wait until it has caught
-    /// up, unless [`rewind_cron`](crate::TimerBuilder::rewind_cron) applies.
+    /// The wall clock was set back by more than a second. After a step of over three hours, cron
+    /// schedules go on from the new time. After a smaller one they wait until it has caught up.
     #[non_exhaustive]
     ClockSetBack {
-        /// How far it is behind the last time that the actor read.
+        /// How far it was set back, at least.
         by: Duration,
     },
     /// Occurrences of a stored job were late, and its [`Missed`](crate::Missed) policy gave them no

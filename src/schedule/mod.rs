@@ -19,6 +19,6 @@ pub(crate) use plan::{Attempts, Cadence, Options, Plan};
 pub use retry::Retry;
 pub(crate) use series::{Gap, Occurrence, Series};
 pub use time::Deadline;
-pub(crate) use time::{Base, Now};
+pub(crate) use time::{Base, CLOCK_CORRECTION, Now};
 pub use trace::TraceContext;
 pub use when::{Once, Repeating, When};

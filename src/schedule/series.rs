@@ -64,7 +64,7 @@ pub(crate) struct Series {
     pub(crate) drawn: u64,
     /// How far a fixed delay was postponed while its run was under way.
     pub(crate) not_before: u64,
-    /// The reading of the clock that `next` follows from; 0 if the user chose it.
+    /// The reading of the clock that `next` follows from; 0 if the user gave a wall-clock time.
     pub(crate) counted_from: u64,
     /// Where its jitter comes from.
     pub(crate) random: Rng,
@@ -99,7 +99,7 @@ impl Series {
             left: options.limit,
             options: Arc::new(options),
             passed: 0,
-            counted_from: if plan.first.is_none() { now.on(base) } else { 0 },
+            counted_from: plan.first.map_or(now.on(base), |first| first.counted_from(now.on(base))),
             base,
             next: None,
             end,

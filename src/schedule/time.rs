@@ -12,6 +12,10 @@ const LONGEST: Duration = Duration::from_secs(500 * 365 * 86_400);
 /// The last wall-clock deadline: the end of the year 2500.
 pub(super) const LAST_WALL: i128 = 16_756_761_600 * 1_000_000_000;
 
+/// A wall clock that is set back by more than this was wrong, so calendar schedules go on from the new
+/// time. After a smaller step they wait until it has caught up, and no occurrence runs twice.
+pub(crate) const CLOCK_CORRECTION: Duration = Duration::from_secs(3 * 3600);
+
 /// When a timer is due: after a `Duration`, at an `Instant`, or at a wall-clock time.
 ///
 /// Pass any of `Duration`, `Instant` (std's or tokio's), `SystemTime`, [`Timestamp`] and
@@ -57,6 +61,12 @@ impl Deadline {
     /// # });
     /// ```
     pub const NEVER: Deadline = Deadline(Point::Never);
+
+    /// The reading of the wall clock that it follows from, when it is put on that clock at `now`. A
+    /// wall-clock time follows from none, and gives 0.
+    pub(crate) fn counted_from(self, now: u64) -> u64 {
+        if matches!(self.0, Point::Wall(_)) { 0 } else { now }
+    }
 }
 
 impl From<Option<Duration>> for Deadline {
@@ -186,6 +196,12 @@ impl Now {
     pub(crate) fn not_after(mut self, later: &Now) -> Now {
         self.nanos[Base::Wall as usize] = self.on(Base::Wall).min(later.on(Base::Wall));
         self
+    }
+
+    /// How far the wall clock has been set back since an earlier reading.
+    pub(crate) fn set_back_since(&self, earlier: &Now) -> Duration {
+        let expected = earlier.convert(self.on(Base::Monotonic), Base::Monotonic, Base::Wall);
+        Duration::from_nanos(expected.saturating_sub(self.on(Base::Wall)))
     }
 
     /// The instant of a monotonic time.

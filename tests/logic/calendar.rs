@@ -228,25 +228,60 @@ async fn a_waiting_fire_is_not_due_in_the_future_once_the_clock_is_set_back() {
 }
 
 #[actix::test]
-async fn a_clock_that_was_far_ahead_is_reported_and_can_rewind_cron() {
-    for (rewind_after, runs) in [(None, 0), (Some(4000 * DAY), 0), (Some(DAY), 3)] {
-        let builder = TimerActor::builder();
-        let rig = Rig::with(rewind_after.into_iter().fold(builder, TimerBuilder::rewind_cron));
-        let (seen, events, right) = (rig.listen().await, rig.events().await, rig.clock.wall_time());
-        let hourly = || Schedule::cron("@hourly".parse().unwrap());
-        rig.set(hourly(), 0).await;
-        rig.set(hourly().first(time("2045-01-01T00:00:00Z")), 1).await;
-        rig.clock.set_wall_time(time("2040-01-01T00:00:00Z")).await;
-        (0..500).for_each(|_| rig.timers.do_send(hourly().to(&rig.topic, 2)));
-        rig.advance(secs(60)).await;
-        assert_eq!((seen.payloads(), events.take().len()), (vec![0], 0));
+async fn cron_goes_on_when_a_clock_that_was_far_ahead_is_corrected() {
+    let rig = Rig::new();
+    let (seen, events, right) = (rig.listen().await, rig.events().await, rig.clock.wall_time());
+    let hourly = || Schedule::cron("@hourly".parse().unwrap());
+    rig.set(hourly(), 0).await;
+    rig.set(hourly().first(time("2045-01-01T00:00:00Z")), 1).await;
+    let (stream, streamed) = (rig.timers.stream(hourly()).await.unwrap(), Log::default());
+    let log = streamed.clone();
+    actix::spawn(futures::StreamExt::for_each(stream, move |_| std::future::ready(log.push(()))));
+    rig.clock.set_wall_time(time("2040-01-01T00:00:00Z")).await;
+    (0..500).for_each(|_| rig.timers.do_send(hourly().to(&rig.topic, 2)));
+    rig.set(hourly().first(secs(600)), 3).await;
+    let postponed = rig.set(hourly(), 4).await;
+    rig.ask(Postpone::new(postponed, 2 * HOUR)).await.unwrap();
+    rig.advance(secs(60)).await;
+    assert_eq!((seen.payloads(), streamed.take().len(), events.take().len()), (vec![0], 1, 0));
 
-        rig.clock.set_wall_time(right + secs(60)).await;
-        rig.advance(3 * HOUR).await;
-        let [event] = &events.take()[..] else { panic!("expected one event") };
-        assert!(matches!(event.kind(), EventKind::ClockSetBack { by, .. } if *by == 3652 * DAY));
-        let seen = seen.payloads();
-        let count = |payload| seen.iter().filter(|&&seen| seen == payload).count();
-        assert_eq!([0, 1, 2].map(count), [runs, 0, 500 * runs]);
+    rig.clock.set_wall_time(right + secs(60)).await;
+    rig.advance(3 * HOUR).await;
+    let [event] = &events.take()[..] else { panic!("expected one event") };
+    assert!(matches!(event.kind(), EventKind::ClockSetBack { by, .. } if *by == 3652 * DAY));
+    let seen = seen.payloads();
+    let count = |payload| seen.iter().filter(|&&seen| seen == payload).count();
+    assert_eq!(([0, 1, 2, 3, 4].map(count), streamed.take().len()), ([3, 0, 1500, 3, 3], 3));
+}
+
+#[actix::test]
+async fn only_a_step_back_of_over_three_hours_is_a_correction() {
+    struct Owner;
+
+    impl actix::Actor for Owner {
+        type Context = actix::Context<Self>;
+    }
+
+    for (step, runs) in [(3 * HOUR, 0), (3 * HOUR + secs(1), 2), (3652 * DAY, 2)] {
+        let rig = Rig::new();
+        let (seen, own) = (rig.listen().await, Log::default());
+        let (hourly, log) = (|| Schedule::cron("@hourly".parse().unwrap()), own.clone());
+        rig.set(hourly(), 0).await;
+        <Owner as actix::Actor>::create(|ctx| {
+            ActorTimers::new(&rig.timers)
+                .schedule(ctx, hourly(), move |_: &mut Owner, _| log.push(()))
+                .unwrap();
+            Owner
+        });
+        let at_a_time = actix::spawn(rig.timers.sleep(rig.clock.wall_time() + DAY));
+        rig.advance(HOUR + secs(60)).await;
+        assert_eq!((seen.take().len(), own.take().len()), (1, 1));
+
+        rig.clock.set_wall_time(rig.clock.wall_time() - step).await;
+        rig.advance(2 * HOUR).await;
+        assert_eq!(
+            (seen.take().len(), own.take().len(), at_a_time.is_finished()),
+            (runs, runs, false)
+        );
     }
 }

@@ -35,6 +35,8 @@ pub(crate) struct WaitTable {
     pub(super) changes: Changes,
     /// On each clock, and for waits on none: no wait with a later deadline has been woken.
     pub(super) woken_until: CachePadded<[AtomicU64; 4]>,
+    /// When the wall clock was last corrected, in monotonic time.
+    pub(super) corrected_at: AtomicU64,
     /// The shortest wait that has slack.
     long: u64,
     /// Every change is announced, so that waits with equal deadlines end in the order they were set.
@@ -82,6 +84,7 @@ impl WaitTable {
             spare: Mutex::default(),
             changes: Changes::new(),
             woken_until: CachePadded::default(),
+            corrected_at: AtomicU64::new(0),
             long: if slack == 0 { u64::MAX } else { slack.saturating_mul(SLACK_RATIO) },
             keeps_order,
             max_timers,
@@ -100,6 +103,11 @@ impl WaitTable {
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
         self.changes.is_closed()
+    }
+
+    /// The monotonic time at which the wall clock was last corrected, or 0.
+    pub(crate) fn corrected_at(&self) -> u64 {
+        self.corrected_at.load(Relaxed)
     }
 
     /// Starts a wait.

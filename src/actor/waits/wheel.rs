@@ -85,6 +85,8 @@ pub(crate) struct WaitWheel {
     stale: usize,
     /// The next cell to check for a wait that was dropped or moved.
     sweep: u32,
+    /// The next cell to look at, after the wall clock was corrected.
+    rewinding: Option<u32>,
     issuer: Issuer,
     lateness: Option<Lateness>,
 }
@@ -107,6 +109,7 @@ impl WaitWheel {
             woken: 0,
             stale: 0,
             sweep: 0,
+            rewinding: None,
             issuer: Issuer::detached(),
             lateness: record_lateness.then(Lateness::new),
         }
@@ -168,7 +171,7 @@ impl WaitWheel {
 
     /// Does a bounded slice of work. Returns whether there is more.
     pub(crate) fn turn(&mut self, now: &Now) -> bool {
-        if !self.collect(now) {
+        if !self.wake_calendars(now) || !self.collect(now) {
             return true;
         }
         if !self.ready.is_empty() {
@@ -184,6 +187,37 @@ impl WaitWheel {
             self.preparing = !self.deadlines.iter_mut().all(|it| it.prepare(filings, BUDGET));
         }
         self.preparing
+    }
+
+    /// Starts waking the waits that end when the wall clock is corrected.
+    pub(crate) fn rewind(&mut self, now: &Now) {
+        // It differs from the last even on a clock that stands still.
+        let at = now.on(Base::Monotonic).max(self.table.corrected_at().saturating_add(1));
+        self.table.corrected_at.store(at, Relaxed);
+        self.table.woken_until[Base::Wall as usize].store(u64::MAX, Relaxed);
+        self.rewinding = Some(0);
+    }
+
+    /// Does a slice of that. Returns whether none is left.
+    fn wake_calendars(&mut self, now: &Now) -> bool {
+        let Some(first) = self.rewinding.take() else { return true };
+        let table = self.table.clone();
+        for (seen, (index, cell)) in table.cells_from(first).enumerate() {
+            if seen == BUDGET {
+                self.rewinding = Some(index);
+                return false;
+            }
+            if cell.peek().is_some_and(|(due, _)| due.ends_at_correction()) {
+                let found =
+                    cell.end_if(|due| due.ends_at_correction().then_some(WakeCause::Deadline));
+                self.refile(index, &found, now);
+                if let Found::Ended { waker, abandoned, .. } = found {
+                    self.complete(index, abandoned);
+                    waker.into_iter().for_each(wake);
+                }
+            }
+        }
+        true
     }
 
     /// Returns whether everything that was due at the tick is now ready.
@@ -241,10 +275,7 @@ impl WaitWheel {
         let cell = self.table.cell(rank.index);
         match cell.end_if(|due| has_passed(due).then_some(WakeCause::Deadline)) {
             Found::Ended { waker, abandoned, due } => {
-                if abandoned {
-                    self.table.free(rank.index);
-                }
-                self.table.completed.increment();
+                self.complete(rank.index, abandoned);
                 self.woken += 1;
                 if let (Some(lateness), Some(base)) = (&mut self.lateness, due.base()) {
                     lateness.record(Duration::from_nanos(now.on(base) - due.deadline));
@@ -257,6 +288,13 @@ impl WaitWheel {
                 None
             }
         }
+    }
+
+    fn complete(&self, index: u32, abandoned: bool) {
+        if abandoned {
+            self.table.free(index);
+        }
+        self.table.completed.increment();
     }
 
     /// After a wake-up for nothing, spends about as much again on preventing the next ones.

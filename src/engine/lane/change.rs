@@ -81,6 +81,9 @@ impl Lane {
         let old_base = self.table.entries[index].base();
         let least = least.map_or(0, |least| local.convert(least, old_base, deadline.0));
         self.move_to(index, deadline, least, local);
+        if let Some(state) = self.table.series.get_mut(index) {
+            state.series.counted_from = to.counted_from(local.on(deadline.0));
+        }
         Ok(())
     }
 

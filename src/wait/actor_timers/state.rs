@@ -47,6 +47,8 @@ pub(super) struct TimersState<A: Actor> {
 struct Rare<A: Actor> {
     other_clocks: Vec<(Base, ClockTimers<A>)>,
     on_shutdown: Option<OnShutdown<A>>,
+    /// The last correction of the wall clock that its timers have followed.
+    corrected_at: u64,
 }
 
 /// What the runners in the actor's context tell each other.
@@ -92,13 +94,31 @@ impl<A: Actor> ClockTimers<A> {
         };
         if first.deadline != self.wakeup.due().deadline {
             let (ahead, waits) = (first.deadline.saturating_sub(now), self.wakeup.timers().waits());
-            self.wakeup
-                .reset_lazily(waits.due(base, first.deadline, ahead.max(first.period)), ahead);
+            let due = waits.due(base, first.deadline, ahead.max(first.period));
+            self.wakeup.reset_lazily(due.or_correction(), ahead);
         }
     }
 
     fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
         if self.table.len() == 0 { Poll::Pending } else { self.wakeup.poll(cx, AtLimit::Accept) }
+    }
+}
+
+impl<A: Actor> Rare<A> {
+    /// If the wall clock has been corrected, has calendar schedules go on from the new time.
+    fn follow_correction(&mut self) {
+        let Some((_, queue)) = self.other_clocks.iter_mut().find(|it| it.0 == Base::Wall) else {
+            return;
+        };
+        let timers = queue.wakeup.timers();
+        if timers.waits().corrected_at() > self.corrected_at {
+            self.corrected_at = timers.waits().corrected_at();
+            let now = timers.clock().on(Base::Wall);
+            for number in queue.table.numbers() {
+                queue.table.edit(number, |timer| timer.rewind(now));
+            }
+            queue.follow_first(Base::Wall, now);
+        }
     }
 }
 
@@ -117,8 +137,10 @@ impl<A: Actor> TimersState<A> {
     }
 
     fn rare(&mut self) -> &mut Rare<A> {
-        self.rare
-            .get_or_insert_with(|| Box::new(Rare { other_clocks: Vec::new(), on_shutdown: None }))
+        let corrected_at = self.timers().waits().corrected_at();
+        self.rare.get_or_insert_with(|| {
+            Box::new(Rare { other_clocks: Vec::new(), on_shutdown: None, corrected_at })
+        })
     }
 
     pub(super) fn on_shutdown(&mut self) -> &mut Option<OnShutdown<A>> {
@@ -200,7 +222,8 @@ impl<A: Actor> TimersState<A> {
             found.map(|(base, timer)| (base, timer.number.get())).ok_or(Error::Gone)?;
         let (at, now) = state.timers().clock().resolve_on(base, to)?;
         let queue = state.queue(base);
-        let goes_on = queue.table.edit(number, |timer| timer.move_to(at, only_later));
+        let goes_on =
+            queue.table.edit(number, |timer| timer.move_to(at, only_later, to.counted_from(now)));
         let ended = if goes_on == Some(false) { queue.table.remove(number) } else { None };
         queue.follow_first(base, now);
         drop((state, ended));
@@ -253,6 +276,7 @@ impl<A: Actor> TimersState<A> {
     pub(super) fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
         match (self.delays.poll(cx), &mut self.rare) {
             (Poll::Pending, Some(rare)) => {
+                rare.follow_correction();
                 let mut others = rare.other_clocks.iter_mut().map(|(_, queue)| queue.poll(cx));
                 others.find(Poll::is_ready).unwrap_or(Poll::Pending)
             }

@@ -55,6 +55,14 @@ impl<X> OwnTable<X> {
         }
     }
 
+    /// Those of all its timers, in deadline order.
+    pub(super) fn numbers(&self) -> Vec<u64> {
+        match self.list() {
+            Ok(timers) => timers.iter().map(|timer| timer.number.get()).collect(),
+            Err(many) => many.by_deadline.values().copied().collect(),
+        }
+    }
+
     pub(super) fn find(&self, key: &OwnKey) -> Option<u64> {
         match self.list() {
             Ok(timers) => Some(timers.iter().find(|it| it.key() == Some(key))?.number.get()),

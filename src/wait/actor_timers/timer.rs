@@ -132,7 +132,7 @@ impl<X> OwnTimer<X> {
 
     /// Moves the next run to `at`, and with `only_later` never earlier. Returns whether the timer
     /// goes on, which it does not past its end.
-    pub(super) fn move_to(&mut self, at: u64, only_later: bool) -> bool {
+    pub(super) fn move_to(&mut self, at: u64, only_later: bool, counted_from: u64) -> bool {
         let least = if only_later { self.deadline } else { 0 };
         let Some((series, waiting)) = self.series() else {
             self.deadline = at.max(least);
@@ -143,7 +143,18 @@ impl<X> OwnTimer<X> {
         }
         *waiting = 0;
         series.move_to(at, least);
+        series.counted_from = counted_from;
         series.left != Some(0) && !series.is_past_end() && self.follow_series()
+    }
+
+    /// See [`Series::rewind`].
+    pub(super) fn rewind(&mut self, now: u64) {
+        if let Some((series, waiting)) = self.series()
+            && let Some(deadline) = series.rewind(now)
+        {
+            *waiting = 0;
+            self.deadline = deadline;
+        }
     }
 
     fn follow_series(&mut self) -> bool {
