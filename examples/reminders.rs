@@ -92,7 +92,8 @@ async fn act(jobs: &Jobs, key: &str, action: Action, done: &str) -> Result<Strin
     match jobs.act(REMIND, key, action).await? {
         Acted::Changed | Acted::Unchanged => Ok(format!("{done} {key}")),
         Acted::WrongState(state) => Err(format!("the reminder is {}", state.as_str()).into()),
-        _ => Err("there is no such reminder".into()),
+        Acted::NotFound => Err("there is no such reminder".into()),
+        refused => Err(refused.to_string().into()),
     }
 }
 

@@ -23,7 +23,7 @@ use super::{
     handlers::{Closure, Handlers, JobHandler, default_workers},
     jobs::JobsInner,
     mailbox::Mailbox,
-    model::{ControlChange, Limit, LimitFor, Rules, check_name},
+    model::{ControlChange, LONGEST_LEASE, Limit, LimitFor, Rules, check_name},
     service::Service,
     store::{LONGEST_POLL, Retention},
     upkeep::Upkeep,
@@ -283,6 +283,7 @@ impl JobsBuilder {
         let events = Arc::new(Publisher::default());
         let jobs = Jobs(Arc::new(JobsInner {
             mailbox: mailbox.clone(),
+            rules: self.rules.clone(),
             calls,
             tasks,
             turns: Arc::new(Semaphore::new(MAX_CALLS)),
@@ -361,7 +362,7 @@ impl JobsBuilder {
             if range.contains(&value) { Ok(()) } else { Err(StoreError::setting(refusal)) }
         };
         let (JobsBuilder { rules, poll, .. }, ms) = (self, Duration::from_millis);
-        within(rules.lease, ms(100)..=DAY, "the lease is 100 ms to a day")?;
+        within(rules.lease, ms(100)..=LONGEST_LEASE, "the lease is 100 ms to a day")?;
         within(poll.unwrap_or(DAY), ms(10)..=LONGEST_POLL, "the poll is 10 ms to a day")?;
         within(rules.remember, ms(0)..=DAY * 36_525, "the time to remember is at most 100 years")?;
         within(self.call_timeout, ms(100)..=DAY, "the call timeout is 100 ms to a day")?;

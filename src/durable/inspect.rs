@@ -11,11 +11,6 @@ use super::{
     waiting::why_waiting,
 };
 
-fn scan_for(job: &JobKey, payloads: bool) -> Scan {
-    let keys = Some((job.key.to_string(), job.key.to_string()));
-    Scan { keys, payloads, ..Scan::of(Scope::of(&job.name, None), 1) }
-}
-
 impl Jobs {
     /// Looks a job up.
     ///
@@ -29,7 +24,7 @@ impl Jobs {
     ) -> impl Future<Output = Result<Option<JobInfo>, StoreError>> + Send + use<N> {
         let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
         async move {
-            let scan = scan_for(&job?, true);
+            let scan = Scan::of_job(&job?, true);
             Ok(jobs.ask(|database| database.scan(scan)).await?.pop().map(JobInfo::new))
         }
     }
@@ -188,7 +183,7 @@ impl Jobs {
         let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
         let has_handler = self.0.handles.contains(&name.as_ref());
         async move {
-            let scan = scan_for(&job?, false);
+            let scan = Scan::of_job(&job?, false);
             let Some(row) = jobs.ask(|database| database.scan(scan)).await?.pop() else {
                 return Ok(None);
             };

@@ -16,7 +16,7 @@ use super::{
     JobName, StoreError, Stored,
     calls::Call,
     mailbox::Mailbox,
-    model::{Answer, Definition, JobKey, Mode, Op},
+    model::{Answer, Definition, JobKey, Mode, Op, Rules},
     runner::{Input, Unfinished},
     store::{Database, Reply},
     tasks::{StoreTask, StoreTaskKind},
@@ -45,6 +45,7 @@ pub struct Jobs(pub(super) Arc<JobsInner>);
 
 pub(super) struct JobsInner {
     pub(super) mailbox: Mailbox,
+    pub(super) rules: Rules,
     pub(super) calls: mpsc::UnboundedSender<Call>,
     pub(super) tasks: mpsc::UnboundedSender<(StoreTaskKind, StoreTask)>,
     /// What bounds those channels.

@@ -37,7 +37,7 @@ pub(super) const MAX_PAGE: usize = 1000;
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Query {
-    scope: Scope,
+    pub(super) scope: Scope,
     prefix: String,
     pub(super) filter: Filter,
     after: Option<(String, String)>,

@@ -78,8 +78,8 @@ pub use listing::{JobPage, Query};
 #[cfg(feature = "metrics")]
 pub(crate) use measure::start_error_counters;
 pub use model::{
-    Acted, JobState, Limit, LimitFor, MAX_CHECKPOINT, MAX_GROUP, MAX_KEY, MAX_NAME, MAX_PAYLOAD,
-    RunOutcome, Scope, Stored,
+    Acted, Effect, JobState, Limit, LimitFor, MAX_CHECKPOINT, MAX_GROUP, MAX_KEY, MAX_NAME,
+    MAX_PAYLOAD, Refusal, RunOutcome, Scope, Stored,
 };
 pub use name::JobName;
 #[cfg(feature = "dashboard")]

@@ -1,10 +1,12 @@
 //! The calls that act on stored jobs: on one, or on all that a query finds.
 
-use futures::{FutureExt, future::join_all};
+use foldhash::HashSet;
+use futures::{FutureExt, TryFutureExt, future::join_all};
 
 use super::{
-    Acted, Action, Jobs, Query, StoreError,
-    model::{Answer, Filter, JobKey, Op},
+    Acted, Action, Effect, Jobs, Query, StoreError,
+    model::{Answer, Filter, JobKey, Op, Scope, Snapshot, Transaction},
+    store::Scan,
 };
 
 /// How many jobs a bulk action changes in one commit.
@@ -16,9 +18,18 @@ pub(crate) fn check_job(name: &str, key: &str) -> Result<(), StoreError> {
     JobKey::new(name, key).map(drop)
 }
 
+fn effect(answer: Answer) -> Result<Effect, StoreError> {
+    match answer {
+        Answer::Acted(effect) => Ok(effect),
+        Answer::Refused(error) => Err(error),
+        other => unreachable!("{other:?} does not answer an action"),
+    }
+}
+
 impl Jobs {
     /// Does something to one job, and publishes [`Acted`](crate::EventKind::Acted) if that changed
-    /// it.
+    /// it. The answer says whether it did, or why not. For which runs that affects, use
+    /// [`perform`](Jobs::perform).
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
@@ -45,8 +56,73 @@ impl Jobs {
         key: &str,
         action: Action,
     ) -> impl Future<Output = Result<Acted, StoreError>> + Send + use<N> {
+        self.perform(name, key, action).map_ok(|effect| effect.acted())
+    }
+
+    /// Does as [`act`](Jobs::act), and answers with all that it did.
+    ///
+    /// [`preview`](Jobs::preview) has an example.
+    ///
+    /// # Errors
+    ///
+    /// As for [`act`](Jobs::act).
+    pub fn perform<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+        action: Action,
+    ) -> impl Future<Output = Result<Effect, StoreError>> + Send + use<N> {
         let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
-        async move { jobs.change(job?, Op::Act(action, Filter::All)).await }
+        async move { effect(jobs.call(job?, Op::Act(action, Filter::All)).await?) }
+    }
+
+    /// What [`perform`](Jobs::perform) would do to the job as it is now. It changes nothing.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// # const BILL: JobName<()> = JobName::new("bill");
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// let day = Duration::from_secs(86_400);
+    /// jobs.declare(BILL, "daily", 1, Schedule::every(day), &()).await?;
+    ///
+    /// let next = jobs.get(BILL, "daily").await?.unwrap().due_time().unwrap();
+    /// let later = Action::Reschedule(next + 5 * day);
+    /// let effect = jobs.preview(BILL, "daily", later).await?;
+    /// assert_eq!((effect.acted(), effect.runs(), effect.skipped()), (Acted::Changed, 0, 5));
+    /// assert!(effect.to_string().ends_with("That skips 5 runs."));
+    /// assert_eq!(jobs.perform(BILL, "daily", later).await?, effect);
+    ///
+    /// assert!(jobs.preview(BILL, "daily", Action::Delete).await?.ends_schedule());
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`act`](Jobs::act).
+    pub fn preview<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+        action: Action,
+    ) -> impl Future<Output = Result<Effect, StoreError>> + Send + use<N> {
+        let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
+        async move {
+            let job = job?;
+            let (scan, scope) = (Scan::of_job(&job, false), Scope::of(&job.name, None));
+            let rows = jobs.ask(|database| database.scan(scan)).await?;
+            let (now, _) = jobs.ask(|database| database.budgets(scope)).await?;
+            let mut snapshot =
+                Snapshot { now, rows: rows.into_iter().collect(), ..Snapshot::default() };
+            let ops = vec![(job, Op::Act(action, Filter::All))];
+            effect(
+                Transaction::of(jobs.0.rules.clone(), ops).apply(&mut snapshot).1.answers.remove(0),
+            )
+        }
     }
 
     /// Does something to the jobs on all pages of a query, 500 to a commit, and returns how many
@@ -90,8 +166,8 @@ impl Jobs {
     /// whole build, and raise it whenever a declaration changes or goes.
     ///
     /// Of the jobs that `query` finds, it retires each that has a lower revision and was not
-    /// declared through this `Jobs`. So narrow the query if another service declares jobs in the
-    /// same store.
+    /// declared through this `Jobs`. Unless the query has a name, it keeps to the names that this `Jobs`
+    /// handles or has declared, since the others may be another service's.
     ///
     /// A retired job stays as a finished one with this revision, so an older replica that restarts
     /// during the deploy cannot bring it back. An attempt that is running goes on.
@@ -137,15 +213,14 @@ impl Jobs {
                     job.name
                 )));
             }
-            let is_dropped = |job: &JobKey| !jobs.0.declared.lock().contains_key(job);
+            let mut own =
+                HashSet::from_iter(jobs.0.declared.lock().keys().map(|job| job.name.clone()));
+            own.extend(
+                jobs.0.handles.iter().map(|&name| name.into()).chain(query.scope.name.clone()),
+            );
+            let is_dropped =
+                |job: &JobKey| own.contains(&job.name) && !jobs.0.declared.lock().contains_key(job);
             jobs.change_all(query, Op::Retire { revision }, is_dropped).await
-        }
-    }
-
-    async fn change(&self, job: JobKey, op: Op) -> Result<Acted, StoreError> {
-        match self.call(job, op).await? {
-            Answer::Acted(acted) => Ok(acted),
-            other => unreachable!("{other:?} does not answer an action"),
         }
     }
 
@@ -162,12 +237,13 @@ impl Jobs {
             let calls = Vec::from_iter(
                 rows.into_iter()
                     .filter(|(job, _)| takes(job))
-                    .map(|(job, _)| self.change(job, op.clone())),
+                    .map(|(job, _)| self.call(job, op.clone())),
             );
             for answer in join_all(calls).await {
                 match answer {
                     Err(StoreError::Unreadable(_)) => {}
-                    answer => changed += u64::from(answer? == Acted::Changed),
+                    Ok(Answer::Acted(it)) => changed += u64::from(it.acted() == Acted::Changed),
+                    answer => changed += u64::from(answer? == Answer::Found(true)),
                 }
             }
         }

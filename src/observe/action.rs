@@ -5,7 +5,11 @@ use std::{ops::RangeInclusive, time::Duration};
 use jiff::Timestamp;
 
 /// What to do to a stored job, with [`act`](crate::durable::Jobs::act), or to many, with
-/// [`act_on_all`](crate::durable::Jobs::act_on_all). Each is safe to repeat.
+/// [`act_on_all`](crate::durable::Jobs::act_on_all). [`preview`](crate::durable::Jobs::preview) says
+/// beforehand what one would do.
+///
+/// Repeating one changes nothing more, until the runs that it started have ended. From then on
+/// `RunNow` on a repeating job, a backfill and `Retry` start new ones.
 ///
 /// ```
 /// # #[cfg(feature = "sqlite")]
@@ -30,8 +34,9 @@ pub enum Action {
     /// Ends the job's own pause. What came due meanwhile follows its [`Missed`](crate::Missed)
     /// policy.
     Resume,
-    /// Adds one run now, even if the job itself is paused, and leaves the schedule as it is. If a
-    /// run already waits, such as for a retry, that one goes now instead.
+    /// Runs the job now, even if the job itself is paused. A job that runs once does so now and not
+    /// later, and a run that already waits, such as for a retry, goes now. Otherwise a repeating job
+    /// gets one more run, and keeps its schedule.
     RunNow,
     /// Runs past occurrences. [`Action::backfill`] makes one.
     #[non_exhaustive]
@@ -43,8 +48,11 @@ pub enum Action {
         /// The least time from the start of one run to that of the next.
         pace: Duration,
     },
-    /// Moves the run that waits, or else the next occurrence. A fixed rate goes on from there, and
-    /// a calendar with its first time after that. An occurrence is not moved past the end of its
+    /// Ends the backfill that is under way. An attempt that is running goes on.
+    StopBackfill,
+    /// Moves the run that waits, or else the next occurrence. A fixed rate goes on from there, and a
+    /// calendar with its first time after both the old time and the new. Occurrences that it passes
+    /// over are recorded as skipped when it comes due. An occurrence is not moved past the end of its
     /// schedule, nor back to one that has run.
     Reschedule(Timestamp),
     /// Changes the priority, until the job is declared or scheduled again.
@@ -67,8 +75,9 @@ impl Action {
     /// Each has its own due time and id. Those from before the job was stored run too, and those
     /// that have run already run again, with the same id.
     ///
-    /// It replaces a backfill that is under way, so an empty range stops one. So does an edit of
-    /// the schedule's times.
+    /// It runs even if the job itself is paused already. It is refused if the range has no occurrence,
+    /// or another backfill is under way. [`StopBackfill`](Action::StopBackfill) ends it, and so does an
+    /// edit of the schedule's times.
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]

@@ -200,11 +200,11 @@ async fn carry_out(
     action: Option<Action>,
 ) -> Result<Receipt, StoreError> {
     let (past, which) = (verb.past(), order.in_words());
-    let one = |has_changed: bool, otherwise: &str| Receipt {
+    let one = |has_changed: bool| Receipt {
         said: if has_changed {
             format!("{past} {which}.")
         } else {
-            format!("Nothing changed for {which}: {otherwise}.")
+            format!("Nothing changed for {which}: it was so already.")
         },
         changed: Some(has_changed.into()),
     };
@@ -212,11 +212,10 @@ async fn carry_out(
         said: format!("{past} {}.{rest}", several(changed, "job")),
         changed: Some(changed),
     };
-    let already = "it was so already";
     Ok(match (order, action) {
-        (Order::Whole(scope), Some(Action::Pause)) => one(jobs.pause(scope).await?, already),
-        (Order::Whole(scope), _) => one(jobs.resume(scope).await?, already),
-        (Order::Limit(name, of, limit), _) => one(jobs.set_limit(name, of, limit).await?, already),
+        (Order::Whole(scope), Some(Action::Pause)) => one(jobs.pause(scope).await?),
+        (Order::Whole(scope), _) => one(jobs.resume(scope).await?),
+        (Order::Limit(name, of, limit), _) => one(jobs.set_limit(name, of, limit).await?),
         (Order::Retire(_, query, revision), _) => many(jobs.retire(query, revision).await?, ""),
         (Order::Matching(_, query), Some(action)) => {
             many(jobs.act_on_all(query, action).await?, "")
@@ -230,13 +229,15 @@ async fn carry_out(
             )
         }
         (Order::Chosen(chosen), Some(action)) => match &chosen[..] {
-            [(name, key)] => match jobs.act(name, key, action).await? {
-                Acted::NotFound => one(false, "there is no such job"),
-                Acted::WrongState(state) => {
-                    one(false, &format!("that does not apply to this {} job", state.as_str()))
+            [(name, key)] => {
+                let effect = jobs.perform(name, key, action).await?;
+                let has_changed = effect.acted() == Acted::Changed;
+                let done = if has_changed { past } else { "Nothing changed for" };
+                Receipt {
+                    said: format!("{done} {which}. {effect}"),
+                    changed: Some(has_changed.into()),
                 }
-                acted => one(acted == Acted::Changed, already),
-            },
+            }
             _ => {
                 let changed = act_on_each(jobs, &chosen, action).await?;
                 match chosen.len() as u64 - changed {

@@ -129,6 +129,7 @@ pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
     let verbs = Verb::ON_JOBS.into_iter().filter(|&verb| {
         verb.suits(info.state(), info.failed_at().is_some())
             && (verb != Verb::Backfill || next_times.len() > 1)
+            && (verb != Verb::StopBackfill || info.backfill_next().is_some())
     });
     let page = JobDetails {
         buttons: verbs.map(|verb| view.button(verb, "job", &job.id)).collect(),

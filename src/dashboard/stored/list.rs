@@ -89,7 +89,11 @@ pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
         names,
         jobs: page.jobs().iter().map(|job| JobLine::new(visit, job)).collect(),
         paging: Paging::new(visit, &filter.pairs(), &page),
-        verbs: Verb::ON_JOBS.into_iter().filter(suits).collect(),
+        verbs: Verb::ON_JOBS
+            .into_iter()
+            .filter(|it| *it != Verb::StopBackfill)
+            .filter(suits)
+            .collect(),
         pause,
         here: view.here(),
         filter,

@@ -176,6 +176,7 @@ pub(super) fn action(verb: Verb, form: &FormFields) -> Result<Option<Action>, Tr
         Verb::Retry => Action::Retry,
         Verb::Pause => Action::Pause,
         Verb::Resume => Action::Resume,
+        Verb::StopBackfill => Action::StopBackfill,
         Verb::Dismiss => Action::Dismiss,
         Verb::Cancel => Action::Cancel,
         Verb::Delete => Action::Delete,

@@ -11,6 +11,7 @@ pub(super) enum Verb {
     Reschedule,
     SetPriority,
     Backfill,
+    StopBackfill,
     Dismiss,
     Cancel,
     Delete,
@@ -23,8 +24,19 @@ use Verb::*;
 
 impl Verb {
     /// Those that apply to jobs, in the order of their buttons.
-    pub(super) const ON_JOBS: [Verb; 10] =
-        [RunNow, Retry, Pause, Resume, Reschedule, SetPriority, Backfill, Dismiss, Cancel, Delete];
+    pub(super) const ON_JOBS: [Verb; 11] = [
+        RunNow,
+        Retry,
+        Pause,
+        Resume,
+        Reschedule,
+        SetPriority,
+        Backfill,
+        StopBackfill,
+        Dismiss,
+        Cancel,
+        Delete,
+    ];
 
     pub(super) fn parse(word: &str) -> Option<Verb> {
         let mut all = Verb::ON_JOBS.into_iter().chain([Retire, SetLimit, ClearLimit]);
@@ -34,9 +46,12 @@ impl Verb {
     /// In a form, as a command, in the past, and what it means.
     fn words(self) -> [&'static str; 4] {
         match self {
-            RunNow => {
-                ["run_now", "Run", "Triggered", "Each gets one run now, and keeps its schedule."]
-            }
+            RunNow => [
+                "run_now",
+                "Run",
+                "Triggered",
+                "A job that runs once does so now. A repeating one gets one more run.",
+            ],
             Retry => {
                 ["retry", "Retry", "Retried", "What failed runs again now, with all its attempts."]
             }
@@ -68,7 +83,13 @@ impl Verb {
                 "backfill",
                 "Backfill",
                 "Began a backfill of",
-                "Past occurrences run oldest first, each with its own due time. This replaces a backfill that is under way.",
+                "Past occurrences run oldest first, each with its own due time.",
+            ],
+            StopBackfill => [
+                "stop_backfill",
+                "Stop backfill",
+                "Stopped the backfill of",
+                "No further run of it starts.",
             ],
             Dismiss => [
                 "dismiss",

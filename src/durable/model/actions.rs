@@ -1,92 +1,139 @@
-//! What somebody on call does to a job that stays: pause, run, backfill, move and retire it.
+//! What somebody on call does to one job. Each action says what it did, and a preview is the same
+//! code on a row that is then not written.
 
-use std::time::Duration;
+use fastrand::Rng;
 
 use super::{
-    DecodedJob, JobState, Micros, Stage,
-    job::{Backfill, RETIRED, StoredRun},
+    Acted, DecodedJob, Effect, Micros, Row, Stage, change,
+    job::{RETIRED, StoredRun},
+    spec::Spec,
 };
-use crate::{
-    durable::StoreError,
-    schedule::{Cadence, time::nanos},
-};
+use crate::{durable::StoreError, engine::CancelOutcome, observe::Action};
 
-/// What an [`Action`](crate::durable::Action) did.
-///
-/// [`Jobs::act`](crate::durable::Jobs::act) has an example.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Acted {
-    /// The job has changed.
-    Changed,
-    /// It was so already.
-    Unchanged,
-    /// There is no such job.
-    NotFound,
-    /// The action does not apply to the job, which is in this state. Nothing has changed.
-    WrongState(JobState),
-}
-
-impl Acted {
-    fn when(is_changed: bool) -> Self {
-        if is_changed { Acted::Changed } else { Acted::Unchanged }
+/// Cancels or deletes a job, which works even on one that cannot be read.
+pub(super) fn remove(slot: &mut Option<Row>, action: Action, now: Micros, random: Rng) -> Effect {
+    let Some(row) = slot.as_ref() else { return Acted::NotFound.into() };
+    let (stage, repeats) = (row.stage, Spec::parse(&row.spec).is_ok_and(|spec| spec.repeats()));
+    let ends_schedule =
+        repeats && (row.next_at.is_some() || !matches!(stage, Stage::Finished | Stage::Failed));
+    let is_removed = match action {
+        Action::Cancel => change::cancel(slot, now, random) != CancelOutcome::Gone,
+        _ => change::delete(slot, now, random),
+    };
+    if !is_removed {
+        return Acted::WrongState(stage.state()).into();
     }
+    let schedule = if ends_schedule { ", with its schedule" } else { "" };
+    let attempt = if stage == Stage::Running {
+        " Its attempt is told to stop, and may still complete."
+    } else {
+        ""
+    };
+    Effect::changed(format!("The job is removed{schedule}.{attempt}"))
+        .ending_schedule(ends_schedule)
 }
 
 impl DecodedJob {
+    /// Any action that leaves the job in the store.
+    pub(super) fn act(&mut self, action: Action, now: Micros) -> Result<Effect, StoreError> {
+        Ok(match action {
+            Action::Pause => self.pause(now),
+            Action::Resume => self.resume(now),
+            Action::RunNow => self.run_now(now),
+            Action::Backfill { from, to, pace } => {
+                self.backfill((Micros::checked(from)?, Micros::reading(to)), pace, now)?
+            }
+            Action::StopBackfill => self.stop_backfill(),
+            Action::Reschedule(to) => self.reschedule(Micros::checked(to)?, now)?,
+            Action::SetPriority(priority) => self.set_priority(priority),
+            Action::Retry if change::resolve_failure(self, true, now) => {
+                Effect::starting(1, "The run that failed starts again, with all its attempts.")
+            }
+            Action::Dismiss if change::resolve_failure(self, false, now) => {
+                Effect::changed("The failure is dropped, and its run is not tried again.")
+            }
+            Action::Retry | Action::Dismiss => self.wrong_state(),
+            Action::Cancel | Action::Delete => unreachable!("`remove` takes these"),
+        })
+    }
+
     fn has_ended(&self) -> bool {
         matches!(self.stage(), Stage::Failed | Stage::Finished)
     }
 
-    pub(super) fn refusal(&self) -> Acted {
-        Acted::WrongState(self.stage().state())
+    pub(super) fn wrong_state(&self) -> Effect {
+        Acted::WrongState(self.stage().state()).into()
     }
 
     /// The position of the oldest run that nobody holds.
-    fn first_unclaimed(&self) -> Option<usize> {
+    pub(super) fn first_unclaimed(&self) -> Option<usize> {
         self.progress.runs.iter().position(|run| run.lease.is_none() && !run.backfilled)
     }
 
-    pub(super) fn pause(&mut self, now: Micros) -> Acted {
+    fn pause(&mut self, now: Micros) -> Effect {
         if self.has_ended() {
-            return self.refusal();
+            return self.wrong_state();
+        } else if self.is_paused() {
+            return Acted::Unchanged.into();
         }
-        let was_paused = self.is_paused();
-        self.progress.runs.iter_mut().for_each(|run| run.passes_pause &= was_paused);
-        self.row.paused_at.get_or_insert(now);
-        Acted::when(!was_paused)
+        self.progress.runs.iter_mut().for_each(|run| run.passes_pause = false);
+        self.progress.backfill.iter_mut().for_each(|it| it.passes_pause = false);
+        self.row.paused_at = Some(now);
+        Effect::changed(match self.stage() {
+            Stage::Running => "Its attempt goes on, and no other starts until it is resumed.",
+            _ => "No attempt starts until it is resumed.",
+        })
     }
 
-    pub(super) fn resume(&mut self, now: Micros) -> Acted {
+    fn resume(&mut self, now: Micros) -> Effect {
         if !self.is_paused() {
-            return Acted::Unchanged;
+            return Acted::Unchanged.into();
         }
+        let before = self.progress.runs.len();
         // A schedule that this build cannot read is reported by the next claim.
         self.admit_due(now).ok();
         self.row.paused_at = None;
-        Acted::Changed
+        let (runs, skipped) =
+            (self.progress.runs.len() - before, self.history.iter().map(|it| it.count).sum());
+        let text = match (runs, skipped) {
+            (0, 0) => "The job's own pause ends.".into(),
+            _ => format!(
+                "The job's own pause ends. Of what came due in it, runs: {runs}, left out: {skipped}."
+            ),
+        };
+        Effect::starting(runs as u64, text).skipping(skipped)
     }
 
-    pub(super) fn run_now(&mut self, now: Micros) -> Acted {
+    fn run_now(&mut self, now: Micros) -> Effect {
         if self.has_ended() {
-            return self.refusal();
+            return self.wrong_state();
         }
         let (generation, is_paused) = (self.row.generation, self.is_paused());
+        let instead_of =
+            |at: Micros| Effect::starting(1, format!("It runs now, instead of at {at}."));
         if let Some(index) = self.first_unclaimed() {
             let run = &mut self.progress.runs[index];
-            let is_ready = run.free_at() <= now && (!is_paused || run.passes_pause);
-            if !is_ready {
-                (run.retry_at, run.passes_pause) = (Some(now), is_paused);
+            let was_due = run.free_at();
+            if was_due <= now && (!is_paused || run.passes_pause) {
+                return Acted::Unchanged.into();
             }
-            return Acted::when(!is_ready);
+            (run.retry_at, run.passes_pause) = (Some(now), is_paused);
+            return instead_of(was_due);
         }
         let is_asked_for = |run: &StoredRun| run.generation == generation && run.manual.is_some();
         let is_due = !is_paused && self.next_deadline().is_some_and(|at| at <= now);
-        let is_only_run = !self.spec.repeats() && self.row.next_at.is_none();
-        if is_due || is_only_run || self.progress.runs.iter().any(is_asked_for) {
-            return Acted::Unchanged;
+        if is_due || self.progress.runs.iter().any(is_asked_for) {
+            return Acted::Unchanged.into();
         }
-        let manual = Some(self.random.i64(1..));
+        let (manual, effect) = if self.spec.repeats() {
+            let effect = Effect::starting(1, "It gets one more run now, and keeps its schedule.");
+            (Some(self.random.i64(1..)), effect)
+        } else if let Some(was_due) = self.row.next_at.take() {
+            self.progress.drawn_us = 0;
+            (None, instead_of(was_due))
+        } else {
+            return Acted::Unchanged.into();
+        };
         self.progress.runs.push(StoredRun {
             generation,
             due: now,
@@ -95,112 +142,30 @@ impl DecodedJob {
             passes_pause: is_paused,
             ..StoredRun::default()
         });
-        Acted::Changed
+        effect
     }
 
-    pub(super) fn backfill(
-        &mut self,
-        asked: (Micros, Micros),
-        pace: Duration,
-        now: Micros,
-    ) -> Result<Acted, StoreError> {
-        let pace_us = nanos(pace, "pace")?.div_ceil(1000);
-        if !self.spec.repeats() || self.spec.is_fixed_delay() || self.stage() == Stage::Failed {
-            return Ok(self.refusal());
+    fn set_priority(&mut self, priority: i8) -> Effect {
+        if self.stage() == Stage::Finished {
+            return self.wrong_state();
         }
-        if self
-            .progress
-            .backfill
-            .as_ref()
-            .is_some_and(|it| (it.asked, it.pace_us) == (asked, pace_us))
-        {
-            return Ok(Acted::Unchanged);
-        }
-        // What the schedule has yet to reach is its own to run.
-        let end = asked.1.min(now).min(self.row.next_at.map_or(now, |next| Micros(next.0 - 1)));
-        let next = self.occurrence_from(asked.0, now)?.filter(|&next| next <= end);
-        let new = next.map(|next| Backfill {
-            asked,
-            pace_us,
-            next: Some(next),
-            end,
-            not_before: now,
-            unknown: Default::default(),
-        });
-        let old = std::mem::replace(&mut self.progress.backfill, new.map(Box::new));
-        Ok(Acted::when(old.is_some() || next.is_some()))
-    }
-
-    /// The first occurrence at or after `from`, even if that is before the job began.
-    fn occurrence_from(&mut self, from: Micros, now: Micros) -> Result<Option<Micros>, StoreError> {
-        let known =
-            self.row.next_at.or(self.progress.last).or(self.progress.cut_at).unwrap_or(from);
-        let in_phase = match self.spec.pace_for_phase()? {
-            Cadence::Rate(period) => {
-                Micros(from.0 + (known.0 - from.0).rem_euclid(period.as_micros() as i64))
-            }
-            _ => from,
-        };
-        Ok(self.first_from(Some(in_phase), now)?.map(|(at, _)| at))
-    }
-
-    pub(super) fn admit_backfill(&mut self, now: Micros) -> Result<(), StoreError> {
-        let is_due = self.backfill_at().is_some_and(|at| at <= now);
-        let Some(backfill @ Backfill { next: Some(due), .. }) =
-            self.progress.backfill.as_deref().filter(|_| is_due).cloned()
-        else {
-            return Ok(());
-        };
-        let generation = self.row.generation;
-        let next =
-            self.occurrence_from(Micros(due.0 + 1), now)?.filter(|&next| next <= backfill.end);
-        self.progress.backfill = Some(Box::new(Backfill { next, ..backfill }));
-        if !self.progress.runs.iter().any(|run| (run.generation, run.due) == (generation, due)) {
-            self.progress.runs.push(StoredRun {
-                generation,
-                due,
-                retry_at: Some(now),
-                backfilled: true,
-                ..StoredRun::default()
-            });
-        }
-        Ok(())
-    }
-
-    pub(super) fn reschedule(&mut self, at: Micros) -> Acted {
-        if let Some(index) = self.first_unclaimed() {
-            let run = &mut self.progress.runs[index];
-            let is_moved = run.free_at() != at;
-            run.retry_at = if is_moved { Some(at) } else { run.retry_at };
-            return Acted::when(is_moved);
-        }
-        // An occurrence that has run must not come again, as it would if this call were repeated.
-        if self.progress.last.is_some_and(|last| at <= last) {
-            return Acted::Unchanged;
-        }
-        if self.next_occurrence().is_none() || self.progress.end.is_some_and(|end| end < at) {
-            return self.refusal();
-        }
-        Acted::when(self.row.next_at.replace(at) != Some(at))
-    }
-
-    pub(super) fn set_priority(&mut self, priority: i8) -> Acted {
-        match self.stage() {
-            Stage::Finished => self.refusal(),
-            _ => Acted::when(std::mem::replace(&mut self.row.priority, priority) != priority),
+        match std::mem::replace(&mut self.row.priority, priority) {
+            old if old == priority => Acted::Unchanged.into(),
+            old => Effect::changed(format!("Its priority goes from {old} to {priority}.")),
         }
     }
 
-    /// Ends a schedule that an older revision declared. An attempt that is running goes on.
-    pub(super) fn retire(&mut self, revision: u32) -> Acted {
+    /// Ends a schedule that an older revision declared. An attempt that is running goes on. Returns
+    /// whether it did.
+    pub(super) fn retire(&mut self, revision: u32) -> bool {
         let revision = i64::from(revision);
         if self.is_retired() || self.row.revision.is_none_or(|own| own >= revision) {
-            return Acted::Unchanged;
+            return false;
         }
         (self.row.revision, self.progress.end, self.progress.backfill) =
             (Some(revision), Some(RETIRED), None);
         self.progress.cut_at = self.row.next_at.take().or(self.progress.cut_at);
         self.progress.runs.retain(|run| run.lease.is_some());
-        Acted::Changed
+        true
     }
 }

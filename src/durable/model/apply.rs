@@ -6,8 +6,8 @@ use fastrand::Rng;
 use foldhash::{HashMap, HashMapExt};
 
 use super::{
-    Acted, Answer, Applied, Budgets, Claim, Claimed, DecodedJob, Filter, GroupId, JobKey,
-    LeaseStatus, Micros, Op, QueueId, Row, Snapshot, Stage, Transaction, Write, change,
+    Acted, Answer, Applied, Budgets, Claim, Claimed, DecodedJob, Effect, Filter, GroupId, JobKey,
+    LeaseStatus, Micros, Op, QueueId, Row, Snapshot, Stage, Transaction, Write, actions, change,
     history::storable, runs::Allowance,
 };
 use crate::{
@@ -55,8 +55,8 @@ fn group_of(key: &JobKey, row: &Row) -> Option<GroupId> {
 /// What is published of an action that has changed its job.
 fn event_of(op: &Op, answer: &Answer) -> Option<EventKind> {
     let action = match (op, answer) {
-        (Op::Retire { .. }, Answer::Acted(Acted::Changed)) => return Some(EventKind::Retired),
-        (Op::Act(action, _), Answer::Acted(Acted::Changed)) => *action,
+        (Op::Retire { .. }, Answer::Found(true)) => return Some(EventKind::Retired),
+        (Op::Act(action, _), Answer::Acted(effect)) if effect.acted() == Acted::Changed => *action,
         (Op::Cancel, Answer::Cancelled(it)) if *it != CancelOutcome::Gone => Action::Cancel,
         (Op::Delete, Answer::Found(true)) => Action::Delete,
         (Op::Retry, Answer::Found(true)) => Action::Retry,
@@ -198,7 +198,15 @@ impl Decider<'_> {
             }
             Op::Act(action, filter) => Answer::Acted(self.act(draft, action, filter)?),
             Op::Retire { revision } => {
-                Answer::Acted(self.job(draft)?.map_or(Acted::NotFound, |job| job.retire(revision)))
+                Answer::Found(self.job(draft)?.is_some_and(|job| job.retire(revision)))
+            }
+            Op::FollowCorrection => {
+                let key = draft.key;
+                let Some(job) = self.job(draft)? else { return Ok(Answer::Found(false)) };
+                job.follow_correction(now, rules)?;
+                // Its group's turn may be in the future too, with other jobs behind it.
+                group_of(key, &job.row).into_iter().for_each(|group| self.needs_turn(group, now));
+                Answer::Found(true)
             }
             Op::Note { token, ref notes } => {
                 lease(self.job(draft)?.map(|job| job.note(token, notes)))
@@ -217,38 +225,16 @@ impl Decider<'_> {
         draft: &mut Draft<'_>,
         action: Action,
         filter: Filter,
-    ) -> Result<Acted, StoreError> {
+    ) -> Result<Effect, StoreError> {
         let (now, random) = (self.now, self.random.fork());
         let slot = self.row(draft);
-        let Some(stage) = slot
-            .as_ref()
-            .filter(|row| row.visible(now) && row.matches(filter))
-            .map(|row| row.stage)
-        else {
-            return Ok(Acted::NotFound);
-        };
-        let applies =
-            |does: bool| if does { Acted::Changed } else { Acted::WrongState(stage.state()) };
-        // These two work even on a job that cannot be read.
-        match action {
-            Action::Cancel => {
-                return Ok(applies(change::cancel(slot, now, random) != CancelOutcome::Gone));
-            }
-            Action::Delete => return Ok(applies(change::delete(slot, now, random))),
-            _ => {}
+        if !slot.as_ref().is_some_and(|row| row.visible(now) && row.matches(filter)) {
+            return Ok(Acted::NotFound.into());
         }
-        let job = self.job(draft)?.expect("it has a row");
-        Ok(match action {
-            Action::Pause => job.pause(now),
-            Action::Resume => job.resume(now),
-            Action::RunNow => job.run_now(now),
-            Action::Backfill { from, to, pace } => {
-                job.backfill((Micros::checked(from)?, Micros::reading(to)), pace, now)?
-            }
-            Action::Reschedule(to) => job.reschedule(Micros::checked(to)?),
-            Action::SetPriority(priority) => job.set_priority(priority),
-            _ => applies(change::resolve_failure(job, action == Action::Retry, now)),
-        })
+        match action {
+            Action::Cancel | Action::Delete => Ok(actions::remove(slot, action, now, random)),
+            _ => self.job(draft)?.expect("it has a row").act(action, now),
+        }
     }
 
     /// Takes over the leases that have run out, and claims up to `room` runs if the budgets allow.

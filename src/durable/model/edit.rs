@@ -4,11 +4,8 @@
 //! - The new schedule's occurrences before now never run.
 //! - A limit counts every run since the job was first stored.
 
-use super::{
-    DecodedJob, Micros,
-    spec::{Moment, Spec},
-};
-use crate::{durable::StoreError, error::Error, schedule::Cadence};
+use super::{DecodedJob, Micros, spec::Spec};
+use crate::{durable::StoreError, schedule::Cadence};
 
 impl DecodedJob {
     /// With `restarts`, times that are given as delays count from now even if they have not changed.
@@ -24,6 +21,12 @@ impl DecodedJob {
         // The old schedule may be one that this build cannot read.
         self.admit_due(now).ok();
 
+        let keeps_phase = !restarts && self.spec.has_same_phase(spec);
+        if !keeps_phase || self.row.next_at.is_none() {
+            self.end_move(now).ok();
+            self.progress.moved_from = None;
+        }
+
         let old = std::mem::replace(&mut self.spec, spec.clone());
         let spent = old.limit().zip(self.progress.left).map(|(all, left)| all.saturating_sub(left));
         self.progress.taken = self.progress.taken.max(spent.unwrap_or(0));
@@ -32,7 +35,6 @@ impl DecodedJob {
             self.progress.end = spec.until().map(|until| until.resolve(now));
         }
         self.progress.backfill.take_if(|_| !old.has_same_phase(spec));
-        let keeps_phase = !restarts && old.has_same_phase(spec);
         if !keeps_phase || self.row.next_at.is_none() {
             let (next, drawn) = self.first_to_come(keeps_phase, now)?.unzip();
             (self.row.next_at, self.progress.drawn_us) = (next, drawn.unwrap_or(0));
@@ -65,18 +67,5 @@ impl DecodedJob {
             Cadence::Calendar(_) => Some(start.unwrap_or(Micros(now.0 + 1)).max(floor)),
         };
         self.first_from(first, now)
-    }
-
-    /// The occurrence at `first`, or for a calendar the first from then on, and its jitter.
-    pub(super) fn first_from(
-        &mut self,
-        first: Option<Micros>,
-        now: Micros,
-    ) -> Result<Option<(Micros, u64)>, StoreError> {
-        match self.spec.endless().start(first.map(Moment::AtUs), now, self.random.fork()) {
-            Ok(series) => Ok(series.next.map(|at| (Micros::deadline(at), series.drawn / 1000))),
-            Err(StoreError::Schedule(Error::NeverDue)) => Ok(None),
-            Err(error) => Err(error),
-        }
     }
 }

@@ -16,6 +16,9 @@ use crate::{
     schedule::{Base, Gap, Series},
 };
 
+/// No replica may be set to a longer one.
+pub(crate) const LONGEST_LEASE: Duration = Duration::from_secs(86_400);
+
 /// The settings of the replica that makes a change.
 #[derive(Debug, Clone)]
 pub(crate) struct Rules {
@@ -63,6 +66,9 @@ pub(crate) struct Progress {
     /// The occurrence that was next when an edit ended the schedule.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) cut_at: Option<Micros>,
+    /// The own time of the next occurrence, if somebody has moved that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) moved_from: Option<Micros>,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) success: Option<Success>,
     /// The outcome and the end of the latest attempt, unless `success` has them.
@@ -84,6 +90,9 @@ pub(crate) struct Backfill {
     pub(crate) next: Option<Micros>,
     pub(super) end: Micros,
     pub(super) not_before: Micros,
+    /// It was asked for during the job's pause.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) passes_pause: bool,
     #[serde(flatten)]
     pub(super) unknown: UnknownFields,
 }
@@ -316,16 +325,18 @@ impl DecodedJob {
         self.row.paused_at.is_some()
     }
 
+    pub(super) fn is_backfill_paused(&self) -> bool {
+        self.is_paused() && !self.progress.backfill.as_ref().is_some_and(|it| it.passes_pause)
+    }
+
     /// When a lease runs out, and when there is something to start.
     pub(crate) fn times(&self) -> (Option<Micros>, Option<Micros>) {
         let runs = |leased: bool| {
             let runs = self.in_turn().map(|index| &self.progress.runs[index]);
             runs.filter(move |run| run.lease.is_some() == leased).map(StoredRun::free_at)
         };
-        let coming = [self.next_deadline(), self.backfill_at()]
-            .into_iter()
-            .flatten()
-            .filter(|_| !self.is_paused());
+        let backfill = self.backfill_at().filter(|_| !self.is_backfill_paused());
+        let coming = self.next_deadline().filter(|_| !self.is_paused()).into_iter().chain(backfill);
         (runs(true).min(), runs(false).chain(coming).min())
     }
 
@@ -392,7 +403,9 @@ impl DecodedJob {
         let mut has_earlier = [false; 3];
         (0..runs.len()).filter(move |&index| {
             let run = &runs[index];
-            if run.lease.is_some() || self.is_paused() && !run.passes_pause {
+            let is_paused =
+                if run.backfilled { self.is_backfill_paused() } else { self.is_paused() };
+            if run.lease.is_some() || is_paused && !run.passes_pause {
                 return run.lease.is_some();
             }
             let of_kind =

@@ -28,16 +28,20 @@
 
 mod actions;
 mod apply;
+mod backfill;
 mod budget;
 mod change;
 mod control;
+mod correction;
 mod edit;
 #[cfg(test)]
 mod edit_tests;
+mod effect;
 mod history;
 mod job;
 mod limit;
 mod occurrences;
+mod reschedule;
 mod row;
 mod runs;
 mod scope;
@@ -48,19 +52,20 @@ mod state;
 mod table_tests;
 #[cfg(test)]
 pub(super) mod tests;
+mod times;
 mod trace;
 mod transaction;
 mod turn;
 mod upcoming;
 
-pub use actions::Acted;
 pub(super) use budget::{Budget, Budgets, FOR_EVER};
 pub use change::Stored;
 pub(super) use change::{Definition, Mode};
 pub(super) use control::{Control, ControlChange, ControlRead, ControlWrite, StoredLimits};
+pub use effect::{Acted, Effect, Refusal};
 pub(super) use history::Record;
 pub use history::RunOutcome;
-pub(super) use job::{DecodedJob, Rules};
+pub(super) use job::{DecodedJob, LONGEST_LEASE, Rules};
 pub use limit::{Limit, LimitFor};
 pub(super) use row::{JobKey, Micros, QueueId, Row, Rows, check_name};
 pub use row::{MAX_CHECKPOINT, MAX_GROUP, MAX_KEY, MAX_NAME, MAX_PAYLOAD};

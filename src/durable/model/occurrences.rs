@@ -21,7 +21,7 @@ impl DecodedJob {
             return Ok(());
         }
         let mut series = self.series()?;
-        let fires = self.take_due(&mut series, now);
+        let fires = self.take_due(&mut series, now)?;
         let (before, mut runs): (Vec<_>, Vec<_>) =
             std::mem::take(&mut self.progress.runs).into_iter().partition(StoredRun::is_waiting);
         let occurrence = |run: &StoredRun| Occurrence {
@@ -66,8 +66,16 @@ impl DecodedJob {
     }
 
     /// The occurrences that the `Missed` policy lets through. The others are recorded.
-    fn take_due(&mut self, series: &mut Series, now: Micros) -> Vec<Occurrence> {
+    fn take_due(
+        &mut self,
+        series: &mut Series,
+        now: Micros,
+    ) -> Result<Vec<Occurrence>, StoreError> {
         let (mut fires, first) = (Vec::new(), self.row.next_at.unwrap_or(now));
+        // The schedule goes on from an occurrence's own time, if it was moved to an earlier one.
+        let own = self.progress.moved_from.map_or(first, |own| own.max(first));
+        series.skipped = series.skipped.then(self.end_move(now)?);
+        series.next = Some(own.nanos());
         series.take_due(now.nanos(), &mut fires);
         let missed = series.passed - fires.len() as u64;
         if missed > 0 {
@@ -75,10 +83,11 @@ impl DecodedJob {
         }
         if series.repeats() {
             self.progress.last =
-                Some(Micros::deadline(fires.last().map_or(first.nanos(), |it| it.due)));
+                Some(Micros::deadline(fires.last().map_or(own.nanos(), |it| it.due)));
             self.progress.cut_at = None;
         }
-        fires
+        fires.iter_mut().filter(|it| it.due == own.nanos()).for_each(|it| it.due = first.nanos());
+        Ok(fires)
     }
 
     /// What began during a pause is put down to the pause.

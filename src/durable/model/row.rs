@@ -1,6 +1,7 @@
 //! A job as a store reads and writes it.
 
 use std::{
+    fmt,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -32,6 +33,13 @@ pub const MAX_PAYLOAD: usize = 256 * 1024;
 /// Microseconds since the Unix epoch on the store's clock, which is as fine as PostgreSQL goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, Deserialize)]
 pub(crate) struct Micros(pub(crate) i64);
+
+/// To the second, for people.
+impl fmt::Display for Micros {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.0}", self.timestamp())
+    }
+}
 
 impl Micros {
     /// A clock reading. It rounds down and deadlines round up, so nothing is early.

@@ -172,6 +172,8 @@ impl DecodedJob {
         self.resume_fixed_delay(now)?;
         if !self.is_paused() {
             self.admit_due(now)?;
+        }
+        if !self.is_backfill_paused() {
             self.admit_backfill(now)?;
         }
         let runs = &self.progress.runs;

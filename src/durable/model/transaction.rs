@@ -8,7 +8,7 @@ use std::{
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    Acted, Budgets, Claim, ControlChange, Definition, Ending, Filter, GroupId, GroupTurn, JobKey,
+    Budgets, Claim, ControlChange, Definition, Effect, Ending, Filter, GroupId, GroupTurn, JobKey,
     LeaseStatus, Micros, Mode, Notes, QueueId, Record, Row, Rows, Rules, Stored, TakenTurn, Timing,
 };
 use crate::{
@@ -30,6 +30,8 @@ pub(crate) enum Op {
     Retire {
         revision: u32,
     },
+    /// The store's clock has been set back by so much that it must have been wrong.
+    FollowCorrection,
     /// With nothing in the notes, it only asks after the lease, and writes nothing.
     Note {
         token: i64,
@@ -72,7 +74,7 @@ pub(crate) enum Answer {
     Stored(Stored),
     Cancelled(CancelOutcome),
     Found(bool),
-    Acted(Acted),
+    Acted(Effect),
     Lease(LeaseStatus),
     Refused(StoreError),
     /// Another transaction holds the row. Nothing was done.

@@ -11,6 +11,7 @@ use super::{
 pub(crate) struct Upcoming {
     spec: Spec,
     next: Option<Micros>,
+    moved_from: Option<Micros>,
     left: Option<u64>,
     end: Option<Micros>,
 }
@@ -20,6 +21,7 @@ impl DecodedJob {
         Upcoming {
             spec: self.spec.clone(),
             next: self.next_occurrence(),
+            moved_from: self.progress.moved_from,
             left: self.progress.left,
             end: self.progress.end,
         }
@@ -39,7 +41,7 @@ impl Upcoming {
             (Vec::new(), self.left.map_or(most, |left| left.min(most as u64) as usize));
         let following = |&last: &Micros| {
             let series = series.as_mut()?;
-            series.next = Some(last.nanos());
+            series.next = Some(self.moved_from.map_or(last, |own| own.max(last)).nanos());
             series.take_due(last.nanos(), &mut fires);
             series.next.map(Micros::deadline).filter(|&at| self.end.is_none_or(|end| at <= end))
         };

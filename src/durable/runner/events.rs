@@ -9,6 +9,9 @@ use crate::{
     observe::{Event, EventKind},
 };
 
+/// A move by a year can skip millions of occurrences. The history has their number.
+const MOST_SKIPPED: u64 = 1000;
+
 pub(super) fn event(job: &JobKey, kind: EventKind) -> Event {
     let (name, key) = (Name::Shared(job.name.clone()), Key::new(String::from(&*job.key)));
     Event::new(kind, Some(name), None, Some(key))
@@ -20,7 +23,9 @@ pub(crate) fn events_of(applied: &Applied) -> impl Iterator<Item = Event> {
         RunOutcome::Missed | RunOutcome::Paused => {
             repeat_n(event(job, EventKind::Missed { count: record.count }), 1)
         }
-        RunOutcome::Skipped => repeat_n(event(job, EventKind::Skipped), record.count as usize),
+        RunOutcome::Skipped => {
+            repeat_n(event(job, EventKind::Skipped), record.count.min(MOST_SKIPPED) as usize)
+        }
         RunOutcome::Failed => {
             let error = record.error.clone().unwrap_or_default();
             let kind = EventKind::Failed(JobError::of(JobFailureKind::WorkerStopped, error).0);

@@ -122,6 +122,11 @@ impl Scan {
         }
     }
 
+    pub(crate) fn of_job(job: &JobKey, payloads: bool) -> Self {
+        let keys = Some((job.key.to_string(), job.key.to_string()));
+        Scan { keys, payloads, ..Scan::of(Scope::of(&job.name, None), 1) }
+    }
+
     /// The indexes of states and groups do not have jobs in key order. For a scan that needs one of
     /// those, this statement says whether `wanted` jobs are *near*: among the next few keys, or all
     /// that there are. They are then read in key order. If not, all that the index has are sorted.

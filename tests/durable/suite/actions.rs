@@ -1,12 +1,11 @@
 //! What somebody on call does to jobs.
 
-use std::time::Duration;
-
 use actix::Actor;
 use actix_chime::{
     Cron, Missed, Retry, Schedule,
     durable::{
-        Acted, Action, JobName, JobState, Jobs, Query, Scope, StoreError, Stored, WaitReason,
+        Acted, Action, JobName, JobState, Jobs, Query, Refusal, Scope, StoreError, Stored,
+        WaitReason,
     },
 };
 use futures::future::try_join_all;
@@ -22,7 +21,7 @@ on_both_stores![
     a_paused_attempt_ends_and_its_retry_waits,
     a_pause_holds_for_its_scope_and_no_other,
     a_pause_holds_in_another_process,
-    running_now_leaves_the_schedule_as_it_is,
+    running_now_leaves_a_schedule_as_it_is_and_moves_an_only_run,
     running_now_brings_a_retry_forward_and_passes_the_jobs_own_pause,
     a_backfill_runs_each_past_occurrence_at_its_pace,
     a_backfill_follows_a_calendar_and_can_be_stopped,
@@ -181,13 +180,13 @@ async fn a_pause_holds_in_another_process(kind: Kind) {
     eventually("it runs", async || second.said("ended ") == ["held"]).await;
 }
 
-async fn running_now_leaves_the_schedule_as_it_is(kind: Kind) {
+async fn running_now_leaves_a_schedule_as_it_is_and_moves_an_only_run(kind: Kind) {
     let world = World::new(kind).await;
     let jobs = world.start().await;
     jobs.declare(WORK, "series", 0, Schedule::every(secs(10)).limit(2), &takes(3)).await.unwrap();
     jobs.schedule(WORK, "once", Schedule::after(secs(12)), &takes(3)).await.unwrap();
     world.pass(10).await;
-    // One is asked for at the very time of an occurrence, and the other runs across its own.
+    // One is asked for at the very time of an occurrence, and the other shortly before its only one.
     act_twice(&world, &jobs, "series", Action::RunNow).await;
     act_twice(&world, &jobs, "once", Action::RunNow).await;
     world.pass(20).await;
@@ -196,9 +195,8 @@ async fn running_now_leaves_the_schedule_as_it_is(kind: Kind) {
         Vec::from_iter(runs("series").iter().map(|it| (it.due, it.at))),
         [(10, 10), (10, 13), (20, 20)]
     );
-    assert_eq!(Vec::from_iter(runs("once").iter().map(|it| (it.due, it.at))), [(10, 10), (12, 13)]);
     assert_ne!(runs("series")[0].id, runs("series")[1].id);
-    assert_eq!(past(&jobs, "once").await, ["10 finished", "12 finished"]);
+    assert_eq!(past(&jobs, "once").await, ["10 finished"]);
 }
 
 async fn running_now_brings_a_retry_forward_and_passes_the_jobs_own_pause(kind: Kind) {
@@ -247,7 +245,7 @@ async fn a_backfill_follows_a_calendar_and_can_be_stopped(kind: Kind) {
         .unwrap();
     act_twice(&world, &jobs, "key", Action::backfill(at(-30 * day)..=at(0), secs(1))).await;
     world.pass(2).await;
-    act_twice(&world, &jobs, "key", Action::backfill(at(0)..=at(-1), Duration::ZERO)).await;
+    act_twice(&world, &jobs, "key", Action::StopBackfill).await;
     world.pass(2).await;
     assert_eq!(world.log.map(|it| it.due), [-30, -29, -28].map(|days| days * day + 14 * 3600));
 }
@@ -305,11 +303,12 @@ async fn an_action_that_does_not_apply_says_so_and_changes_nothing(kind: Kind) {
         (
             "finished",
             Acted::WrongState(JobState::Finished),
-            &[Pause, RunNow, backfill, later, SetPriority(1), Retry, Dismiss, Cancel],
+            &[Pause, RunNow, later, SetPriority(1), Retry, Dismiss, Cancel],
         ),
-        ("failed", Acted::WrongState(JobState::Failed), &[Pause, RunNow, backfill, later, Cancel]),
-        ("running", Acted::WrongState(JobState::Running), &[backfill, later, Retry, Dismiss]),
-        ("running", Acted::Unchanged, &[Resume, RunNow, SetPriority(0)]),
+        ("failed", Acted::WrongState(JobState::Failed), &[Pause, RunNow, later, Cancel]),
+        ("running", Acted::WrongState(JobState::Running), &[later, Retry, Dismiss]),
+        ("running", Acted::Refused(Refusal::NoPastTimes), &[backfill]),
+        ("running", Acted::Unchanged, &[Resume, RunNow, SetPriority(0), StopBackfill]),
     ] {
         for &action in actions {
             assert_eq!(act(&jobs, key, action).await, expected, "{action:?} on {key}");
@@ -431,7 +430,7 @@ async fn a_retired_job_stays_retired_when_the_first_release_rewrites_it(kind: Ki
     let (old, new) = (world.start().await, world.producer().await);
     declare(&old, 1).await;
     world.pass(3).await;
-    assert_eq!(new.retire(Query::all(), 2).await, Ok(1));
+    assert_eq!(new.retire(Query::all().name(WORK), 2).await, Ok(1));
 
     // With each write, such as to renew this attempt's lease, it drops the fields that it does not know.
     let (gather, progress) = match kind {
@@ -449,7 +448,7 @@ async fn a_retired_job_stays_retired_when_the_first_release_rewrites_it(kind: Ki
     world.sql.execute(&rewrite).await;
     assert_eq!((world.log.times(), state(&new, "key").await), (vec![2], Some(JobState::Finished)));
     assert_eq!(declare(&old, 1).await, Stored::Kept);
-    assert_eq!(new.retire(Query::all(), 3).await, Ok(0));
+    assert_eq!(new.retire(Query::all().name(WORK), 3).await, Ok(0));
     assert_eq!(declare(&new, 2).await, Stored::Replaced);
 }
 
@@ -478,7 +477,7 @@ async fn a_backfill_ends_with_an_edit_and_a_repeated_move_runs_nothing_twice(kin
     act_twice(&world, &jobs, "key", Action::Reschedule(at(2))).await;
     assert_eq!(
         act(&jobs, "key", Action::Reschedule(at(100))).await,
-        Acted::WrongState(JobState::Scheduled)
+        Acted::Refused(Refusal::PastEnd)
     );
     assert_eq!(world.log.map(|it| it.due), [-500, 2]);
 }

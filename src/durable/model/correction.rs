@@ -1,0 +1,56 @@
+//! Bringing a job back from the future, after the store's clock has been corrected.
+//!
+//! A clock that reads 2040 for a minute has an hourly job run once, and then wait for the next hour of
+//! 2040. The times that a user gave stay as they are. Those that were counted from the wrong reading
+//! count again from now.
+
+use super::{DecodedJob, Micros, Rules, job::LONGEST_LEASE};
+use crate::{durable::StoreError, schedule::CLOCK_CORRECTION};
+
+impl Micros {
+    /// Whether a clock that reads this must have been wrong, given that it is `now`.
+    pub(crate) fn is_far_after(self, now: Micros) -> bool {
+        self > now.plus(CLOCK_CORRECTION)
+    }
+}
+
+impl DecodedJob {
+    /// Doing it again changes nothing more.
+    pub(super) fn follow_correction(
+        &mut self,
+        now: Micros,
+        rules: &Rules,
+    ) -> Result<(), StoreError> {
+        if self.progress.last.is_some_and(|last| last.is_far_after(now)) {
+            let next = match self.spec.is_fixed_delay() {
+                true => None,
+                false => self.occurrence_from(Micros(now.0 + 1), now)?,
+            };
+            let (left, end) = (self.progress.left, self.progress.end);
+            self.row.next_at =
+                next.filter(|&at| left != Some(0) && end.is_none_or(|end| at <= end));
+            (self.progress.last, self.progress.moved_from) = (None, None);
+            self.resume_fixed_delay(now)?;
+        }
+        let latest = self.progress.latest.as_mut().filter(|(_, ended)| ended.is_far_after(now));
+        let ended = latest.map(|(_, ended)| std::mem::replace(ended, now));
+        self.row.forget_at.take_if(|_| ended.is_some());
+        for run in &mut self.progress.runs {
+            match (&mut run.lease, run.retry_at.zip(ended)) {
+                (Some(lease), _) if lease.until.minus(LONGEST_LEASE).is_far_after(now) => {
+                    lease.until = now.plus(rules.lease);
+                }
+                (None, Some((at, ended))) if at.is_far_after(now) => {
+                    run.retry_at = Some(now.plus(at.since(ended)));
+                }
+                _ => {}
+            }
+        }
+        // Runs that were still waiting would hold up all the occurrences to come.
+        let repeats = self.spec.repeats();
+        self.progress
+            .runs
+            .retain(|run| !(repeats && run.is_waiting() && run.due.is_far_after(now)));
+        Ok(())
+    }
+}

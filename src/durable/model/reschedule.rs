@@ -1,0 +1,77 @@
+//! Moving a job's next run to another time.
+//!
+//! A moved occurrence has its new time in `next_at`, and its own in `moved_from`. For a job that runs
+//! daily at 06:00:
+//!
+//! | Monday's run is moved to | Then |
+//! |---|---|
+//! | Monday 02:00 | a calendar goes on with Tuesday 06:00 |
+//! | Thursday 09:00 | Tuesday, Wednesday and Thursday 06:00 are recorded as skipped, at 09:00 |
+//!
+//! A fixed rate goes on from the new time.
+
+use super::{Acted, DecodedJob, Effect, Micros, Record, Refusal, RunOutcome};
+use crate::{
+    durable::StoreError,
+    schedule::{Cadence, Gap, calendar::english},
+};
+
+impl DecodedJob {
+    pub(super) fn reschedule(&mut self, at: Micros, now: Micros) -> Result<Effect, StoreError> {
+        let moves = |from: Micros| format!("Its next run moves from {from} to {at}.");
+        if let Some(index) = self.first_unclaimed() {
+            let run = &mut self.progress.runs[index];
+            let from = run.free_at();
+            if from == at {
+                return Ok(Acted::Unchanged.into());
+            }
+            run.retry_at = Some(at);
+            return Ok(Effect::changed(moves(from)));
+        }
+        // An occurrence that has run must not come again, as it would if this call were repeated.
+        let has_run = self.progress.last.is_some_and(|last| at <= last.min(now));
+        if has_run || self.next_occurrence() == Some(at) {
+            return Ok(Acted::Unchanged.into());
+        }
+        let Some(next) = self.next_occurrence() else { return Ok(self.wrong_state()) };
+        if self.progress.end.is_some_and(|end| end < at) {
+            return Ok(Effect::refused(Refusal::PastEnd));
+        }
+        let own = self.progress.moved_from.unwrap_or(next);
+        let (keeps_own, rate) = match self.spec.options()?.cadence {
+            Cadence::Calendar(_) => (own != at, ""),
+            Cadence::Rate(_) => (own < at, " Its period counts from there."),
+            Cadence::Once | Cadence::Delay(_) => (false, ""),
+        };
+        let skipped = if keeps_own { self.passed_over(own, at)?.count } else { 0 };
+        (self.row.next_at, self.progress.moved_from) = (Some(at), keeps_own.then_some(own));
+        let text = match skipped {
+            0 => format!("{}{rate}", moves(next)),
+            _ => format!("{}{rate} That skips {}.", moves(next), english::amount(skipped, "run")),
+        };
+        Ok(Effect::changed(text).skipping(skipped))
+    }
+
+    /// The occurrences after `own`, up to and including `until`.
+    fn passed_over(&mut self, own: Micros, until: Micros) -> Result<Gap, StoreError> {
+        let Some(first) = self.occurrence_after(own)?.filter(|&first| first <= until) else {
+            return Ok(Gap::default());
+        };
+        Ok(Gap { count: self.count_between(first, until)?, first: first.nanos() })
+    }
+
+    /// Forgets that the next occurrence was moved, and records those that it has passed over by now.
+    /// An error changes nothing.
+    pub(super) fn end_move(&mut self, now: Micros) -> Result<Gap, StoreError> {
+        let Some((own, at)) = self.progress.moved_from.zip(self.row.next_at) else {
+            self.progress.moved_from = None;
+            return Ok(Gap::default());
+        };
+        let gap = self.passed_over(own, at.min(now))?;
+        let skipped =
+            Record::not_run(RunOutcome::Skipped, Micros::deadline(gap.first), gap.count, now);
+        self.history.extend((gap.count > 0).then_some(skipped));
+        self.progress.moved_from = None;
+        Ok(gap)
+    }
+}
