@@ -29,18 +29,22 @@ use actix_web::{App, HttpResponse, HttpServer, web};
 use futures::future::join_all;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
 
 const USAGE: &str = "usage: dashboard [FILE | postgres://URL | memory] [ADDRESS]";
 
-const MAIL: JobName<Value> = JobName::new("demo.mail");
-const WEBHOOK: JobName<Value> = JobName::new("demo.webhook");
+/// By default a job is retried for days. These give up in seconds, so that there are failures to see.
+const BRIEFLY: Retry = Retry::attempts(3).backoff(ms(500), ms(2000));
+
+const MAIL: JobName<Value> = JobName::new("demo.mail").retry(BRIEFLY);
+const WEBHOOK: JobName<Value> = JobName::new("demo.webhook").retry(BRIEFLY);
 const EXPORT: JobName<Value> = JobName::new("demo.export");
-const SYNC: JobName<Value> = JobName::new("demo.sync");
+const SYNC: JobName<Value> = JobName::new("demo.sync").retry(BRIEFLY);
 const REPORT: JobName<Value> = JobName::new("demo.report");
 
 const TENANTS: [&str; 5] = ["bakery", "cinema", "florist", "garage", "library"];
 
-fn ms(millis: u64) -> Duration {
+const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
@@ -109,8 +113,22 @@ async fn serve(store: Store, address: &str) -> Result<(), Box<dyn Error>> {
             .route("/metrics", web::get().to(scrape))
             .service(web::redirect("/", "/chime/"))
     };
-    HttpServer::new(app).workers(2).shutdown_timeout(1).listen(listener)?.run().await?;
-    jobs.shutdown(ms(1000)).await;
+    // The jobs end while the server's workers are still there, and requests can store jobs to the last.
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let draining = jobs.clone();
+    let stop = async move {
+        tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () }
+        draining.drain(ms(1000)).await;
+    };
+    HttpServer::new(app)
+        .workers(2)
+        .shutdown_signal(stop)
+        .shutdown_timeout(1)
+        .listen(listener)?
+        .run()
+        .await?;
+    jobs.shutdown_now().await;
     Ok(())
 }
 
@@ -127,8 +145,6 @@ fn log_actions() {
 async fn start_jobs(timers: &Timers, pool: &Pool, store: Store) -> Result<Jobs, StoreError> {
     let mut builder = Jobs::builder(timers, store)
         .pool(pool)
-        // The replica that keeps the least history wins, and the store may be somebody else's.
-        .keep_history(Duration::from_secs(100 * 365 * 86_400), u32::MAX)
         .remember(Duration::from_secs(900))
         .limit(WEBHOOK, LimitFor::EachGroup, Limit::none().concurrency(2).rate(4.0, 4))
         .limit(EXPORT, LimitFor::Name, Limit::none().concurrency(2));
@@ -162,11 +178,7 @@ async fn work(timers: Timers, run: Run<Value>) -> JobResult {
 async fn declare(jobs: &Jobs) -> Result<(), Box<dyn Error>> {
     let cron = |pattern| Cron::new(pattern, "Europe/Berlin").map(Schedule::cron);
     for (name, key, when) in [
-        (
-            SYNC,
-            "stock",
-            Schedule::every(ms(4000)).retry(Retry::attempts(4).backoff(ms(200), ms(1000))),
-        ),
+        (SYNC, "stock", Schedule::every(ms(4000))),
         (REPORT, "live-sales", Schedule::every(ms(10_000))),
         (REPORT, "usage", cron("* * * * *")?),
         (REPORT, "nightly-billing", cron("30 2 * * *")?),
@@ -199,7 +211,6 @@ async fn produce(timers: Timers, jobs: Jobs) {
     for id in 0..200 {
         timers.do_send(Schedule::every(ms(2000)).first(ms(id * 10)).to(&heartbeat, id).key(id));
     }
-    let retry = Retry::attempts(3).backoff(ms(1000), ms(4000));
     let mut id = timers.wall_time().as_second() as u64 % 100_000 * 100;
     for turn in 0u64.. {
         let wave = 1.0 + (turn as f64 / 30.0).sin();
@@ -208,12 +219,7 @@ async fn produce(timers: Timers, jobs: Jobs) {
             |name, noun: &str, when: actix_chime::When<_>, payload: &dyn Fn(u64) -> Value| {
                 id += 1;
                 timers.do_send(Schedule::after(ms(fastrand::u64(..30_000))).to(&idle, id).key(id));
-                batch.push(jobs.schedule(
-                    name,
-                    &format!("{noun}-{id}"),
-                    when.retry(retry),
-                    &payload(id),
-                ));
+                batch.push(jobs.schedule(name, &format!("{noun}-{id}"), when, &payload(id)));
             };
         let now = || Schedule::after(Duration::ZERO);
         for _ in 0..=fastrand::usize(..=(wave * 4.0) as usize) {

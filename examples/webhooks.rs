@@ -18,7 +18,7 @@ use std::{
 };
 
 use actix_chime::{
-    JobResult, Pool, Schedule, TimerActor, Timers,
+    JobResult, Schedule, TimerActor, Timers,
     durable::{JobName, Jobs, Limit, LimitFor, Run},
 };
 
@@ -26,8 +26,6 @@ use actix_chime::{
 type Call = (String, u32);
 
 const WEBHOOK: JobName<Call> = JobName::new("webhook");
-
-const WORKERS: usize = 16;
 
 /// A dead process's share of the limits comes back this long after it last renewed its jobs.
 const LEASE: Duration = Duration::from_secs(5);
@@ -57,9 +55,7 @@ pub fn run(arguments: impl Iterator<Item = String>) -> ExitCode {
     };
     console::serve(send, async {
         let timers = TimerActor::builder().start()?;
-        let pool = Pool::builder().workers(WORKERS).start_tasks(&timers, "webhooks").await?;
         let jobs = Jobs::builder(&timers, console::store(&store))
-            .pool(&pool)
             .lease(LEASE)
             .limit(WEBHOOK, LimitFor::EachGroup, per_tenant)
             .limit(WEBHOOK, LimitFor::Name, total)

@@ -20,10 +20,11 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use super::{
     JobName, Jobs, ReplicaInfo, Run, Store, StoreError,
     calls::MAX_CALLS,
+    handled::Handled,
     handlers::{Closure, Handlers, JobHandler, default_workers},
     jobs::JobsInner,
     mailbox::Mailbox,
-    model::{ControlChange, LONGEST_LEASE, Limit, LimitFor, Rules, check_name},
+    model::{DeclaredLimits, LONGEST_LEASE, Limit, LimitFor, Rules, check_name},
     service::Service,
     store::{LONGEST_POLL, Retention},
     upkeep::Upkeep,
@@ -163,8 +164,8 @@ impl JobsBuilder {
 
     /// Declares a limit for a name that has a handler here. It holds for all replicas together.
     ///
-    /// Of the replicas that handle a name, the last to start wins, even if it declares none.
-    /// [`Jobs::set_limit`] wins over them all.
+    /// Of the declarations of the replicas that are alive, the strictest holds, so a looser one takes
+    /// effect once a deploy has replaced them all. [`Jobs::set_limit`] wins over every declaration.
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
@@ -220,8 +221,10 @@ impl JobsBuilder {
     }
 
     /// How much history each name keeps: runs that ended within `age`, up to 100 years, and about
-    /// the last `count` of them. The default is 30 days and 100,000. The replica that keeps least
-    /// wins.
+    /// the last `count` of them. The default is 30 days and 100,000. A job that is still in the store
+    /// keeps its last 12 lines beyond that.
+    ///
+    /// It holds for the names that have handlers here. Of their replicas, the one that keeps least wins.
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
@@ -279,7 +282,10 @@ impl JobsBuilder {
         let (mailbox, inbox) = Mailbox::new(self.timers);
         let (calls, call_queue) = mpsc::unbounded_channel();
         let (tasks, task_queue) = mpsc::unbounded_channel();
-        let (report, stopped) = watch::channel(None);
+        let ((report, status), (close, closing)) =
+            (watch::channel(Default::default()), watch::channel(()));
+        let pools = handlers.by_name.iter().map(|(&name, handler)| (name, handler.pool.clone()));
+        let handled = Arc::new(Handled::new(pools.collect()));
         let events = Arc::new(Publisher::default());
         let jobs = Jobs(Arc::new(JobsInner {
             mailbox: mailbox.clone(),
@@ -289,8 +295,9 @@ impl JobsBuilder {
             turns: Arc::new(Semaphore::new(MAX_CALLS)),
             events: events.clone(),
             own_pool: handlers.own_pool.clone(),
-            stopped,
-            handles: handlers.by_name.keys().copied().collect(),
+            close,
+            status,
+            handled: handled.clone(),
             declared: Default::default(),
         }));
         self.subscribers.into_iter().for_each(|recipient| jobs.subscribe_events(recipient));
@@ -298,12 +305,12 @@ impl JobsBuilder {
             id: RandomState::new().hash_one(()) as i64,
             name: self.rules.replica.to_string(),
             version: env!("CARGO_PKG_VERSION").into(),
-            handlers: handlers.by_name.keys().map(|name| name.to_string()).collect(),
+            handlers: Vec::new(),
             started_at: Timestamp::now(),
             seen_at: Timestamp::now(),
         };
         let service = Service {
-            upkeep: Upkeep::new(replica, self.rules.lease, self.history),
+            upkeep: Upkeep::new((replica, handled), limits, self.rules.lease, self.history),
             rules: self.rules,
             poll: self.poll,
             call_timeout: self.call_timeout,
@@ -313,9 +320,10 @@ impl JobsBuilder {
             inbox,
             calls: call_queue,
             tasks: task_queue,
-            stopped: report,
+            close: closing,
+            status: report,
         };
-        service.start(self.store, limits).await.map(|()| jobs)
+        service.start(self.store).await.map(|()| jobs)
     }
 
     async fn handlers(&mut self) -> Result<Handlers, StoreError> {
@@ -345,12 +353,12 @@ impl JobsBuilder {
         Ok(handlers)
     }
 
-    fn declared_limits(&self) -> ControlChange {
+    fn declared_limits(&self) -> DeclaredLimits {
         let of_name = |name: &str| {
             let own = self.limits.iter().filter(|(own, ..)| *own == name);
             (name.into(), own.map(|(_, of, limit)| (of.clone(), *limit)).collect())
         };
-        ControlChange::Declare(self.names().map(of_name).collect())
+        self.names().map(of_name).collect()
     }
 
     fn names(&self) -> impl Iterator<Item = &'static str> {

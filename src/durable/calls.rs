@@ -3,6 +3,9 @@
 //! A call that meets a locked row steps aside, with every later call on the same job, and tries
 //! again in a transaction of its own. So one job's calls apply in order, and a job that the
 //! application has locked holds up no other.
+//!
+//! If the answer to a commit is lost, the calls that store a job are sent again. The model knows the
+//! job that such a call has stored already, so it is stored once whether or not that commit happened.
 
 use std::{
     collections::VecDeque,
@@ -47,11 +50,20 @@ const ASIDE_AT_ONCE: usize = 2;
 const RELOCK: Retry =
     Retry::attempts(u32::MAX).backoff(Duration::from_millis(2), Duration::from_millis(100));
 
+/// The pause before calls whose commit is in doubt are sent again.
+const SETTLE: Retry =
+    Retry::attempts(u32::MAX).backoff(Duration::from_millis(10), Duration::from_millis(500));
+
+/// A database that fails so many writes in a row, and still answers reads, is refusing them.
+const DOUBTFUL_COMMITS: u32 = 3;
+
 pub(super) struct Call {
     pub(super) job: JobKey,
     pub(super) op: Op,
     /// In real time, because that is what a database takes, whichever clock the timers follow.
     pub(super) made: Instant,
+    /// What it is answered if it runs out of time, once a commit that had it may have happened.
+    pub(super) doubt: Option<StoreError>,
     pub(super) reply: oneshot::Sender<Result<Answer, StoreError>>,
     pub(super) _turn: OwnedSemaphorePermit,
 }
@@ -59,6 +71,12 @@ pub(super) struct Call {
 impl Call {
     fn parts(&self) -> (&JobKey, &Op) {
         (&self.job, &self.op)
+    }
+
+    /// An error that says that nothing has changed would not be true of a call in doubt.
+    fn fail(mut self, error: StoreError) {
+        let error = self.doubt.take().unwrap_or(error);
+        self.answer(Err(error));
     }
 
     /// Returns what is left of it.
@@ -165,7 +183,7 @@ impl<F: Fn(&Applied)> Committer<F> {
             let _turn = self.aside_turns.acquire().await;
             waiting.extend(self.aside.lock().get_mut(&job).map(std::mem::take).unwrap_or_default());
             for call in waiting.extract_if(.., |call| call.made.elapsed() > self.timeout) {
-                call.answer(Err(StoreError::Locked));
+                call.fail(StoreError::Locked);
             }
             let count = fitting(waiting.iter().map(|call| &call.op), BATCH_CALLS);
             let busy = self.commit(waiting.drain(..count).collect()).await;
@@ -178,30 +196,59 @@ impl<F: Fn(&Applied)> Committer<F> {
         }
     }
 
-    /// Runs one transaction, answers its calls, and returns those that met a lock.
-    async fn commit(&self, calls: Vec<Call>) -> Vec<Call> {
-        if calls.is_empty() {
-            return calls;
-        }
-        let ops = calls.iter().map(|call| (call.job.clone(), call.op.clone())).collect();
-        let batch = Arc::new(Transaction::of(self.rules.clone(), ops));
-        let mut busy = Vec::new();
-        match self.database.transact(batch, User::Caller).await {
-            Ok(applied) => {
-                (self.committed)(&applied);
-                // Every caller is answered before anything is freed, and can go on meanwhile.
-                let mut answered = Vec::with_capacity(calls.len());
-                for (call, answer) in calls.into_iter().zip(applied.answers) {
-                    match answer {
-                        Answer::Busy => busy.push(call),
-                        Answer::Refused(error) => answered.push(call.answer(Err(error))),
-                        answer => answered.push(call.answer(Ok(answer))),
-                    }
-                }
+    /// Commits calls and answers them, but for those that met a lock, which it returns.
+    async fn commit(&self, mut calls: Vec<Call>) -> Vec<Call> {
+        let (mut tries, mut doubtful) = (0, 0);
+        while !calls.is_empty() {
+            let ops = calls.iter().map(|call| (call.job.clone(), call.op.clone())).collect();
+            let batch = Arc::new(Transaction::of(self.rules.clone(), ops));
+            let error = match self.database.transact(batch.clone(), User::Caller).await {
+                Ok(applied) => return self.answer_all(calls, applied),
+                Err(StoreError::Locked) => return calls,
+                Err(error) => error,
+            };
+            let is_outage = matches!(error, StoreError::Unavailable(_));
+            if is_outage && batch.may_be_committed() {
+                (calls, doubtful) = (put_in_doubt(calls, &error), doubtful + 1);
             }
-            Err(StoreError::Locked) => busy = calls,
-            Err(error) => calls.into_iter().for_each(|call| _ = call.answer(Err(error.clone()))),
+            let goes_on = is_outage && doubtful < DOUBTFUL_COMMITS;
+            let is_over =
+                |it: &mut Call| !goes_on || it.doubt.is_none() || it.made.elapsed() > self.timeout;
+            calls.extract_if(.., is_over).for_each(|call| call.fail(error.clone()));
+            tries += 1;
+            if !calls.is_empty() {
+                tokio::time::sleep(SETTLE.delay(tries)).await;
+            }
+        }
+        calls
+    }
+
+    fn answer_all(&self, calls: Vec<Call>, applied: Applied) -> Vec<Call> {
+        (self.committed)(&applied);
+        // Every caller is answered before anything is freed, and can go on meanwhile.
+        let (mut answered, mut busy) = (Vec::with_capacity(calls.len()), Vec::new());
+        for (call, answer) in calls.into_iter().zip(applied.answers) {
+            match answer {
+                Answer::Busy => busy.push(call),
+                Answer::Refused(error) => answered.push(call.answer(Err(error))),
+                answer => answered.push(call.answer(Ok(answer))),
+            }
         }
         busy
     }
+}
+
+/// Keeps the calls that can be sent again, with another call timeout, and fails the others. A job that
+/// had several calls in the batch shows only the last, so none of those could tell what it did.
+fn put_in_doubt(calls: Vec<Call>, error: &StoreError) -> Vec<Call> {
+    let mut counts = HashMap::<JobKey, usize>::default();
+    calls.iter().for_each(|call| *counts.entry(call.job.clone()).or_default() += 1);
+    let (mut kept, others): (Vec<_>, Vec<_>) = calls
+        .into_iter()
+        .partition(|call| matches!(call.op, Op::Put(..)) && counts[&call.job] == 1);
+    others.into_iter().for_each(|call| call.fail(error.clone()));
+    for call in kept.iter_mut().filter(|call| call.doubt.is_none()) {
+        (call.doubt, call.made) = (Some(error.clone()), Instant::now());
+    }
+    kept
 }

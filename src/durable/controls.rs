@@ -6,7 +6,10 @@ use futures::FutureExt;
 
 use super::{
     Action, Jobs, StoreError,
-    model::{ControlChange, ControlRead, Limit, LimitFor, Scope, check_name},
+    model::{
+        Budgets, Control, ControlChange, ControlRead, Limit, LimitFor, Scope, StoredLimits,
+        check_name,
+    },
     runner::Input,
     tasks::StoreTaskKind,
 };
@@ -38,7 +41,7 @@ impl LimitInfo {
         &self.applies_to
     }
 
-    /// The limit.
+    /// The limit, with what it [inherits](Limit::none).
     pub fn limit(&self) -> Limit {
         self.limit
     }
@@ -130,8 +133,9 @@ impl Jobs {
         }
     }
 
-    /// Sets a limit for all replicas, in place of the [declared](super::JobsBuilder::limit) one,
-    /// and returns whether that changed anything. It outlasts restarts, until it is set to `None`.
+    /// Sets a limit for all replicas, over the [declared](super::JobsBuilder::limit) one, and returns
+    /// whether that changed anything. What it leaves out is [inherited](Limit::none). It outlasts
+    /// restarts, until it is set to `None`.
     ///
     /// A lower limit stops no attempt that is running. A new rate begins with its whole burst.
     ///
@@ -189,17 +193,19 @@ impl Jobs {
     ) -> impl Future<Output = Result<Vec<LimitInfo>, StoreError>> + Send + use<> {
         let jobs = self.clone();
         async move {
+            let controls = jobs.ask(|database| database.controls(ControlRead::InForce)).await?;
+            let budgets =
+                Budgets { controls: controls.iter().cloned().collect(), ..Budgets::default() };
             let mut limits = Vec::new();
-            for (scope, control) in
-                jobs.ask(|database| database.controls(ControlRead::InForce)).await?
-            {
-                let own =
+            for (scope, Control { limits: StoredLimits { own, each_group, .. }, .. }) in controls {
+                let of_scope =
                     scope.job_group().map_or(LimitFor::Name, |group| LimitFor::Group(group.into()));
-                for (applies_to, layers) in
-                    [(own, control.limits.own), (LimitFor::EachGroup, control.limits.each_group)]
-                {
+                for (applies_to, layers, limit) in [
+                    (of_scope, own, own.in_force().map(|_| budgets.limit(&scope))),
+                    (LimitFor::EachGroup, each_group, each_group.in_force()),
+                ] {
                     let (name, is_declared) = (scope.columns().0.into(), layers.set.is_none());
-                    limits.extend(layers.in_force().map(|limit| LimitInfo {
+                    limits.extend(limit.map(|limit| LimitInfo {
                         name,
                         applies_to,
                         limit,
@@ -219,7 +225,7 @@ impl Jobs {
     ) -> Result<bool, StoreError> {
         checked?;
         let (runner, events) = (self.0.mailbox.sender(), self.0.events.clone());
-        let news = (!self.0.handles.is_empty()).then(|| change.announcement());
+        let news = (!self.0.handled.is_empty()).then(|| change.announcement());
         // On the store's thread, so that it happens even if the caller stops waiting.
         let tell = move |result: &Result<bool, StoreError>| {
             if *result == Ok(true) {

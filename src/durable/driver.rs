@@ -15,6 +15,7 @@ use tokio::time::Sleep;
 
 use super::{
     Unfinished,
+    clock_steps::ClockWatch,
     handlers::{Handlers, JobHandler},
     mailbox::{Inbox, InputSender, Mailbox, RunnerTimer},
     model::{Claim, Micros, Rules},
@@ -40,16 +41,16 @@ const DROP_PATIENCE: Duration = Duration::from_secs(1);
 /// With nothing to wake for, a timer is still set, to learn when the `TimerActor` stops.
 const DISTANT: Duration = Duration::from_secs(100 * 365 * 86_400);
 
+/// How long after a renewal was due the store's thread wakes by itself, if the `TimerActor` has not
+/// woken it.
+const BACKSTOP: Duration = Duration::from_millis(20);
+
 struct PoolLinks(Vec<(Arc<dyn AnyExecutor>, RoomRequest)>);
 
 impl Pools for PoolLinks {
     fn room(&mut self, pool: usize, ahead: usize) -> Room {
         let (executor, request) = &mut self.0[pool];
-        let room = executor.room(request, ahead);
-        if room == Room::Closed {
-            tracing::warn!("a pool for stored jobs has shut down");
-        }
-        room
+        executor.room(request, ahead)
     }
 
     fn leave_line(&mut self, pool: usize) {
@@ -68,6 +69,7 @@ pub(super) struct ReplicaDriver<'a> {
     runner: Runner,
     database: &'a dyn Database,
     upkeep: &'a Upkeep,
+    clock_watch: ClockWatch,
     handlers: Handlers,
     events: &'a Publisher,
     mailbox: Mailbox,
@@ -78,6 +80,8 @@ pub(super) struct ReplicaDriver<'a> {
     calls: BySlot<Option<Reply<'a, StoreReply>>>,
     /// On the monotonic clock and on the wall clock. `None` once the `TimerActor` has stopped.
     timers: Option<[RunnerTimer; 2]>,
+    /// Leases must be renewed even while users' code blocks the `TimerActor`'s thread.
+    backstop: Pin<Box<Sleep>>,
     drops: Option<Pin<Box<Sleep>>>,
     stopped: Option<Unfinished>,
     has_exited: bool,
@@ -85,7 +89,7 @@ pub(super) struct ReplicaDriver<'a> {
 
 impl<'a> ReplicaDriver<'a> {
     pub(super) fn new(
-        (database, upkeep): (&'a dyn Database, &'a Upkeep),
+        (database, upkeep, clock_watch): (&'a dyn Database, &'a Upkeep, ClockWatch),
         (rules, poll): (Rules, Option<Duration>),
         handlers: Handlers,
         events: &'a Publisher,
@@ -122,6 +126,7 @@ impl<'a> ReplicaDriver<'a> {
             runner: Runner::new(setup, Rng::new(), mailbox.timers.now()),
             database,
             upkeep,
+            clock_watch,
             handlers,
             events,
             sender: mailbox.sender(),
@@ -131,6 +136,7 @@ impl<'a> ReplicaDriver<'a> {
             submitted: HashMap::default(),
             calls: Default::default(),
             timers: Some(Default::default()),
+            backstop: Box::pin(tokio::time::sleep(Duration::ZERO)),
             drops: None,
             stopped: None,
             has_exited: false,
@@ -139,20 +145,44 @@ impl<'a> ReplicaDriver<'a> {
 
     /// Runs jobs until a shutdown has had its grace, and says what that left.
     pub(super) async fn run(&mut self) -> Unfinished {
-        poll_fn(|cx| {
-            self.drive(cx);
-            self.stopped.map_or(Poll::Pending, Poll::Ready)
-        })
-        .await
+        self.drive_until(|it| it.stopped.is_some()).await;
+        self.stopped.unwrap_or_default()
     }
 
-    /// Keeps the leases of the jobs that outlast a shutdown, and records their ends.
+    pub(super) async fn until_timers_stop(&mut self) {
+        self.drive_until(|it| it.timers.is_none()).await;
+    }
+
+    /// Whether jobs have outlasted the shutdown, and are still running.
+    pub(super) fn is_lingering(&self) -> bool {
+        !self.has_exited
+    }
+
+    /// Keeps the leases of those jobs, and records their ends.
     pub(super) async fn linger(&mut self) {
+        self.drive_until(|it| it.has_exited).await;
+    }
+
+    async fn drive_until(&mut self, is_over: impl Fn(&Self) -> bool) {
         poll_fn(|cx| {
             self.drive(cx);
-            if self.has_exited { Poll::Ready(()) } else { Poll::Pending }
+            if is_over(self) { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
+    }
+
+    /// `polled` is the time at which the runner was last asked what to do.
+    fn set_backstop(&mut self, polled: Instant, cx: &mut Context<'_>) {
+        let is_real = !self.mailbox.timers.clock().is_manual();
+        let Some(at) = self.runner.renewal_at().filter(|&at| is_real && at > polled) else {
+            return;
+        };
+        if self.backstop.deadline() != (at + BACKSTOP).into() {
+            self.backstop.as_mut().reset((at + BACKSTOP).into());
+        }
+        if self.backstop.poll_unpin(cx).is_ready() {
+            cx.waker().wake_by_ref();
+        }
     }
 
     fn drive(&mut self, cx: &mut Context<'_>) {
@@ -164,6 +194,7 @@ impl<'a> ReplicaDriver<'a> {
             if self.database.traits().local_clock {
                 let time = Micros::reading(self.mailbox.timers.wall_time());
                 self.runner.read_wall_clock(time, self.mailbox.timers.now());
+                self.clock_watch.has_read(time, self.mailbox.timers.clock());
             }
             let (now, mut has_submitted) = (self.mailbox.timers.now(), false);
             while let Some(command) = self.runner.poll(&mut self.pools, now) {
@@ -173,6 +204,7 @@ impl<'a> ReplicaDriver<'a> {
             }
             // Workers that were woken for each would run dry, and have to be woken for the next.
             self.pools.0.iter().filter(|_| has_submitted).for_each(|(pool, _)| pool.start_queued());
+            self.set_backstop(now, cx);
         }
         if let Some([timer, wall_timer]) = &mut self.timers {
             timer
@@ -210,7 +242,14 @@ impl<'a> ReplicaDriver<'a> {
             Input::Answered(Ok(StoreReply::Applied(it)), _) => {
                 #[cfg(feature = "metrics")]
                 super::measure::committed(it);
+                self.clock_watch.has_read(it.now, self.mailbox.timers.clock());
                 self.upkeep.count_history(&it.new_history())
+            }
+            Input::Answered(Ok(StoreReply::Outlook(it)), _) => {
+                self.clock_watch.has_read(it.now, self.mailbox.timers.clock());
+            }
+            Input::Answered(Ok(StoreReply::Pruned(it)), _) => {
+                self.upkeep.count_history(&Vec::from_iter(&it.history));
             }
             #[cfg(feature = "metrics")]
             Input::Answered(Err(error), _) => super::measure::failed(error),
@@ -237,6 +276,7 @@ impl<'a> ReplicaDriver<'a> {
                 }
             }
             Command::Publish(event) => self.events.publish(event),
+            Command::PoolClosed => self.upkeep.handled.changed.notify_one(),
             Command::AwaitDrops => self.drops = Some(Box::pin(tokio::time::sleep(DROP_PATIENCE))),
             Command::Stopped(unfinished) => self.stopped = Some(unfinished),
             Command::Exit => self.has_exited = true,
@@ -281,6 +321,16 @@ impl<'a> ReplicaDriver<'a> {
         if let Some(place) = (handler.submit)(context, submission) {
             self.submitted
                 .insert(token, Submitted { pool: handler.pool.clone(), place, cancelled });
+        }
+    }
+}
+
+/// After a panic nothing renews the attempts' leases, so other replicas will run them again.
+impl Drop for ReplicaDriver<'_> {
+    fn drop(&mut self) {
+        for attempt in self.submitted.values() {
+            attempt.cancelled.set();
+            attempt.pool.stop(attempt.place);
         }
     }
 }

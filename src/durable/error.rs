@@ -2,9 +2,9 @@
 
 /// The reason a call on stored jobs failed. No variant ever holds a password.
 ///
-/// After [`Unavailable`](StoreError::Unavailable) the change may or may not have been committed,
-/// because the answer to a commit can be lost. Every call is safe to repeat. After any other
-/// error, nothing has changed.
+/// After [`Unavailable`](StoreError::Unavailable) or [`Panicked`](StoreError::Panicked) the change may
+/// or may not have been committed, because the answer to a commit can be lost. After any other error,
+/// nothing has changed. [`Jobs`](super::Jobs#when-the-answer-is-lost) says which calls are safe to repeat.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum StoreError {
@@ -71,6 +71,10 @@ pub enum StoreError {
     /// another replica took it over.
     #[error("the attempt is no longer the job's")]
     Superseded,
+    /// The store's thread has ended with this panic, so this process stores and runs no more jobs.
+    /// Restart it.
+    #[error("the job store's thread has panicked: {0}")]
+    Panicked(String),
 }
 
 impl StoreError {

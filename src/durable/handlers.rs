@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use serde::de::DeserializeOwned;
 
 use super::{
+    mailbox::InputSender,
     model::Claim,
     run::{Run, RunContext},
 };
@@ -27,6 +28,15 @@ const WITHOUT_PROGRESS: Duration = Duration::from_secs(3600);
 /// can have half of them.
 pub(super) fn default_workers(blocks: bool) -> usize {
     if blocks { (4 * cpus()).max(16) } else { 200 }
+}
+
+tokio::task_local! {
+    /// The runner whose job a closure is in the middle of.
+    static RUNNER: InputSender;
+}
+
+pub(super) fn is_in_a_job_of(runner: &InputSender) -> bool {
+    RUNNER.try_with(|own| Arc::ptr_eq(own, runner)).unwrap_or(false)
 }
 
 /// Makes a pool's payload of a claim.
@@ -53,7 +63,7 @@ impl Closure {
             let handler = handler.clone();
             Ok(Task::new(move |_| {
                 let attempt = Run::decode(&context).map(&*handler);
-                async { attempt?.await }
+                RUNNER.scope(context.runner.clone(), async { attempt?.await })
             }))
         };
         Closure { wrap: Box::new(wrap), blocks: false, attempts }
@@ -66,7 +76,10 @@ impl Closure {
         let handler = Arc::new(handler);
         let wrap = move |context: Arc<RunContext>| {
             let handler = handler.clone();
-            Ok(Task::blocking(move |_| handler(Run::decode(&context)?)))
+            let attempt = move |_| {
+                RUNNER.sync_scope(context.runner.clone(), || handler(Run::decode(&context)?))
+            };
+            Ok(Task::blocking(attempt))
         };
         Closure { wrap: Box::new(wrap), blocks: true, attempts }
     }

@@ -181,7 +181,7 @@ impl Jobs {
         key: &str,
     ) -> impl Future<Output = Result<Option<WaitReason>, StoreError>> + Send + use<N> {
         let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
-        let has_handler = self.0.handles.contains(&name.as_ref());
+        let has_handler = self.0.handled.runs(name.as_ref());
         async move {
             let scan = Scan::of_job(&job?, false);
             let Some(row) = jobs.ask(|database| database.scan(scan)).await?.pop() else {

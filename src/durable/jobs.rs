@@ -15,9 +15,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use super::{
     JobName, StoreError, Stored,
     calls::Call,
+    handled::Handled,
+    handlers::is_in_a_job_of,
     mailbox::Mailbox,
     model::{Answer, Definition, JobKey, Mode, Op, Rules},
     runner::{Input, Unfinished},
+    status::ServiceStatus,
     store::{Database, Reply},
     tasks::{StoreTask, StoreTaskKind},
 };
@@ -40,6 +43,15 @@ use crate::{
 ///
 /// Cloning is cheap. If there are handlers, they go on after the last clone is dropped, until the
 /// `TimerActor` stops.
+///
+/// # When the answer is lost
+///
+/// If the connection breaks while a job is being stored, the call finds out whether its commit happened
+/// and makes it if not, for up to one more [call timeout](super::JobsBuilder::call_timeout). The job is
+/// stored once either way. A call that still answers [`Unavailable`](StoreError::Unavailable) may or may
+/// not have applied. It is safe to repeat, unless it starts a run: the first call's may have started or
+/// ended by then. So repeat `schedule` as `schedule_if_absent`, and look at the job before you repeat
+/// `retry`, `RunNow` or a backfill.
 #[derive(Clone)]
 pub struct Jobs(pub(super) Arc<JobsInner>);
 
@@ -52,16 +64,17 @@ pub(super) struct JobsInner {
     pub(super) turns: Arc<Semaphore>,
     pub(super) events: Arc<Publisher>,
     pub(super) own_pool: Option<Pool>,
-    pub(super) stopped: watch::Receiver<Option<Unfinished>>,
-    /// The names that it has handlers for.
-    pub(super) handles: Vec<&'static str>,
+    /// Has the store closed once the jobs have drained.
+    pub(super) close: watch::Sender<()>,
+    pub(super) status: watch::Receiver<ServiceStatus>,
+    pub(super) handled: Arc<Handled>,
     /// The jobs that this process has declared, which it does not retire, and their revisions.
     pub(super) declared: Mutex<HashMap<JobKey, u32>>,
 }
 
 impl Drop for JobsInner {
     fn drop(&mut self) {
-        if self.handles.is_empty() {
+        if self.handled.is_empty() {
             self.mailbox.send(Input::Shutdown { grace: Duration::ZERO });
         }
     }
@@ -241,19 +254,58 @@ impl Jobs {
         self.0.events.subscribe(recipient);
     }
 
-    /// Claims no more jobs, gives those that are running until `grace` has passed, and closes the
-    /// store. It begins at once, whether or not the future is awaited, and is safe to repeat.
+    /// Claims no more jobs, and gives those that are running until `grace` has passed. Calls are still
+    /// served afterwards, until [`shutdown`](Jobs::shutdown), and other replicas run what they store.
     ///
-    /// Leases are renewed, and calls served, throughout the grace. After it, async jobs are dropped
-    /// and blocking ones are told to stop, which uses up none of their attempts. Do this before
-    /// the `TimerActor` is shut down. A job may call it but must not await it, since the shutdown
-    /// waits for that job.
+    /// Call it as soon as the process is told to stop, and before its server stops: jobs then end while
+    /// everything that they use is still there, and requests can store jobs to the last.
+    ///
+    /// It begins at once, whether or not the future is awaited, and is safe to repeat. Leases are renewed
+    /// throughout the grace. After it, async jobs are dropped and blocking ones are told to stop, which
+    /// uses up none of their attempts. A job cannot wait for itself, so inside a handler's closure the
+    /// result is ready at once, and counts only that job as running.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |_| Ok(())).start().await?;
+    /// assert!(jobs.drain(Duration::from_secs(30)).await.is_empty());
+    ///
+    /// jobs.schedule(MAIL, "late", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::from_secs(1)).await;
+    /// assert_eq!(jobs.get(MAIL, "late").await?.unwrap().state(), JobState::Scheduled);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    pub fn drain(&self, grace: Duration) -> impl Future<Output = Unfinished> + Send + use<> {
+        let drained = self.stop(grace, |status| status.drained.is_some());
+        self.0.handled.changed.notify_one();
+        drained
+    }
+
+    /// [Drains](Jobs::drain) the jobs, and closes the store. Do this before the `TimerActor` is shut down.
     pub fn shutdown(&self, grace: Duration) -> impl Future<Output = Unfinished> + Send + use<> {
+        self.0.close.send_replace(());
+        self.stop(grace, |status| status.closed.is_some())
+    }
+
+    fn stop(
+        &self,
+        grace: Duration,
+        is_over: fn(&ServiceStatus) -> bool,
+    ) -> impl Future<Output = Unfinished> + Send + use<> {
+        self.0.handled.drain();
         self.0.mailbox.send(Input::Shutdown { grace });
-        let mut stopped = self.0.stopped.clone();
+        let (mut status, runner) = (self.0.status.clone(), self.0.mailbox.sender());
         async move {
-            let unfinished = stopped.wait_for(Option::is_some).await.ok().and_then(|it| *it);
-            unfinished.unwrap_or_default()
+            if is_in_a_job_of(&runner) {
+                return Unfinished::in_a_job();
+            }
+            status.wait_for(is_over).await.ok().and_then(|it| it.drained).unwrap_or_default()
         }
     }
 
@@ -293,9 +345,10 @@ impl Jobs {
     pub(super) async fn call(&self, job: JobKey, op: Op) -> Result<Answer, StoreError> {
         let _hold = self.0.mailbox.timers.clock().hold();
         let ((reply, answer), _turn) = (oneshot::channel(), self.turn().await?);
-        let call = Call { job, op, made: Instant::now(), reply, _turn };
-        self.0.calls.send(call).map_err(|_| StoreError::ShutDown)?;
-        answered(answer).await
+        let call = Call { job, op, made: Instant::now(), doubt: None, reply, _turn };
+        // If it is not taken, `reply` is dropped with it.
+        drop(self.0.calls.send(call));
+        self.answered(answer).await
     }
 
     pub(super) async fn ask<T: Send + 'static>(
@@ -324,8 +377,8 @@ impl Jobs {
                 drop(turn);
             })
         });
-        self.0.tasks.send((kind, task)).map_err(|_| StoreError::ShutDown)?;
-        answered(answer).await
+        drop(self.0.tasks.send((kind, task)));
+        self.answered(answer).await
     }
 
     /// Tokio makes a task yield now and then even when it need not wait, which would let a later
@@ -337,16 +390,20 @@ impl Jobs {
         let turn = tokio::task::coop::unconstrained(self.0.turns.clone().acquire_owned());
         turn.await.map_err(|_| StoreError::ShutDown)
     }
-}
 
-async fn answered<T>(answer: oneshot::Receiver<Result<T, StoreError>>) -> Result<T, StoreError> {
-    // A task that joins thousands of calls would otherwise poll all that are left for every 128
-    // answers, which is tokio's budget. It has yielded already, to wait for the store.
-    let answer =
-        tokio::task::coop::unconstrained(answer).await.map_err(|_| StoreError::ShutDown)?;
-    #[cfg(feature = "metrics")]
-    answer.as_ref().err().into_iter().for_each(super::measure::failed);
-    answer
+    async fn answered<T>(
+        &self,
+        answer: oneshot::Receiver<Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        // A task that joins thousands of calls would otherwise poll all that are left for every 128
+        // answers, which is tokio's budget. It has yielded already, to wait for the store.
+        let Ok(answer) = tokio::task::coop::unconstrained(answer).await else {
+            return Err(ServiceStatus::why_closed(self.0.status.clone()).await);
+        };
+        #[cfg(feature = "metrics")]
+        answer.as_ref().err().into_iter().for_each(super::measure::failed);
+        answer
+    }
 }
 
 /// A payload that would not decode next week is refused now, while its caller can still act.

@@ -37,12 +37,15 @@
 mod batches;
 mod builder;
 mod calls;
+mod clock_steps;
 mod controls;
 mod counts;
+mod declared;
 mod driver;
 #[cfg(feature = "postgres")]
 mod enqueue;
 mod error;
+mod handled;
 mod handlers;
 mod history;
 mod inspect;
@@ -59,6 +62,7 @@ mod replica;
 mod run;
 mod runner;
 mod service;
+mod status;
 mod store;
 mod tasks;
 mod upkeep;

@@ -215,9 +215,7 @@ impl Jobs {
             }
             let mut own =
                 HashSet::from_iter(jobs.0.declared.lock().keys().map(|job| job.name.clone()));
-            own.extend(
-                jobs.0.handles.iter().map(|&name| name.into()).chain(query.scope.name.clone()),
-            );
+            own.extend(jobs.0.handled.names().map(Into::into).chain(query.scope.name.clone()));
             let is_dropped =
                 |job: &JobKey| own.contains(&job.name) && !jobs.0.declared.lock().contains_key(job);
             jobs.change_all(query, Op::Retire { revision }, is_dropped).await

@@ -28,7 +28,8 @@ impl ReplicaInfo {
         &self.version
     }
 
-    /// The names that it has handlers for, in order.
+    /// The names that it runs, in order: those that it has handlers for, unless it is draining or their
+    /// pool has shut down.
     pub fn handlers(&self) -> &[String] {
         &self.handlers
     }

@@ -53,7 +53,7 @@ impl fmt::Debug for RunId {
 pub(super) struct RunContext {
     claim: Claim,
     cancelled: Arc<CancelSignal>,
-    runner: InputSender,
+    pub(super) runner: InputSender,
     /// The thousandths that were done at the last report, plus 1.
     reported: AtomicU64,
     progressed_at: Mutex<Option<Instant>>,

@@ -10,16 +10,22 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::{
     Store, StoreError, Unfinished,
     calls::{Call, Committer},
+    clock_steps::{ClockWatch, Corrector},
     driver::ReplicaDriver,
     handlers::Handlers,
     mailbox::{Inbox, Mailbox},
-    model::{Applied, ControlChange, Micros, Rules},
+    model::{Applied, Rules},
     runner::{Input, events_of},
+    status::ServiceStatus,
     store::Database,
     tasks::{self, StoreTask, StoreTaskKind},
     upkeep::Upkeep,
 };
-use crate::observe::Publisher;
+use crate::{
+    job::JobError,
+    observe::{Event, EventKind, Publisher},
+    panic::contain,
+};
 
 pub(super) struct Service {
     pub(super) rules: Rules,
@@ -32,50 +38,47 @@ pub(super) struct Service {
     pub(super) inbox: Inbox,
     pub(super) calls: mpsc::UnboundedReceiver<Call>,
     pub(super) tasks: mpsc::UnboundedReceiver<(StoreTaskKind, StoreTask)>,
-    pub(super) stopped: watch::Sender<Option<Unfinished>>,
-}
-
-/// It writes only if the store has other limits, which is seldom.
-async fn declare(database: &dyn Database, limits: ControlChange) -> Result<(), StoreError> {
-    let is_new = |found| !limits.apply(found, Micros(0)).is_empty();
-    match database.controls(limits.reads()).await {
-        Err(StoreError::NotMigrated(_)) if !is_new(Vec::new()) => Ok(()),
-        found => {
-            if is_new(found?) {
-                database.control(limits).await.map(drop)
-            } else {
-                Ok(())
-            }
-        }
-    }
+    /// It changes, or its sender goes, when the store is to be closed after the jobs have drained.
+    pub(super) close: watch::Receiver<()>,
+    pub(super) status: watch::Sender<ServiceStatus>,
 }
 
 impl Service {
     /// Returns once the store is open.
-    pub(super) async fn start(self, store: Store, limits: ControlChange) -> Result<(), StoreError> {
+    pub(super) async fn start(self, store: Store) -> Result<(), StoreError> {
         let no_thread = |cause| StoreError::Unavailable(format!("cannot start a thread: {cause}"));
         let (opened, open) = oneshot::channel();
+        let (status, events, watcher) =
+            (self.status.clone(), self.events.clone(), self.status.subscribe());
         let main = move || match tokio::runtime::Builder::new_current_thread().enable_all().build()
         {
             Ok(runtime) => runtime.block_on(async {
-                let runs_jobs = !self.handlers.by_name.is_empty();
-                let opening = async {
-                    let database =
-                        store.open(&self.mailbox.timers, self.call_timeout, runs_jobs).await?;
-                    if runs_jobs {
-                        declare(&*database, limits).await?;
-                    }
-                    Ok(database)
-                };
-                match opening.await {
+                match self.open(store).await {
                     Ok(database) => self.serve(database, opened).await,
                     Err(error) => drop(opened.send(Err(error))),
                 }
             }),
             Err(cause) => drop(opened.send(Err(no_thread(cause)))),
         };
-        thread::Builder::new().name("chime-store".into()).spawn(main).map_err(no_thread)?;
-        open.await.unwrap_or(Err(StoreError::ShutDown))
+        let report_panic = move |message| {
+            let error = StoreError::Panicked(message);
+            let failed = EventKind::StoreFailed(JobError::new(error.clone()).0);
+            events.publish(Event::new(failed, None, None, None));
+            let drained = Some(Unfinished::after_a_panic());
+            status.send_replace(ServiceStatus { drained, closed: Some(error) });
+        };
+        let thread = thread::Builder::new().name("chime-store".into());
+        thread.spawn(|| contain(main).unwrap_or_else(report_panic)).map_err(no_thread)?;
+        match open.await {
+            Ok(opened) => opened,
+            Err(_) => Err(ServiceStatus::why_closed(watcher).await),
+        }
+    }
+
+    async fn open(&self, store: Store) -> Result<Arc<dyn Database>, StoreError> {
+        let runs_jobs = !self.handlers.by_name.is_empty();
+        let database = store.open(&self.mailbox.timers, self.call_timeout, runs_jobs).await?;
+        self.upkeep.begin(&*database).await.map(|()| database)
     }
 
     async fn serve(
@@ -83,11 +86,18 @@ impl Service {
         database: Arc<dyn Database>,
         opened: oneshot::Sender<Result<(), StoreError>>,
     ) {
-        let Service { rules, handlers, upkeep, events, mailbox, inbox, stopped, .. } = self;
-        let runs_jobs = !handlers.by_name.is_empty();
+        let Service { rules, handlers, upkeep, events, mailbox, inbox, mut close, status, .. } =
+            self;
+        let (runs_jobs, (clock_watch, clock_steps)) =
+            (!handlers.by_name.is_empty(), ClockWatch::new());
         let (settings, post) = ((rules.clone(), self.poll), (mailbox.clone(), inbox));
-        let mut driver =
-            ReplicaDriver::new((&*database, &upkeep), settings, handlers, &events, post);
+        let mut driver = ReplicaDriver::new(
+            (&*database, &upkeep, clock_watch),
+            settings,
+            handlers,
+            &events,
+            post,
+        );
         let starting = runs_jobs.then(|| mailbox.timers.clock().hold());
         if opened.send(Ok(())).is_err() {
             return;
@@ -99,11 +109,15 @@ impl Service {
             let news = applied.announcements().filter(|_| runs_jobs);
             news.for_each(|news| mailbox.send(Input::Announced(news)));
         };
+        let names = upkeep.handled.names().collect();
+        let corrector = Corrector { database: &*database, rules: rules.clone(), names, committed };
         let committer = Committer::new(database.clone(), rules, self.call_timeout, committed);
         let (stop, stopping) = watch::channel(());
         let on_stop = || async { stopping.clone().changed().await };
+        let closed = |it: &mut ServiceStatus| it.closed = Some(StoreError::ShutDown);
 
-        // Calls are served throughout the grace, because jobs that are finishing make them.
+        // Calls are served until the store is closed, because jobs that are finishing make them, and so
+        // do the requests that a server is finishing.
         let running = mailbox.task.run(async {
             let listener = mailbox.clone();
             let listener = Box::new(move |news| listener.send(Input::Announced(news)));
@@ -112,21 +126,27 @@ impl Service {
                 unfinished = driver.run() => unfinished,
                 () = listening, if runs_jobs => unreachable!("listening does not end"),
             };
+            status.send_modify(|it| it.drained = Some(unfinished));
+            tokio::select! {
+                biased;
+                _ = close.changed() => {}
+                () = driver.until_timers_stop() => {}
+            }
             drop(stop);
-            if unfinished.running() > 0 {
-                stopped.send_replace(Some(unfinished));
+            if driver.is_lingering() {
+                status.send_modify(closed);
                 driver.linger().await;
             }
-            unfinished
         });
         let calls = committer.serve(self.calls, on_stop());
         let tasks = tasks::serve(self.tasks, &*database, self.call_timeout, on_stop());
         // The first heartbeat starts before any look-up, so a store in memory lists it at once.
-        let upkeep = upkeep.run(&*database, stopping.clone());
-        let (unfinished, ..) = tokio::join!(running, calls, upkeep, tasks);
+        let (upkeep, corrections) =
+            (upkeep.run(&*database, stopping.clone()), corrector.run(clock_steps, &stopping));
+        tokio::join!(running, calls, upkeep, tasks, corrections);
         // The store is closed before anyone is told, so that its file can be moved at once.
-        drop((driver, committer));
+        drop((driver, committer, corrector));
         drop(database);
-        stopped.send_replace(Some(unfinished));
+        status.send_modify(closed);
     }
 }

@@ -1,4 +1,4 @@
-//! What a replica does beside its jobs: its heartbeat, pruning history, and completing the schema.
+//! What a replica does beside its jobs: its heartbeat, its declared limits, pruning history, and completing the schema.
 //!
 //! All of it goes by real time, on any clock, and none of it holds up a job.
 
@@ -14,8 +14,10 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{
     ReplicaInfo, StoreError,
-    model::{JobKey, Micros, Record},
-    store::{Database, Retention},
+    declared::declare,
+    handled::Handled,
+    model::{DeclaredLimits, JobKey, Record},
+    store::{Database, LinePlace, Retention},
 };
 use crate::schedule::Retry;
 
@@ -27,6 +29,8 @@ const SCHEMA_RETRY: Retry =
 
 pub(super) struct Upkeep {
     replica: ReplicaInfo,
+    pub(super) handled: Arc<Handled>,
+    limits: DeclaredLimits,
     lease: Duration,
     keep: Retention,
     /// How many lines of history this replica has written for each name since it pruned them.
@@ -34,8 +38,36 @@ pub(super) struct Upkeep {
 }
 
 impl Upkeep {
-    pub(super) fn new(replica: ReplicaInfo, lease: Duration, keep: Retention) -> Self {
-        Upkeep { replica, lease, keep, written: Mutex::default() }
+    pub(super) fn new(
+        (replica, handled): (ReplicaInfo, Arc<Handled>),
+        limits: DeclaredLimits,
+        lease: Duration,
+        keep: Retention,
+    ) -> Self {
+        Upkeep { replica, handled, limits, lease, keep, written: Mutex::default() }
+    }
+
+    /// Puts the declared limits in force, before anything is claimed.
+    pub(super) async fn begin(&self, database: &dyn Database) -> Result<(), StoreError> {
+        if self.limits.values().any(|it| !it.is_empty()) {
+            self.check_in(database).await;
+        }
+        self.declare(database).await
+    }
+
+    async fn declare(&self, database: &dyn Database) -> Result<(), StoreError> {
+        if self.limits.is_empty() {
+            Ok(())
+        } else {
+            declare(database, self.replica.id, &self.limits).await
+        }
+    }
+
+    async fn check_in(&self, database: &dyn Database) {
+        let running = self.handled.names().filter(|name| self.handled.runs(name));
+        let replica =
+            ReplicaInfo { handlers: running.map(String::from).collect(), ..self.replica.clone() };
+        report(database.check_in(&replica, Some(MISSED_BEATS * self.interval())).await);
     }
 
     pub(super) fn count_history(&self, history: &[&(JobKey, Record)]) {
@@ -67,49 +99,62 @@ impl Upkeep {
     }
 
     async fn beat(&self, database: &dyn Database, stop: &watch::Receiver<()>) {
-        let alive_for = Some(MISSED_BEATS * self.interval());
-        report(database.check_in(&self.replica, alive_for).await);
-        while self.pause(stop).await {
-            report(database.check_in(&self.replica, alive_for).await);
-            if !self.replica.handlers.is_empty() {
+        self.check_in(database).await;
+        let changed = || self.handled.changed.notified();
+        while tokio::select! { biased; goes_on = self.pause(stop) => goes_on, () = changed() => true }
+        {
+            self.check_in(database).await;
+            if !self.handled.is_empty() {
+                report(self.declare(database).await);
                 report(database.release_frozen(self.lease / 2).await);
             }
         }
         report(database.check_in(&self.replica, None).await);
     }
 
-    /// Finding where a name's history ends means counting it, so that waits until the name has
-    /// grown by a tenth, or for the pass over all names that prunes by age.
+    /// Prunes the history of the names that this replica handles. Those of others may be meant to keep
+    /// more.
+    ///
+    /// Finding where a name's history ends means counting it, so that waits until the name has grown by
+    /// a tenth, or for the pass over all names that prunes by age. Only that pass looks again at the
+    /// lines that were spared.
     async fn prune(&self, database: &dyn Database, stop: &watch::Receiver<()>) {
-        let mut all_at = Instant::now();
-        while !self.replica.handlers.is_empty() && self.pause(stop).await {
+        let (mut all_at, mut pruned) = (Instant::now(), HashMap::default());
+        while !self.handled.is_empty() && self.pause(stop).await {
             let has_grown =
                 |_: &Arc<str>, lines: &mut usize| *lines > self.keep.count as usize / 10;
             let mut names =
-                Vec::from_iter(self.written.lock().extract_if(has_grown).map(|it| Some(it.0)));
+                Vec::from_iter(self.written.lock().extract_if(has_grown).map(|it| it.0));
             if all_at <= Instant::now() {
                 all_at = Instant::now() + (self.keep.age / 10).min(Duration::from_secs(3600));
-                names = vec![None];
+                names = self.handled.names().map(Into::into).collect();
+                pruned.clear();
             }
-            for name in names {
-                report(self.prune_name(database, name, stop).await);
+            for name in names.into_iter().filter(|name| self.handled.has(name)) {
+                let from = pruned.entry(name.clone()).or_default();
+                report(self.prune_name(database, name, from, stop).await);
             }
         }
     }
 
+    /// Moves `from` past the lines that it has dealt with.
     async fn prune_name(
         &self,
         database: &dyn Database,
-        name: Option<Arc<str>>,
+        name: Arc<str>,
+        from: &mut LinePlace,
         stop: &watch::Receiver<()>,
     ) -> Result<(), StoreError> {
-        for (name, before) in database.expired_history(name, self.keep).await? {
-            let mut from = Micros(0);
-            while stop.has_changed().is_ok()
-                && let Some(last) = database.delete_history(name.clone(), from, before).await?
-            {
-                from = last;
-            }
+        if stop.has_changed().is_err() {
+            return Ok(());
+        }
+        let (end, spared) =
+            (database.expired_history(name.clone(), self.keep).await?, self.keep.spared());
+        while stop.has_changed().is_ok()
+            && let Some((ended, id)) =
+                database.delete_history(name.clone(), *from..end, spared).await?
+        {
+            *from = (ended, id + 1);
         }
         Ok(())
     }

@@ -74,10 +74,11 @@ pub enum EventKind {
     /// An attempt at a stored job ended after another replica had taken it over, so its result was
     /// not recorded.
     LeaseLost,
-    /// The store has jobs whose name, which is the topic, has no handler here. They are kept.
+    /// The store has jobs whose name, which is the topic, has no handler here, or one whose pool has
+    /// shut down. They are kept.
     NoHandler,
     /// The store has begun to fail, or the job that is named cannot be read. The cause is a
-    /// `StoreError`. Work resumes by itself.
+    /// `StoreError`. Work resumes by itself, unless that is `Panicked`.
     StoreFailed(JobFailure),
     /// The wall clock was set back by more than a second. After a step of over three hours, cron
     /// schedules go on from the new time. After a smaller one they wait until it has caught up.

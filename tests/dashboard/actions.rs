@@ -21,7 +21,7 @@ async fn a_program_is_asked_first_too_and_told_what_changed() {
     let (_, receipt) = act(&site, "do=retry&job=name%3Dmail%26key%3Da").await;
     assert_eq!(
         receipt["said"],
-        "Nothing changed for mail / a: that does not apply to this scheduled job."
+        "Nothing changed for mail / a. That does not apply to this scheduled job."
     );
     let (status, receipt) = act(&site, "do=delete&all=name%3Dmail&confirmed=yes").await;
     assert_eq!((status, receipt), (200, json!({ "said": "Deleted 2 jobs.", "changed": 2 })));

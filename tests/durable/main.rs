@@ -27,6 +27,7 @@ mod enqueue;
 mod first_claim;
 mod format_2;
 mod guest;
+mod lost_answers;
 mod migrations;
 mod mixed;
 mod parity;

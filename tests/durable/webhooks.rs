@@ -86,13 +86,13 @@ async fn quiet_tenants_are_served_behind_a_backlog(kind: Kind) {
     .await;
     child.write(String::from_iter((0..20).map(|n| format!("send quiet{n} q{n} 200\n"))));
     eventually("the quiet ones have begun", async || child.said("began quiet").len() == 20).await;
-    // With 16 workers, 40 jobs of 200 ms are half a second's worth.
     let lines = child.said("");
     let stored = lines.iter().position(|line| line == "stored q19").unwrap();
     let last = lines.iter().rposition(|line| line.starts_with("began quiet")).unwrap();
     let passed =
         lines.iter().take(last).skip(stored).filter(|line| line.starts_with("began noisy")).count();
-    assert!(passed < 40, "{passed}");
+    // With 100 workers, 250 jobs of 200 ms are half a second's worth.
+    assert!(passed < 250, "{passed}");
 }
 
 #[actix::test]

@@ -173,7 +173,8 @@ async fn every_blocking_worker_has_a_thread() {
     let (count, opened) = (started.clone(), gate.clone());
     let task = Task::blocking(move |_| {
         count.fetch_add(1, SeqCst);
-        Ok(drop(opened.read()))
+        drop(opened.read());
+        Ok(())
     });
     let (_closed, began) = (gate.write(), std::time::Instant::now());
     (0..workers).for_each(|_| _ = pool.post(task.clone()).detach().unwrap());

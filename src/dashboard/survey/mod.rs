@@ -108,7 +108,11 @@ impl Surveyor {
                 Ok((counts, causes)) => {
                     Survey { taken_at: Some(now), counts, causes, ..Survey::default() }
                 }
-                Err(StoreError::ShutDown) if last.error == Some(StoreError::ShutDown) => return,
+                Err(error @ (StoreError::ShutDown | StoreError::Panicked(_)))
+                    if last.error.as_ref() == Some(&error) =>
+                {
+                    return;
+                }
                 Err(error) => {
                     let (counts, causes) = (last.counts.clone(), last.causes.clone());
                     Survey { counts, causes, error: Some(error), ..*last }

@@ -1,6 +1,9 @@
 //! Deciding a transaction: many changes, to rows that are each decoded about once.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use fastrand::Rng;
 use foldhash::{HashMap, HashMapExt};
@@ -69,6 +72,7 @@ fn event_of(op: &Op, answer: &Answer) -> Option<EventKind> {
 impl Transaction {
     /// Decides everything. New rows are in key order, so that transactions do not deadlock.
     pub(crate) fn apply<'a>(&'a self, snapshot: &'a mut Snapshot) -> (Vec<Write<'a>>, Applied) {
+        self.is_decided.store(true, Ordering::Relaxed);
         let (budgets, snapshot) = (std::mem::take(&mut snapshot.budgets), &*snapshot);
         let mut decider = Decider {
             transaction: self,
@@ -185,6 +189,14 @@ impl Decider<'_> {
         let lease = |status: Option<_>| Answer::Lease(status.unwrap_or(LeaseStatus::Lost));
         Ok(match *op {
             Op::Put(ref definition, mode) => {
+                let key = draft.key;
+                let row = self.row(draft).as_ref();
+                if let Some((row, stored)) =
+                    row.and_then(|it| Some((it, definition.has_stored(it)?)))
+                {
+                    self.announce_again(key, row);
+                    return Ok(Answer::Stored(stored));
+                }
                 let (stored, job) =
                     change::put(self.row(draft).as_ref(), definition, mode, now, random)?;
                 draft.decoded = job.map(Box::new);
@@ -309,6 +321,15 @@ impl Decider<'_> {
         }
     }
 
+    /// This replica's runner has not heard of a commit whose answer was lost.
+    fn announce_again(&mut self, key: &JobKey, row: &Row) {
+        let queue = QueueId { priority: row.priority, name: key.name.clone(), of_groups: false };
+        row.wake_at.into_iter().for_each(|at| self.is_sooner(queue.clone(), at));
+        if let Some((group, at)) = group_of(key, row).zip(row.ready_at) {
+            self.needs_turn(group, at);
+        }
+    }
+
     fn is_sooner(&mut self, queue: QueueId, at: Micros) {
         let earliest = self.applied.sooner.entry(queue).or_insert(at);
         *earliest = at.min(*earliest);
@@ -335,9 +356,9 @@ impl Decider<'_> {
         if draft.by_caller && old.is_some_and(|row| row.stage == Stage::Running) {
             self.applied.changed.push(key.clone());
         }
-        // A success outlives the row that held it, if that gives way to another job.
+        // A success outlives the row that held it.
         let is_replaced =
-            |old: &&Row| new.as_ref().is_some_and(|new| new.generation != old.generation);
+            |old: &&Row| new.as_ref().is_none_or(|new| new.generation != old.generation);
         if let Some(old) = old.filter(|old| old.stage == Stage::Finished).filter(is_replaced) {
             self.applied.history.extend(old.success().map(|record| (key.clone(), record)));
         }

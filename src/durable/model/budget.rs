@@ -43,8 +43,16 @@ impl Budget {
         self.limit.concurrency.map(|most| (most as usize).saturating_sub(self.running))
     }
 
+    /// When the whole burst was to be back. A time beyond any that starts could have led to comes from
+    /// a clock that was wrong.
+    fn refilled_at(&self, now: Micros) -> Micros {
+        let longest = self.limit.rate.map_or(0.0, |rate| rate.micros(rate.burst as usize));
+        let is_sound = |at: &Micros| !Micros(at.0 - longest as i64).is_far_after(now);
+        self.rate_at.filter(is_sound).map_or(now, |at| at.max(now))
+    }
+
     fn tokens(&self, now: Micros) -> Option<usize> {
-        let (rate, owed) = (self.limit.rate?, self.rate_at.map_or(0, |at| (at.0 - now.0).max(0)));
+        let (rate, owed) = (self.limit.rate?, self.refilled_at(now).0 - now.0);
         Some((f64::from(rate.burst) - owed as f64 / rate.micros(1) + 1e-9) as usize)
     }
 
@@ -63,7 +71,7 @@ impl Budget {
 
     /// When the whole burst will be back, if it is not now.
     pub(super) fn next_rate_at(&self, now: Micros) -> Option<Micros> {
-        let from = self.rate_at.map_or(now, |at| at.max(now));
+        let from = self.refilled_at(now);
         Some(Micros(from.0 + self.limit.rate?.micros(self.spent).ceil() as i64))
             .filter(|&at| at > now)
     }
@@ -94,9 +102,10 @@ pub(crate) struct Budgets {
 
 impl Budgets {
     /// The limit of a name, or that of a group of it.
-    pub(super) fn limit(&self, scope: &Scope) -> Limit {
+    pub(crate) fn limit(&self, scope: &Scope) -> Limit {
         let own = self.controls.get(scope).and_then(|it| it.limits.own.in_force());
-        own.or_else(|| scope.group.as_ref().and(self.each_group(scope))).unwrap_or_default()
+        let wider = scope.group.as_ref().and_then(|_| self.each_group(scope));
+        own.map(|own| own.inheriting(wider)).or(wider).unwrap_or_default()
     }
 
     pub(super) fn each_group(&self, scope: &Scope) -> Option<Limit> {

@@ -1,6 +1,7 @@
 //! What callers do to a job: store, declare, cancel, delete, retry and dismiss it.
 
 use std::{
+    hash::{BuildHasher, RandomState},
     sync::{
         Arc,
         atomic::{AtomicI64, Ordering},
@@ -55,6 +56,9 @@ pub(crate) struct Definition {
     pub(super) payload: Arc<str>,
     pub(crate) group: Option<Arc<str>>,
     ticket: Option<i64>,
+    /// The generation that the call gives its job. The lowest bit is set if that replaces another. It is
+    /// drawn once, so a call that is applied again finds what it did the first time.
+    generation: i64,
 }
 
 /// The time of a call in microseconds, but never the same twice.
@@ -77,7 +81,14 @@ impl Definition {
         let ticket = group.as_ref().map(|_| next_ticket());
         let (spec, first) = Spec::new(plan, now)?;
         let spec_json = spec.to_json();
-        Ok(Definition { spec, spec_json, first, priority, payload: payload.into(), group, ticket })
+        let (payload, generation) = (payload.into(), RandomState::new().hash_one(()) as i64 & !1);
+        Ok(Definition { spec, spec_json, first, priority, payload, group, ticket, generation })
+    }
+
+    /// What this very call did, if it is the one that stored the row.
+    pub(super) fn has_stored(&self, row: &Row) -> Option<Stored> {
+        let stored = if row.generation & 1 == 1 { Stored::Replaced } else { Stored::Created };
+        (row.generation & !1 == self.generation).then_some(stored)
     }
 
     /// Whether the only times in its new row are `next_at` and `wake_at`, and are a delay from now.
@@ -91,11 +102,12 @@ impl Definition {
     fn begin(
         &self,
         old: Option<&Row>,
+        replaces: bool,
         now: Micros,
         mut random: Rng,
     ) -> Result<DecodedJob, StoreError> {
         let series = self.spec.start(self.first, now, random.fork())?;
-        let generation = random.i64(..);
+        let generation = self.generation | i64::from(replaces);
         let row = Row {
             place: old.map_or(0, |old| old.place),
             payload: Some(self.payload.clone()),
@@ -120,7 +132,7 @@ impl Definition {
         job: &super::JobKey,
         now: Micros,
     ) -> Result<serde_json::Value, StoreError> {
-        let DecodedJob { row, mut progress, .. } = self.begin(None, now, Rng::new())?;
+        let DecodedJob { row, mut progress, .. } = self.begin(None, false, now, Rng::new())?;
         let next = row.next_at.unwrap_or(now);
         let is_calendar =
             matches!(self.spec.options()?.cadence, crate::schedule::Cadence::Calendar(_));
@@ -223,7 +235,7 @@ pub(super) fn put(
         None => {
             let replaces = present.is_some_and(|row| row.stage != Stage::Finished);
             let stored = if replaces { Stored::Replaced } else { Stored::Created };
-            (definition.begin(old, now, random)?, stored)
+            (definition.begin(old, replaces, now, random)?, stored)
         }
     };
     job.row.revision = revision;

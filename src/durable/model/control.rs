@@ -25,11 +25,21 @@ pub(crate) struct StoredLimits {
     pub(crate) own: Layers,
     #[serde(skip_serializing_if = "Layers::is_empty")]
     pub(crate) each_group: Layers,
+    /// What each replica has declared. `declared` in the layers is the strictest of these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    declarations: Vec<Declaration>,
     #[serde(flatten)]
     unknown: serde_json::Map<String, serde_json::Value>,
 }
 
-/// What was set while running wins over what was declared.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Declaration {
+    replica: i64,
+    for_each_group: bool,
+    limit: Limit,
+}
+
+/// What was set while running wins over what was declared, as far as it goes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Layers {
@@ -45,7 +55,7 @@ impl Layers {
     }
 
     pub(crate) fn in_force(&self) -> Option<Limit> {
-        self.set.or(self.declared)
+        self.set.map(|set| set.inheriting(self.declared)).or(self.declared)
     }
 }
 
@@ -61,6 +71,19 @@ impl StoredLimits {
     pub(crate) fn to_json(&self) -> Option<String> {
         (*self != StoredLimits::default())
             .then(|| serde_json::to_string(self).expect("limits are numbers"))
+    }
+
+    /// The replicas that have declared any.
+    pub(crate) fn declarers(&self) -> impl Iterator<Item = i64> {
+        self.declarations.iter().map(|it| it.replica)
+    }
+
+    fn sum_up_declarations(&mut self) {
+        self.declarations.sort_by_key(|it| (it.replica, it.for_each_group));
+        [self.own.declared, self.each_group.declared] = [false, true].map(|for_each_group| {
+            let alike = self.declarations.iter().filter(|it| it.for_each_group == for_each_group);
+            alike.map(|it| it.limit).reduce(Limit::strictest)
+        });
     }
 
     fn layers(&mut self, of: &LimitFor) -> &mut Layers {
@@ -84,9 +107,16 @@ pub(crate) enum ControlChange {
     Pause(Scope),
     Resume(Scope),
     SetLimit(Arc<str>, LimitFor, Option<Limit>),
-    /// All that a starting replica declares for the names that it handles.
-    Declare(BTreeMap<Arc<str>, BTreeMap<LimitFor, Limit>>),
+    /// All that a replica declares for the names that it handles. What the replicas that are `gone` have
+    /// declared for those names no longer holds.
+    Declare {
+        replica: i64,
+        names: DeclaredLimits,
+        gone: Vec<i64>,
+    },
 }
+
+pub(crate) type DeclaredLimits = BTreeMap<Arc<str>, BTreeMap<LimitFor, Limit>>;
 
 #[derive(Debug, Clone)]
 pub(crate) enum ControlRead {
@@ -118,7 +148,7 @@ impl ControlChange {
                 (vec![scope.clone()], Vec::new())
             }
             ControlChange::SetLimit(name, of, _) => (vec![scope_of(name, of)], Vec::new()),
-            ControlChange::Declare(names) => {
+            ControlChange::Declare { names, .. } => {
                 let scopes =
                     names.iter().flat_map(|(name, it)| it.keys().map(|of| scope_of(name, of)));
                 (scopes.collect(), names.keys().cloned().collect())
@@ -145,16 +175,23 @@ impl ControlChange {
             ControlChange::SetLimit(name, of, limit) => {
                 new.entry(scope_of(name, of)).or_default().limits.layers(of).set = *limit;
             }
-            ControlChange::Declare(names) => {
+            &ControlChange::Declare { replica, ref names, ref gone } => {
                 for Control { limits, .. } in new.values_mut() {
-                    (limits.own.declared, limits.each_group.declared) = (None, None);
+                    limits
+                        .declarations
+                        .retain(|it| it.replica != replica && !gone.contains(&it.replica));
                 }
                 for (name, limits) in names {
                     for (of, &limit) in limits {
-                        new.entry(scope_of(name, of)).or_default().limits.layers(of).declared =
-                            Some(limit);
+                        let own = Declaration {
+                            replica,
+                            for_each_group: *of == LimitFor::EachGroup,
+                            limit,
+                        };
+                        new.entry(scope_of(name, of)).or_default().limits.declarations.push(own);
                     }
                 }
+                new.values_mut().for_each(|control| control.limits.sum_up_declarations());
             }
         }
         let rates =

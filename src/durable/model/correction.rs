@@ -4,13 +4,24 @@
 //! 2040. The times that a user gave stay as they are. Those that were counted from the wrong reading
 //! count again from now.
 
-use super::{DecodedJob, Micros, Rules, job::LONGEST_LEASE};
+use super::{DecodedJob, Micros, Row, Rules, job::LONGEST_LEASE};
 use crate::{durable::StoreError, schedule::CLOCK_CORRECTION};
 
 impl Micros {
     /// Whether a clock that reads this must have been wrong, given that it is `now`.
     pub(crate) fn is_far_after(self, now: Micros) -> bool {
         self > now.plus(CLOCK_CORRECTION)
+    }
+}
+
+/// Whether no replica could have made a lease that runs out then.
+fn is_too_long(until: Micros, now: Micros) -> bool {
+    until.minus(LONGEST_LEASE).is_far_after(now)
+}
+
+impl Row {
+    pub(crate) fn has_lease_far_after(&self, now: Micros) -> bool {
+        self.leases().into_iter().any(|until| is_too_long(until, now))
     }
 }
 
@@ -21,7 +32,10 @@ impl DecodedJob {
         now: Micros,
         rules: &Rules,
     ) -> Result<(), StoreError> {
-        if self.progress.last.is_some_and(|last| last.is_far_after(now)) {
+        let latest = self.progress.latest.as_mut().filter(|(_, ended)| ended.is_far_after(now));
+        let ended = latest.map(|(_, ended)| std::mem::replace(ended, now));
+        let has_moved_on = self.progress.last.is_some_and(|last| last.is_far_after(now));
+        if has_moved_on || ended.is_some() && self.spec.is_fixed_delay() {
             let next = match self.spec.is_fixed_delay() {
                 true => None,
                 false => self.occurrence_from(Micros(now.0 + 1), now)?,
@@ -30,14 +44,11 @@ impl DecodedJob {
             self.row.next_at =
                 next.filter(|&at| left != Some(0) && end.is_none_or(|end| at <= end));
             (self.progress.last, self.progress.moved_from) = (None, None);
-            self.resume_fixed_delay(now)?;
         }
-        let latest = self.progress.latest.as_mut().filter(|(_, ended)| ended.is_far_after(now));
-        let ended = latest.map(|(_, ended)| std::mem::replace(ended, now));
         self.row.forget_at.take_if(|_| ended.is_some());
         for run in &mut self.progress.runs {
             match (&mut run.lease, run.retry_at.zip(ended)) {
-                (Some(lease), _) if lease.until.minus(LONGEST_LEASE).is_far_after(now) => {
+                (Some(lease), _) if is_too_long(lease.until, now) => {
                     lease.until = now.plus(rules.lease);
                 }
                 (None, Some((at, ended))) if at.is_far_after(now) => {
@@ -51,6 +62,6 @@ impl DecodedJob {
         self.progress
             .runs
             .retain(|run| !(repeats && run.is_waiting() && run.due.is_far_after(now)));
-        Ok(())
+        self.resume_fixed_delay(now)
     }
 }

@@ -110,7 +110,8 @@ pub(crate) struct Record {
 }
 
 /// All the history of a job that ran once and succeeded: due, started, ended and the replica. Most
-/// jobs are such, and a row of history would add a fifth to what each costs.
+/// jobs are such, and a row of history would add a fifth to what running each costs. It gets that row
+/// when the job is forgotten.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Success(Micros, Option<Micros>, Micros, Option<Arc<str>>);
 

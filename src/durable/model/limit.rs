@@ -45,7 +45,7 @@ pub enum LimitFor {
     Name,
     /// Those of each group by themselves. Jobs with no group are not counted.
     EachGroup,
-    /// Those of this group, in place of the limit for each group.
+    /// Those of this group. What it leaves out is as in the limit for each group.
     Group(String),
 }
 
@@ -56,7 +56,11 @@ impl LimitFor {
 }
 
 impl Limit {
-    /// No bound. For one group, it lifts the limit that the others have.
+    /// No bound, to begin from.
+    ///
+    /// What a limit leaves out is inherited: by one that is set from the one that is declared, and by
+    /// a group's from that for each group. Only `Limit::none()` by itself inherits nothing, so it lifts
+    /// the limit that it takes the place of.
     pub const fn none() -> Self {
         Limit { concurrency: None, rate: None }
     }
@@ -84,6 +88,27 @@ impl Limit {
     /// How many may start together.
     pub fn burst(&self) -> Option<u32> {
         self.rate.map(|rate| rate.burst)
+    }
+
+    /// Takes what it leaves out from a wider limit, unless it is there to lift that.
+    pub(super) fn inheriting(self, wider: Option<Limit>) -> Limit {
+        let wider = wider.filter(|_| self != Limit::none()).unwrap_or_default();
+        Limit {
+            concurrency: self.concurrency.or(wider.concurrency),
+            rate: self.rate.or(wider.rate),
+        }
+    }
+
+    /// The lower of each bound.
+    pub(super) fn strictest(self, other: Limit) -> Limit {
+        let lower = |a: Rate, b: Rate| Rate {
+            per_second: a.per_second.min(b.per_second),
+            burst: a.burst.min(b.burst),
+        };
+        Limit {
+            concurrency: self.concurrency.into_iter().chain(other.concurrency).min(),
+            rate: self.rate.into_iter().chain(other.rate).reduce(lower),
+        }
     }
 
     pub(crate) fn check(&self) -> Result<(), StoreError> {

@@ -61,7 +61,9 @@ mod upcoming;
 pub(super) use budget::{Budget, Budgets, FOR_EVER};
 pub use change::Stored;
 pub(super) use change::{Definition, Mode};
-pub(super) use control::{Control, ControlChange, ControlRead, ControlWrite, StoredLimits};
+pub(super) use control::{
+    Control, ControlChange, ControlRead, ControlWrite, DeclaredLimits, StoredLimits,
+};
 pub use effect::{Acted, Effect, Refusal};
 pub(super) use history::Record;
 pub use history::RunOutcome;

@@ -2,7 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use foldhash::{HashMap, HashSet};
@@ -104,11 +107,19 @@ pub(crate) struct Transaction {
     pub(crate) held: HashSet<i64>,
     /// Whether the replica has no suspect, so that one may start at once.
     pub(crate) may_try: bool,
+    /// Set by `apply`.
+    pub(super) is_decided: Arc<AtomicBool>,
 }
 
 impl Transaction {
     pub(crate) fn of(rules: Rules, ops: Vec<(JobKey, Op)>) -> Self {
-        Transaction { rules, ops, wants: Vec::new(), held: HashSet::default(), may_try: false }
+        let (wants, held, is_decided) = Default::default();
+        Transaction { rules, ops, wants, held, may_try: false, is_decided }
+    }
+
+    /// Whether a store got as far as to write. If it failed before that, it has committed nothing.
+    pub(crate) fn may_be_committed(&self) -> bool {
+        self.is_decided.load(Ordering::Relaxed)
     }
 
     /// The rows that the ops need, each once and in order, and whether their payloads are needed.

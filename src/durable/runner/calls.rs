@@ -178,7 +178,7 @@ impl Runner {
                 self.turn_applied(&turn, *applied, (slot, pools, began, &stale), now);
             }
             (_, Ok(StoreReply::Outlook(outlook))) => self.looked(outlook, began, now),
-            (_, Ok(StoreReply::Pruned(Pruned { count: PRUNE_BATCH.., last }))) => {
+            (_, Ok(StoreReply::Pruned(Pruned { count: PRUNE_BATCH.., last, .. }))) => {
                 self.prune = Some((now, last));
             }
             (_, Ok(_)) => {

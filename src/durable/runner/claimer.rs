@@ -94,6 +94,7 @@ pub(super) struct Claimer {
     served_at: Micros,
     /// The pool's last answer.
     room: Room,
+    is_known_closed: bool,
     /// Claims that the pool has.
     pub(super) submitted: usize,
     ahead: usize,
@@ -119,6 +120,7 @@ impl Claimer {
             asked: Default::default(),
             served_at: Micros(0),
             room: Room::Free(0),
+            is_known_closed: false,
             submitted: 0,
             ahead: 0,
             most_ahead,
@@ -126,6 +128,11 @@ impl Claimer {
             fruitless: 0,
             relock_at: None,
         }
+    }
+
+    /// True once, after the pool has answered that it is closed.
+    pub(super) fn has_just_closed(&mut self) -> bool {
+        self.room == Room::Closed && !std::mem::replace(&mut self.is_known_closed, true)
     }
 
     pub(super) fn has_backlog(&self) -> bool {

@@ -157,6 +157,7 @@ impl Runner {
         while self.commands.is_empty() && self.advance_shutdown(now) {}
         if self.commands.is_empty() && self.makes_calls() && self.resume_at <= now {
             self.begin_calls(pools, now);
+            self.report_closed_pools();
         }
         self.commands.pop_front()
     }
@@ -189,6 +190,11 @@ impl Runner {
             .into_iter()
             .flatten()
             .min()
+    }
+
+    /// When the leases that it holds are next to be renewed.
+    pub(super) fn renewal_at(&self) -> Option<Instant> {
+        (!self.claims.held.is_empty()).then_some(self.renew_at.max(self.resume_at))
     }
 
     /// If the store goes by this machine's wall clock, the time at which that being set matters.
@@ -230,6 +236,20 @@ impl Runner {
                 if let Some(&(pool, _)) = self.setup.handlers.get(&*name) {
                     self.claimers[pool].open(&name, at);
                 }
+            }
+        }
+    }
+
+    /// Says once, of each name whose pool has shut down, that it has no handler here any more.
+    fn report_closed_pools(&mut self) {
+        for pool in 0..self.claimers.len() {
+            if self.claimers[pool].has_just_closed() {
+                let names = self.setup.handlers.iter().filter(|(_, it)| it.0 == pool);
+                let event = |name: &str| {
+                    Event::new(EventKind::NoHandler, Some(Name::Shared(name.into())), None, None)
+                };
+                self.commands.extend(names.map(|(name, _)| Command::Publish(event(name))));
+                self.commands.push_back(Command::PoolClosed);
             }
         }
     }

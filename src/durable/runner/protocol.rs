@@ -56,6 +56,8 @@ pub(crate) enum Command {
     /// The same, and drops the attempt if it is asynchronous.
     Stop(i64),
     Publish(Event),
+    /// A pool has shut down, so this replica no longer runs its names.
+    PoolClosed,
     /// Asks for `DropsOverdue` after a while of real time.
     AwaitDrops,
     /// The shutdown is over, though blocking attempts may go on.

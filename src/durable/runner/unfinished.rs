@@ -6,9 +6,25 @@ pub struct Unfinished {
     pub(super) interrupted: usize,
     pub(super) running: usize,
     pub(super) unrecorded: usize,
+    has_panicked: bool,
 }
 
 impl Unfinished {
+    pub(crate) fn after_a_panic() -> Self {
+        Unfinished { has_panicked: true, ..Unfinished::default() }
+    }
+
+    /// What a job is told that asks for a shutdown, since it cannot wait for itself.
+    pub(crate) fn in_a_job() -> Self {
+        Unfinished { running: 1, ..Unfinished::default() }
+    }
+
+    /// Whether the store's thread had [panicked](crate::durable::StoreError::Panicked). The counts are
+    /// then unknown, and whatever was running runs again when its lease is up.
+    pub fn has_panicked(&self) -> bool {
+        self.has_panicked
+    }
+
     /// Attempts that were stopped and handed back. Any replica may start them again at once.
     pub fn interrupted(&self) -> usize {
         self.interrupted

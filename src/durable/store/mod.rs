@@ -10,6 +10,7 @@ mod sqlite;
 use std::{
     fmt,
     hash::{BuildHasher, RandomState},
+    ops::Range,
     sync::Arc,
     time::Duration,
 };
@@ -20,7 +21,7 @@ use super::{
     StoreError,
     model::{
         Announcement, Applied, Budgets, Control, ControlChange, ControlRead, Head, JobKey, Micros,
-        QueueId, Row, Rows, Scope, Snapshot, Transaction,
+        QueueId, Record, Row, Rows, Scope, Snapshot, Transaction,
     },
     replica::ReplicaInfo,
 };
@@ -158,11 +159,14 @@ pub(super) trait Database: Send + Sync {
     /// Says when there will be work. It writes nothing.
     fn outlook(&self) -> Reply<'_, Outlook>;
 
-    /// Deletes up to `most` finished jobs whose time is up, from this `forget_at` on.
+    /// Deletes up to `most` finished jobs whose time is up, from this `forget_at` on. Their history stays.
     fn prune(&self, from: Micros, most: usize) -> Reply<'_, Pruned>;
 
     /// The visible rows that match, in key order.
     fn scan(&self, scan: Scan) -> Reply<'_, Rows>;
+
+    /// The rows that have leases, without their payloads.
+    fn leased(&self) -> Reply<'_, Rows>;
 
     /// How many match, whatever the limit.
     fn count(&self, scan: Scan) -> Reply<'_, u64>;
@@ -208,21 +212,17 @@ pub(super) trait Database: Send + Sync {
     /// Raises the store's format to [`FORMAT`], unless an older build is known to be alive.
     fn finish_upgrade(&self) -> Reply<'_, ()>;
 
-    /// The place before which history is past its bounds, for one name or for each.
-    fn expired_history(
-        &self,
-        name: Option<Arc<str>>,
-        keep: Retention,
-    ) -> Reply<'_, Vec<(Arc<str>, LinePlace)>>;
+    /// The place before which a name's history is past its bounds.
+    fn expired_history(&self, name: Arc<str>, keep: Retention) -> Reply<'_, LinePlace>;
 
-    /// Deletes the first [`HISTORY_BATCH`] lines that ended from `from` on and are before the place.
-    /// Returns when the last of them ended.
+    /// Goes through the first [`HISTORY_BATCH`] lines in a range, and deletes them, but for the `spared`
+    /// newest of each job that is not going to be forgotten. Returns the place of the last.
     fn delete_history(
         &self,
         name: Arc<str>,
-        from: Micros,
-        before: LinePlace,
-    ) -> Reply<'_, Option<Micros>>;
+        range: Range<LinePlace>,
+        spared: u32,
+    ) -> Reply<'_, Option<LinePlace>>;
 }
 
 pub(super) const HISTORY_BATCH: i64 = 2000;
@@ -238,6 +238,11 @@ impl Retention {
     /// `by_count` is the place after the newest line that there is no room for.
     fn bound(self, by_count: Option<LinePlace>, now: Micros) -> LinePlace {
         by_count.unwrap_or_default().max((now.minus(self.age), 0))
+    }
+
+    /// How many lines a job keeps beyond those bounds, so that a monthly one has its last year.
+    pub(super) fn spared(self) -> u32 {
+        self.count.min(12)
     }
 }
 
@@ -281,6 +286,20 @@ pub(super) struct Pruned {
     pub(super) count: usize,
     /// The latest `forget_at` among them.
     pub(super) last: Micros,
+    /// The lines of history that they held themselves, which have moved to the table.
+    pub(super) history: Vec<(JobKey, Record)>,
+}
+
+impl Pruned {
+    fn of(rows: Rows, from: Micros) -> Self {
+        let last = rows.iter().filter_map(|(_, row)| row.forget_at).max().unwrap_or(from);
+        let (count, rows) = (rows.len(), rows.into_iter());
+        Pruned {
+            count,
+            last,
+            history: rows.filter_map(|(job, row)| Some((job, row.success()?))).collect(),
+        }
+    }
 }
 
 /// The indexes that format 2 adds to a table that may be large, each with what follows `ON jobs`.

@@ -1,6 +1,6 @@
 //! What a look at the store asks for, and the conditions that both stores find it by.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use crate::durable::model::{Filter, JobKey, Micros, Record, Rows, Scope, Stage};
 
@@ -258,8 +258,17 @@ pub(crate) struct Tally {
 pub(crate) type LinePlace = (Micros, i64);
 
 /// The lines that come before a place. The first part is one that an index can begin at.
-pub(super) fn lines_before((ended, id): LinePlace, time: fn(Micros) -> String) -> String {
+fn lines_before((ended, id): LinePlace, time: fn(Micros) -> String) -> String {
     format!("ended_at <= {0} AND (ended_at < {0} OR id < {id})", time(ended))
+}
+
+/// The lines from one place up to another.
+pub(super) fn lines_in(range: &Range<LinePlace>, time: fn(Micros) -> String) -> String {
+    let (ended, id) = (time(range.start.0), range.start.1);
+    format!(
+        "ended_at >= {ended} AND (ended_at > {ended} OR id >= {id}) AND {}",
+        lines_before(range.end, time)
+    )
 }
 
 /// The newest lines of a name or a job, from each of the two places that hold them.
@@ -286,9 +295,9 @@ impl HistoryScan {
     }
 
     /// Of the jobs that hold their own line.
-    pub(super) fn row_condition(&self, now: &str, time: fn(Micros) -> String) -> Condition<'_> {
+    pub(super) fn row_condition(&self, time: fn(Micros) -> String) -> Condition<'_> {
         let condition =
-            self.condition().and(format!(r#"forget_at > {now} AND progress LIKE '%"success":%'"#));
+            self.condition().and(r#"forget_at IS NOT NULL AND progress LIKE '%"success":%'"#);
         let Some((at, key)) = &self.before_row else { return condition };
         condition.with(
             &format!("forget_at <= {0} AND (forget_at < {0} OR key < ?)", time(*at)),

@@ -63,6 +63,9 @@ pub(crate) enum Room {
 pub(crate) trait AnyExecutor: Send + Sync {
     fn workers(&self) -> usize;
 
+    /// Whether it still takes jobs.
+    fn is_open(&self) -> bool;
+
     /// The retry policy and the timeout that the pool was given.
     fn attempts(&self) -> Attempts;
 
@@ -84,6 +87,10 @@ pub(crate) trait AnyExecutor: Send + Sync {
 impl<T: Send + 'static> AnyExecutor for Executor<T, ()> {
     fn workers(&self) -> usize {
         self.settings.workers
+    }
+
+    fn is_open(&self) -> bool {
+        self.state.lock().phase == Phase::Open
     }
 
     fn attempts(&self) -> Attempts {

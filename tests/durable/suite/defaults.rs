@@ -14,7 +14,7 @@ use actix_chime::{
     JobError, ManualClock, Schedule, TimerActor,
     durable::{History, JobName, JobState, Jobs, Query, Run, RunOutcome, Store},
 };
-use futures::future::try_join_all;
+use futures::{FutureExt, future::try_join_all};
 
 use crate::{
     place::{Kind, eventually},
@@ -110,7 +110,7 @@ async fn jobs_that_hang_stop_no_other_name(kind: Kind) {
     let timers = world.timers.clone();
     let hang = move |_| {
         let wait = timers.sleep(9 * HOUR);
-        async { Ok(drop(wait.await)) }
+        wait.map(|_| Ok(()))
     };
     let builder = hanging.iter().fold(world.builder(), |it, &name| it.handler(name, hang.clone()));
     let jobs = builder.start().await.unwrap();
@@ -132,7 +132,7 @@ async fn a_nightly_job_that_hangs_times_out_and_the_next_night_runs(kind: Kind) 
     let (name, timers) = (JobName::<()>::new("nightly"), world.timers.clone());
     let hangs_on_the_first_night = move |run: Run<()>| {
         let wait = timers.sleep(if run.due_time() == at(60) { 999 * HOUR } else { secs(0) });
-        async { Ok(drop(wait.await)) }
+        wait.map(|_| Ok(()))
     };
     let jobs = world.builder().handler(name, hangs_on_the_first_night).start().await.unwrap();
     jobs.declare(name, "a", 1, Schedule::every(24 * HOUR).first(MINUTE), &()).await.unwrap();
@@ -162,7 +162,7 @@ async fn progress_and_checkpoints_each_give_an_attempt_another_hour() {
             run.report_progress(1, 2);
             drop(timers.sleep(50 * MINUTE).await);
             drop(run.save_checkpoint(&1));
-            Ok(drop(timers.sleep(9 * HOUR).await))
+            timers.sleep(9 * HOUR).map(|_| Ok(())).await
         }
     };
     let jobs = Jobs::builder(&timers, Store::memory()).handler(name, export).start().await.unwrap();

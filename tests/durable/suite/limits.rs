@@ -164,7 +164,7 @@ async fn a_limit_changes_while_running_and_what_is_set_wins(kind: Kind) {
                 .map(|it| (it.applies_to().clone(), it.limit(), !it.is_declared())),
         )
     };
-    let jobs = start(&world, &each(Limit::none().rate(0.001, 1))).await;
+    let jobs = start(&world, &each(at_once(1))).await;
     store(&jobs, "a", 20, (0, 0)).await;
     world.pass(2).await;
     for is_new in [true, false] {
@@ -175,12 +175,12 @@ async fn a_limit_changes_while_running_and_what_is_set_wins(kind: Kind) {
     assert_eq!(in_force(&jobs).await, [(LimitFor::EachGroup, at_once(3), true)]);
     world.pass(1).await;
     jobs.set_limit(WORK, LimitFor::EachGroup, None).await.unwrap();
-    assert_eq!(in_force(&jobs).await, [(LimitFor::EachGroup, at_once(2), false)]);
+    assert_eq!(in_force(&jobs).await, [(LimitFor::EachGroup, at_once(1), false)]);
     world.pass(1).await;
-    assert_eq!(starts(&world, 5), ["a", "", "aaa", "aaa", "aa"]);
+    assert_eq!(starts(&world, 5), ["a", "a", "aaa", "aaa", "a"]);
     assert_eq!(world.log.events().iter().filter(|it| *it == "work LimitChanged").count(), 2);
-    world.producer().await;
-    assert_eq!(in_force(&jobs).await.len(), 1);
+    jobs.shutdown_now().await;
+    assert_eq!(in_force(&world.producer().await).await.len(), 1);
     assert_eq!(in_force(&start(&world, &[]).await).await, []);
 }
 

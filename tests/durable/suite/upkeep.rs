@@ -10,7 +10,9 @@ use crate::{
 
 on_both_stores![
     replicas_are_listed_until_they_leave_or_die,
-    history_is_bounded_by_count_and_by_age
+    history_is_bounded_by_count_and_by_age,
+    a_success_outlasts_its_job,
+    a_job_that_seldom_runs_keeps_its_last_runs,
 ];
 
 async fn replicas_are_listed_until_they_leave_or_die(kind: Kind) {
@@ -59,5 +61,47 @@ async fn history_is_bounded_by_count_and_by_age(kind: Kind) {
         1
     );
     world.pass(6).await;
-    kept(0).await;
+    // The other name is some other replica's to prune.
+    kept(3).await;
+}
+
+async fn a_success_outlasts_its_job(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.start().await;
+    for key in ["forgotten", "deleted"] {
+        jobs.schedule(WORK, key, Schedule::after(secs(1)), &note("")).await.unwrap();
+    }
+    world.pass(1).await;
+    jobs.delete(WORK, "deleted").await.unwrap();
+    jobs.shutdown_now().await;
+    world.jump(secs(3 * 86_400)).await;
+    let is_kept = async |jobs: Jobs, rows| {
+        world.pass(2).await;
+        assert_eq!(world.sql.rows().await, rows);
+        for key in ["forgotten", "deleted"] {
+            assert_eq!(
+                (state(&jobs, key).await, past(&jobs, key).await),
+                (None, vec!["1 finished".into()])
+            );
+        }
+    };
+    // Only a replica with a handler deletes what is forgotten.
+    is_kept(world.producer().await, 1).await;
+    is_kept(world.start().await, 0).await;
+}
+
+async fn a_job_that_seldom_runs_keeps_its_last_runs(kind: Kind) {
+    let (world, year) = (World::new(kind).await, 365 * 86_400);
+    let jobs = world.start().await;
+    jobs.declare(WORK, "yearly", 1, Schedule::every(secs(year)), &note("")).await.unwrap();
+    jobs.schedule(WORK, "once", Schedule::after(secs(1)), &note("")).await.unwrap();
+    for _ in 0..15 {
+        world.jump(secs(year)).await;
+    }
+    world.jump(secs(year / 2)).await;
+    // It prunes a third of its lease after its start.
+    let _pruner = world.builder().lease(secs(3)).start().await.unwrap();
+    eventually("history is pruned", async || past(&jobs, "once").await.is_empty()).await;
+    let last = Vec::from_iter((4..=15).map(|years| format!("{} finished", years * year)));
+    assert_eq!(past(&jobs, "yearly").await, last);
 }

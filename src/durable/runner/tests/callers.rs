@@ -25,6 +25,8 @@ struct Callers<'a> {
     random: &'a mut Rng,
     ledger: &'a mut Ledger,
     busy: Duration,
+    /// Only where no fault can delay that until the job has been forgotten.
+    resends: bool,
     changes: Vec<(Duration, Change)>,
 }
 
@@ -32,9 +34,9 @@ pub(super) fn plan(
     random: &mut Rng,
     ledger: &mut Ledger,
     busy: Duration,
-    has_poison: bool,
+    (has_poison, resends): (bool, bool),
 ) -> Vec<(Duration, Change)> {
-    let mut callers = Callers { random, ledger, busy, changes: Vec::new() };
+    let mut callers = Callers { random, ledger, busy, resends, changes: Vec::new() };
     callers.limit();
     (0..25).for_each(|number| callers.job(number));
     let (backlog, soon) = (callers.up_to(busy), || When::once(SECOND.into()));
@@ -76,13 +78,16 @@ impl Callers<'_> {
         promise: Promise,
     ) -> (JobKey, Op) {
         let mode = if plan.first.is_none() { Mode::Declare { revision: 0 } } else { Mode::Replace };
-        let (job, op) = (
-            JobKey::new(name, &number.to_string()).unwrap(),
-            put(plan, &format!("{script:?}"), mode),
-        );
+        let job = JobKey::new(name, &number.to_string()).unwrap();
+        let call = || put(plan.clone(), &format!("{script:?}"), mode);
         self.ledger.promises.insert(job.clone(), promise);
-        self.changes.push((at, Change::Job(job.clone(), op.clone())));
-        (job, op)
+        let first = call();
+        // The answer to its commit is lost, and it is sent again.
+        let resent =
+            (self.resends && self.random.u8(..8) == 0).then(|| (at + SECOND / 2, first.clone()));
+        let sent = [(at, first)].into_iter().chain(resent);
+        self.changes.extend(sent.map(|(at, op)| (at, Change::Job(job.clone(), op))));
+        (job, call())
     }
 
     fn limit(&mut self) {

@@ -124,7 +124,17 @@ impl Ledger {
                 .controls
                 .get(&scope.whole_name())
                 .and_then(|it| it.limits.each_group.in_force());
-            own.or(each.filter(|_| scope.group.is_some())).unwrap_or_default()
+            let wider = each.filter(|_| scope.group.is_some()).unwrap_or_default();
+            let Some(mut own) = own.filter(|own| *own != Limit::none()) else {
+                return own.unwrap_or(wider);
+            };
+            if let (None, Some(most)) = (own.max_concurrency(), wider.max_concurrency()) {
+                own = own.concurrency(most);
+            }
+            match (own.burst(), wider.per_second().zip(wider.burst())) {
+                (None, Some((per_second, burst))) => own.rate(per_second, burst),
+                _ => own,
+            }
         };
         let is_paused = |it: Scope| {
             [Scope::all(), it.whole_name(), it.in_any_name(), it]

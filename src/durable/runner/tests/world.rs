@@ -92,9 +92,12 @@ impl World {
         (0..world.random.usize(1..4)).for_each(|_| world.after(Duration::ZERO, Step::Start));
         world.table.hides_leases = faults == Faults::NoCounting;
 
-        for (at, change) in
-            callers::plan(&mut world.random, &mut world.ledger, BUSY, faults == Faults::Poison)
-        {
+        for (at, change) in callers::plan(
+            &mut world.random,
+            &mut world.ledger,
+            BUSY,
+            (faults == Faults::Poison, faults == Faults::None),
+        ) {
             world.after(at, Step::Store(change));
         }
         for _ in 0..if world.is_faulty() { 12 } else { 0 } {
@@ -258,7 +261,7 @@ impl World {
                 let gone = rows.extract_if(.., |_, row| {
                     row.forget_at.is_some_and(|at| (from..=*now).contains(&at))
                 });
-                StoreReply::Pruned(Pruned { count: gone.count(), last: *now })
+                StoreReply::Pruned(Pruned { count: gone.count(), last: *now, history: Vec::new() })
             }
             StoreCall::Look => {
                 let (now, forget_at) = (*now, rows.values().filter_map(|row| row.forget_at).min());
@@ -338,7 +341,11 @@ impl World {
                 assert!(recorded > 0, "an outcome was published before its commit");
             }
             Command::AwaitDrops => self.after(SECOND, Step::Input(id, Input::DropsOverdue)),
-            Command::Tell(_) | Command::Publish(_) | Command::Stopped(_) | Command::Exit => {}
+            Command::Tell(_)
+            | Command::Publish(_)
+            | Command::PoolClosed
+            | Command::Stopped(_)
+            | Command::Exit => {}
         }
     }
 }

@@ -1,7 +1,6 @@
-//! Finding and deleting the finished jobs whose time is up.
+//! Finding the finished jobs whose time is up.
 
-use super::session::{Fault, Session, system_time, time, with};
-use crate::durable::{model::Micros, store::Pruned};
+use super::session::{Fault, Session};
 
 /// Which index has the finished jobs in the order of `forget_at`.
 ///
@@ -37,25 +36,4 @@ impl ForgetOrder {
             ),
         }
     }
-}
-
-pub(super) async fn prune(
-    session: &Session,
-    order: ForgetOrder,
-    from: Micros,
-    most: usize,
-) -> Result<Pruned, Fault> {
-    let is_up = "forget_at BETWEEN $1 AND (SELECT chime.clock())";
-    let sql = format!(
-        "WITH gone AS (DELETE FROM chime.jobs WHERE ctid = ANY (ARRAY (
-             SELECT ctid FROM chime.jobs WHERE ctid = ANY (ARRAY (SELECT place FROM ({}) AS first))
-                 AND (forget_at <= (SELECT chime.clock())) IS TRUE FOR UPDATE SKIP LOCKED)) RETURNING forget_at)
-         SELECT count(*), max(forget_at) FROM gone",
-        order.first(is_up, "$2")
-    );
-    let rows = session.write(&sql, with().one(system_time(from)).one(most as i64)).await?;
-    Ok(Pruned {
-        count: rows[0].try_get::<_, i64>(0)? as usize,
-        last: time(&rows[0], 1)?.unwrap_or(from),
-    })
 }

@@ -53,6 +53,10 @@ pub(super) async fn scan(session: &Session, scan: &Scan) -> Result<Rows, Fault> 
     read_rows(&find(session, scan, Some(scan.limit), page).await?)
 }
 
+pub(super) async fn leased(session: &Session) -> Result<Rows, Fault> {
+    Ok(try_join3(session.begin(), rows::leased(session), session.commit()).await?.1)
+}
+
 pub(super) async fn count(session: &Session, scan: &Scan) -> Result<u64, Fault> {
     let rows = find(session, scan, None, |is_near| scan.count(jobs, NOW, is_near)).await?;
     Ok(rows[0].try_get::<_, i64>(0)? as u64)
@@ -93,7 +97,7 @@ pub(super) async fn tally(session: &Session, scope: &Scope) -> Result<Tally, Fau
 
 pub(super) async fn history(session: &Session, scan: &HistoryScan) -> Result<HistoryLines, Fault> {
     let (limit, of_lines, of_jobs) =
-        (scan.limit, scan.line_condition(literal), scan.row_condition(NOW, literal));
+        (scan.limit, scan.line_condition(literal), scan.row_condition(literal));
     // A range and an order that no other index has keep the planner from filtering a busy name's lines.
     let within = of_lines.sql().replace("key = $2", "key BETWEEN $2 AND $2");
     let order = if scan.key.is_some() { "key DESC," } else { "" };

@@ -30,6 +30,7 @@ mod upkeep;
 
 use std::{
     hash::{BuildHasher, RandomState},
+    ops::Range,
     sync::Arc,
     time::Duration,
 };
@@ -277,11 +278,15 @@ impl Database for Postgres {
     }
 
     fn prune(&self, from: Micros, most: usize) -> Reply<'_, Pruned> {
-        Box::pin(run!(self, User::Runner, |it| forget::prune(it, self.forget_order, from, most)))
+        Box::pin(run!(self, User::Runner, |it| upkeep::prune(it, self.forget_order, from, most)))
     }
 
     fn scan(&self, scan: Scan) -> Reply<'_, Rows> {
         self.narrowed(&scan.scope.clone(), run!(self, User::Caller, |it| inspect::scan(it, &scan)))
+    }
+
+    fn leased(&self) -> Reply<'_, Rows> {
+        self.extended(run!(self, User::Caller, |it| inspect::leased(it)))
     }
 
     fn count(&self, scan: Scan) -> Reply<'_, u64> {
@@ -356,26 +361,18 @@ impl Database for Postgres {
         self.extended(run!(self, User::Caller, |it| upkeep::finish_upgrade(it)))
     }
 
-    fn expired_history(
-        &self,
-        name: Option<Arc<str>>,
-        keep: Retention,
-    ) -> Reply<'_, Vec<(Arc<str>, LinePlace)>> {
-        self.extended(run!(self, User::Caller, |it| upkeep::expired_history(
-            it,
-            name.as_deref(),
-            keep
-        )))
+    fn expired_history(&self, name: Arc<str>, keep: Retention) -> Reply<'_, LinePlace> {
+        self.extended(run!(self, User::Caller, |it| upkeep::expired_history(it, &name, keep)))
     }
 
     fn delete_history(
         &self,
         name: Arc<str>,
-        from: Micros,
-        before: LinePlace,
-    ) -> Reply<'_, Option<Micros>> {
+        range: Range<LinePlace>,
+        spared: u32,
+    ) -> Reply<'_, Option<LinePlace>> {
         self.extended(run!(self, User::Upkeep, |it| upkeep::delete_history(
-            it, &name, from, before
+            it, &name, &range, spared
         )))
     }
 }

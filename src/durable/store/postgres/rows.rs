@@ -15,7 +15,7 @@ use super::{
 };
 use crate::durable::{
     model::{Head, JobKey, Micros, QueueId, Row, Rows, Stage, Want},
-    store::Outlook,
+    store::{Outlook, scan::IN_JOBS_STATE},
 };
 
 /// All that `read_row` reads, with this for the payload, and then where the row is in the table.
@@ -199,7 +199,7 @@ pub(super) async fn outlook(session: &Session, order: ForgetOrder) -> Result<Out
 
 pub(super) async fn leased(session: &Session) -> Result<Rows, Fault> {
     let sql = format!(
-        "SELECT {} FROM chime.jobs WHERE state IN ('running', 'cancelled')",
+        "SELECT {} FROM chime.jobs WHERE state IN ('running', 'cancelled') AND {IN_JOBS_STATE}",
         columns(session, "NULL")
     );
     read_rows(&session.query(&sql, with()).await?)

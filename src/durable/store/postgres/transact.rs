@@ -190,7 +190,7 @@ async fn delete(session: &Session, writes: &[Write<'_>]) -> Result<(), Fault> {
     Ok(())
 }
 
-async fn record(session: &Session, history: &[&(JobKey, Record)]) -> Result<(), Fault> {
+pub(super) async fn record(session: &Session, history: &[&(JobKey, Record)]) -> Result<(), Fault> {
     if history.is_empty() {
         return Ok(());
     }

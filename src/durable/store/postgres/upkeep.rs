@@ -1,17 +1,22 @@
 //! The statements for replicas, upgrades and pruning.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, time::Duration};
 
+use futures::future::{try_join, try_join3};
 use tokio_postgres::Error;
 
 use super::{
+    forget::ForgetOrder,
     rows,
-    session::{Fault, Session, TAG, literal, micros, read_all, system_time, text, time, with},
+    session::{Fault, Session, TAG, literal, micros, read_all, system_time, with},
+    transact::record,
 };
 use crate::durable::{
     ReplicaInfo, StoreError,
     model::Micros,
-    store::{FORMAT, HISTORY_BATCH, LinePlace, Retention, refuse_old_leases, scan::lines_before},
+    store::{
+        FORMAT, HISTORY_BATCH, LinePlace, Pruned, Retention, refuse_old_leases, scan::lines_in,
+    },
 };
 
 fn as_micros(duration: Duration) -> i64 {
@@ -34,7 +39,8 @@ pub(super) async fn check_in(
             SELECT id FROM chime.replicas WHERE expires_at < now() AND id <> $1 FOR UPDATE SKIP LOCKED))
         INSERT INTO chime.replicas (id, name, version, format, handlers, started_at, seen_at, expires_at)
         VALUES ($1, $2, $3, $4, $5, now(), now(), now() + $6 * interval '1 us')
-        ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, expires_at = excluded.expires_at";
+        ON CONFLICT (id) DO UPDATE SET
+            handlers = excluded.handlers, seen_at = excluded.seen_at, expires_at = excluded.expires_at";
     let values =
         with().one(replica.id).one(&*replica.name).one(&*replica.version).one(i64::from(FORMAT));
     let values = values.many(replica.handlers.iter().map(String::as_str)).one(as_micros(alive_for));
@@ -90,39 +96,62 @@ pub(super) async fn finish_upgrade(session: &Session) -> Result<(), Fault> {
     session.simple(&raise).await.map(drop)
 }
 
+pub(super) async fn prune(
+    session: &Session,
+    order: ForgetOrder,
+    from: Micros,
+    most: usize,
+) -> Result<Pruned, Fault> {
+    let sql = format!(
+        "DELETE FROM chime.jobs WHERE ctid = ANY (ARRAY (
+             SELECT ctid FROM chime.jobs WHERE ctid = ANY (ARRAY (SELECT place FROM ({}) AS first))
+                 AND (forget_at <= (SELECT chime.clock())) IS TRUE FOR UPDATE SKIP LOCKED)) RETURNING {}",
+        order.first("forget_at BETWEEN $1 AND (SELECT chime.clock())", "$2"),
+        rows::columns(session, "NULL"),
+    );
+    let gone = session.query(&sql, with().one(system_time(from)).one(most as i64));
+    let pruned = Pruned::of(rows::read_rows(&try_join(session.begin(), gone).await?.1)?, from);
+    let history = Vec::from_iter(pruned.history.iter().filter(|_| session.lacks.is_none()));
+    try_join(record(session, &history), session.commit()).await?;
+    Ok(pruned)
+}
+
 pub(super) async fn expired_history(
     session: &Session,
-    name: Option<&str>,
+    name: &str,
     keep: Retention,
-) -> Result<Vec<(Arc<str>, LinePlace)>, Fault> {
-    let sql = r#"
-        WITH RECURSIVE names (name) AS (
-            SELECT coalesce($1 COLLATE "C", (SELECT min(name) FROM chime.history))
-            UNION ALL
-            SELECT (SELECT min(name) FROM chime.history WHERE name > names.name) FROM names
-            WHERE name IS NOT NULL AND $1 IS NULL)
-        SELECT name, (SELECT chime.clock()), extra.* FROM names LEFT JOIN LATERAL (
-            SELECT ended_at, id + 1 FROM chime.history WHERE name = names.name
-            ORDER BY ended_at DESC, id DESC OFFSET $2 LIMIT 1) AS extra ON true
-        WHERE name IS NOT NULL"#;
-    read_all(&session.read(sql, with().one(name).one(i64::from(keep.count))).await?, |row| {
-        let by_count = time(row, 2)?.zip(row.try_get(3)?);
-        Ok((text(row, 0)?, keep.bound(by_count, micros(row.try_get(1)?))))
-    })
+) -> Result<LinePlace, Fault> {
+    let sql = "SELECT ended_at, id + 1 FROM chime.history WHERE name = $1
+               ORDER BY ended_at DESC, id DESC OFFSET $2 LIMIT 1";
+    let newest_extra = session.query(sql, with().one(name).one(i64::from(keep.count)));
+    let (now, rows, ()) = try_join3(session.begin(), newest_extra, session.commit()).await?;
+    Ok(keep.bound(read_all(&rows, place)?.pop(), now))
+}
+
+fn place(row: &tokio_postgres::Row) -> Result<LinePlace, Error> {
+    Ok((micros(row.try_get(0)?), row.try_get(1)?))
 }
 
 pub(super) async fn delete_history(
     session: &Session,
     name: &str,
-    from: Micros,
-    before: LinePlace,
-) -> Result<Option<Micros>, Fault> {
+    range: &Range<LinePlace>,
+    spared: u32,
+) -> Result<Option<LinePlace>, Fault> {
+    // A range of keys and their order leave the planner only `history_job`. `OFFSET 0` has it look each
+    // job up, and not read all of the name's.
     let sql = format!(
-        "WITH gone AS (DELETE FROM chime.history WHERE ctid = ANY (ARRAY (
-             SELECT ctid FROM chime.history WHERE name = $1 AND ended_at >= $2 AND {}
-             ORDER BY ended_at, id LIMIT {HISTORY_BATCH} FOR UPDATE SKIP LOCKED)) RETURNING ended_at)
-         SELECT max(ended_at) FROM gone",
-        lines_before(before, literal)
+        "WITH line AS (SELECT ctid AS place, ended_at, id, key FROM chime.history WHERE name = $1 AND {}
+             ORDER BY ended_at, id LIMIT {HISTORY_BATCH}),
+         gone AS (DELETE FROM chime.history WHERE ctid = ANY (ARRAY (
+             SELECT ctid FROM chime.history WHERE ctid = ANY (ARRAY (SELECT place FROM line
+                 WHERE NOT EXISTS (SELECT FROM chime.jobs WHERE name = $1 AND key = line.key AND forget_at IS NULL OFFSET 0)
+                     OR (ended_at, id) <= (SELECT ended_at, id FROM chime.history
+                         WHERE key BETWEEN line.key AND line.key AND name = $1
+                         ORDER BY key DESC, ended_at DESC, id DESC OFFSET {spared} LIMIT 1)))
+             FOR UPDATE SKIP LOCKED)))
+         SELECT ended_at, max(id) FROM line WHERE ended_at = (SELECT max(ended_at) FROM line) GROUP BY ended_at",
+        lines_in(range, literal)
     );
-    Ok(time(&session.write(&sql, with().one(name).one(system_time(from))).await?[0], 0)?)
+    Ok(read_all(&session.write(&sql, with().one(name)).await?, place)?.pop())
 }

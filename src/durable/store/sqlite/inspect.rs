@@ -71,7 +71,7 @@ pub(super) fn tally(db: &Connection, scope: &Scope, now: Micros) -> Result<Tally
     Ok(Tally { now, counts, firsts, due })
 }
 
-pub(super) fn history(db: &Connection, scan: &HistoryScan, now: Micros) -> Result<HistoryLines> {
+pub(super) fn history(db: &Connection, scan: &HistoryScan) -> Result<HistoryLines> {
     let (limit, condition) = (scan.limit, scan.line_condition(literal));
     let [lines, jobs] = if scan.key.is_some() {
         ["history_job", BY_KEY]
@@ -95,7 +95,7 @@ pub(super) fn history(db: &Connection, scan: &HistoryScan, now: Micros) -> Resul
         };
         Ok((row.get(0)?, JobKey { name: row.get(1)?, key: row.get(2)? }, record))
     })?;
-    let condition = scan.row_condition(&literal(now), literal);
+    let condition = scan.row_condition(literal);
     let sql = format!(
         "{} INDEXED BY {jobs} WHERE {} ORDER BY forget_at DESC, key DESC LIMIT {limit}",
         select!("false", ""),

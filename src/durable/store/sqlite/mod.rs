@@ -14,6 +14,7 @@ mod upkeep;
 mod write;
 
 use std::{
+    ops::Range,
     path::PathBuf,
     sync::Arc,
     thread,
@@ -177,6 +178,10 @@ impl Database for Sqlite {
         self.read(move |db, now| inspect::scan(db, &scan, now))
     }
 
+    fn leased(&self) -> Reply<'_, Rows> {
+        self.read(|db, _| rows::leased(db))
+    }
+
     fn count(&self, scan: Scan) -> Reply<'_, u64> {
         self.read_all(move |db, now| inspect::count(db, &scan, now))
     }
@@ -186,7 +191,7 @@ impl Database for Sqlite {
     }
 
     fn history(&self, scan: HistoryScan) -> Reply<'_, HistoryLines> {
-        self.read(move |db, now| inspect::history(db, &scan, now))
+        self.read(move |db, _| inspect::history(db, &scan))
     }
 
     fn budgets(&self, scope: Scope) -> Reply<'_, (Micros, Budgets)> {
@@ -222,21 +227,17 @@ impl Database for Sqlite {
         Box::pin(async { self.write(User::Caller, upkeep::finish_upgrade).await? })
     }
 
-    fn expired_history(
-        &self,
-        name: Option<Arc<str>>,
-        keep: Retention,
-    ) -> Reply<'_, Vec<(Arc<str>, LinePlace)>> {
-        self.read(move |db, now| upkeep::expired_history(db, name.clone(), keep, now))
+    fn expired_history(&self, name: Arc<str>, keep: Retention) -> Reply<'_, LinePlace> {
+        self.read(move |db, now| upkeep::expired_history(db, &name, keep, now))
     }
 
     fn delete_history(
         &self,
         name: Arc<str>,
-        from: Micros,
-        before: LinePlace,
-    ) -> Reply<'_, Option<Micros>> {
-        self.write(User::Upkeep, move |db, _| upkeep::delete_history(db, &name, from, before))
+        range: Range<LinePlace>,
+        spared: u32,
+    ) -> Reply<'_, Option<LinePlace>> {
+        self.write(User::Upkeep, move |db, _| upkeep::delete_history(db, &name, &range, spared))
     }
 }
 

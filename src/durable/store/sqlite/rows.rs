@@ -4,7 +4,7 @@ use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use crate::durable::{
     model::{Head, JobKey, Micros, QueueId, Row, Rows, Stage},
-    store::Outlook,
+    store::{Outlook, scan::IN_JOBS_STATE},
 };
 
 /// The columns of whole rows. The payload is read only if the expression holds.
@@ -110,7 +110,6 @@ pub(super) fn outlook(db: &Connection, now: Micros) -> Result<Outlook> {
 }
 
 pub(super) fn leased(db: &Connection) -> Result<Rows> {
-    db.prepare(select!("false", "WHERE state IN ('running', 'cancelled')"))?
-        .query_map([], read)?
-        .collect()
+    let rows = select!("false", "INDEXED BY jobs_state WHERE state IN ('running', 'cancelled')");
+    db.prepare(&format!("{rows} AND {IN_JOBS_STATE}"))?.query_map([], read)?.collect()
 }

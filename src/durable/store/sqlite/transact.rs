@@ -32,7 +32,7 @@ pub(super) fn transact(db: &Connection, transaction: &Transaction, now: Micros) 
     Ok(applied)
 }
 
-fn record(db: &Connection, history: &[&(JobKey, Record)]) -> Result<()> {
+pub(super) fn record(db: &Connection, history: &[&(JobKey, Record)]) -> Result<()> {
     let mut insert = db.prepare_cached(
         "INSERT INTO history (name, key, outcome, count, attempt, due_at, started_at, ended_at, error, replica)
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",

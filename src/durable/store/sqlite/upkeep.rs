@@ -1,16 +1,19 @@
 //! The statements for replicas, upgrades and pruning.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, time::Duration};
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
-use super::rows::{self, literal, time};
+use super::{
+    rows::{self, literal},
+    transact::record,
+};
 use crate::durable::{
     ReplicaInfo, StoreError,
     model::Micros,
     store::{
-        FORMAT, HISTORY_BATCH, LinePlace, Pruned, Retention, refuse_old_leases, scan::lines_before,
+        FORMAT, HISTORY_BATCH, LinePlace, Pruned, Retention, refuse_old_leases, scan::lines_in,
     },
 };
 
@@ -63,49 +66,51 @@ pub(super) fn finish_upgrade(db: &Connection, now: Micros) -> Result<Result<(), 
 
 /// What is deleted here leaves the index at once, so the next call need not know where this ended.
 pub(super) fn prune(db: &Connection, most: usize, now: Micros) -> Result<Pruned> {
-    let sql = "DELETE FROM jobs WHERE rowid IN
-               (SELECT rowid FROM jobs WHERE forget_at <= ?1 ORDER BY forget_at LIMIT ?2)";
-    Ok(Pruned { count: db.prepare_cached(sql)?.execute([now.0, most as i64])?, last: Micros(0) })
+    let sql = concat!(
+        "DELETE FROM jobs WHERE rowid IN (SELECT rowid FROM jobs WHERE forget_at <= ?1 ORDER BY forget_at LIMIT ?2)
+         RETURNING ",
+        rows::columns!("false")
+    );
+    let mut delete = db.prepare_cached(sql)?;
+    let gone = delete.query_map([now.0, most as i64], rows::read)?.collect::<Result<_>>()?;
+    let pruned = Pruned::of(gone, Micros(0));
+    record(db, &Vec::from_iter(&pruned.history)).map(|()| pruned)
 }
 
 pub(super) fn expired_history(
     db: &Connection,
-    name: Option<Arc<str>>,
+    name: &str,
     keep: Retention,
     now: Micros,
-) -> Result<Vec<(Arc<str>, LinePlace)>> {
-    let mut names = Vec::from_iter(name.clone());
-    let mut after =
-        db.prepare_cached("SELECT name FROM history WHERE name > ?1 ORDER BY name LIMIT 1")?;
-    while name.is_none()
-        && let Some(next) =
-            after.query_row([names.last().map_or("", |it| it)], |row| row.get(0)).optional()?
-    {
-        names.push(next);
-    }
+) -> Result<LinePlace> {
     let mut newest_extra = db.prepare_cached(
         "SELECT ended_at, id + 1 FROM history WHERE name = ?1 ORDER BY ended_at DESC, id DESC LIMIT 1 OFFSET ?2",
     )?;
-    let bound = |name: Arc<str>| {
-        let by_count = newest_extra
-            .query_row(params![name, keep.count], |row| Ok((Micros(row.get(0)?), row.get(1)?)));
-        Ok((name, keep.bound(by_count.optional()?, now)))
-    };
-    names.into_iter().map(bound).collect()
+    Ok(keep.bound(newest_extra.query_row(params![name, keep.count], place).optional()?, now))
+}
+
+fn place(row: &rusqlite::Row<'_>) -> Result<LinePlace> {
+    Ok((Micros(row.get(0)?), row.get(1)?))
 }
 
 pub(super) fn delete_history(
     db: &Connection,
     name: &str,
-    from: Micros,
-    before: LinePlace,
-) -> Result<Option<Micros>> {
-    let sql = format!(
-        "DELETE FROM history WHERE id IN (SELECT id FROM history WHERE name = ?1 AND ended_at >= ?2 AND {}
-             ORDER BY ended_at, id LIMIT {HISTORY_BATCH}) RETURNING ended_at",
-        lines_before(before, literal)
+    range: &Range<LinePlace>,
+    spared: u32,
+) -> Result<Option<LinePlace>> {
+    let batch = format!(
+        "SELECT ended_at, id, key FROM history INDEXED BY history_name WHERE name = ?1 AND {}
+         ORDER BY ended_at, id LIMIT {HISTORY_BATCH}",
+        lines_in(range, literal)
     );
-    db.prepare(&sql)?
-        .query_map(params![name, from.0], |row| time(row, 0))?
-        .try_fold(None, |last, at| Ok(last.max(at?)))
+    let last = format!("SELECT * FROM ({batch}) ORDER BY ended_at DESC, id DESC LIMIT 1");
+    let last = db.query_row(&last, [name], place).optional()?;
+    let delete = format!(
+        "DELETE FROM history WHERE id IN (SELECT id FROM ({batch}) AS line
+             WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE name = ?1 AND key = line.key AND forget_at IS NULL)
+                 OR (ended_at, id) <= (SELECT ended_at, id FROM history INDEXED BY history_job
+                     WHERE name = ?1 AND key = line.key ORDER BY ended_at DESC, id DESC LIMIT 1 OFFSET {spared}))"
+    );
+    db.execute(&delete, [name]).map(|_| last)
 }

@@ -1,0 +1,92 @@
+//! The store's clock reads 2040 for a minute, and is then put right.
+
+use std::time::Duration;
+
+use actix_chime::{
+    Cron, Schedule,
+    durable::{Jobs, Limit, LimitFor},
+};
+use jiff::Timestamp;
+
+use crate::{
+    place::{Kind, Sql},
+    world::*,
+};
+
+on_both_stores!(
+    schedules_and_retries_go_on_from_the_corrected_time,
+    that_holds_if_no_replica_saw_the_step,
+    after_a_small_step_back_nothing_runs_twice,
+);
+
+const HOUR: Duration = secs(3600);
+
+async fn set_clock(world: &World, time: Timestamp) {
+    world.settle().await;
+    if let Sql::Postgres(_) = world.sql {
+        world.sql.execute(&format!("UPDATE test_clock SET now = '{time}'")).await;
+    }
+    world.clock.set_wall_time(time).await;
+}
+
+async fn start(world: &World) -> Jobs {
+    world.builder().limit(WORK, LimitFor::Name, Limit::none().rate(9.0, 9)).start().await.unwrap()
+}
+
+async fn run_in_the_future(world: &World) -> Jobs {
+    let (jobs, hourly) =
+        (start(world).await, || Schedule::cron(Cron::new("@hourly", "UTC").unwrap()));
+    jobs.declare(WORK, "cron", 1, hourly(), &note("")).await.unwrap();
+    jobs.declare(WORK, "grouped", 1, hourly().group("a"), &note("")).await.unwrap();
+    jobs.declare(WORK, "rate", 1, Schedule::every(HOUR), &note("")).await.unwrap();
+    jobs.declare(WORK, "delay", 1, Schedule::fixed_delay(HOUR), &note("")).await.unwrap();
+    let flaky = fails(1, How::RetryAfter(3000));
+    jobs.schedule(WORK, "retry", Schedule::after(HOUR), &flaky).await.unwrap();
+    let far: Timestamp = "2050-01-01T00:00:00Z".parse().unwrap();
+    jobs.schedule(WORK, "far", Schedule::at(far), &note("")).await.unwrap();
+    set_clock(world, "2040-01-01T00:00:00Z".parse().unwrap()).await;
+    world.pass(6).await;
+    assert_eq!(world.log.keys().len(), 5);
+    jobs
+}
+
+async fn goes_on(world: &World) {
+    world.pass(6).await;
+    for _ in 0..2 {
+        world.jump(HOUR).await;
+    }
+    world.settle().await;
+    let mut keys = world.log.keys().split_off(5);
+    keys.sort();
+    assert_eq!(keys.join(" "), "cron cron delay delay grouped grouped rate rate retry");
+}
+
+async fn schedules_and_retries_go_on_from_the_corrected_time(kind: Kind) {
+    let world = World::new(kind).await;
+    let _jobs = run_in_the_future(&world).await;
+    set_clock(&world, at(60)).await;
+    goes_on(&world).await;
+}
+
+async fn that_holds_if_no_replica_saw_the_step(kind: Kind) {
+    let world = World::new(kind).await;
+    run_in_the_future(&world).await.shutdown_now().await;
+    set_clock(&world, at(60)).await;
+    start(&world).await.shutdown_now().await;
+    let _jobs = start(&world).await;
+    goes_on(&world).await;
+}
+
+async fn after_a_small_step_back_nothing_runs_twice(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = start(&world).await;
+    jobs.declare(WORK, "key", 1, Schedule::every(HOUR), &note("")).await.unwrap();
+    for _ in 0..2 {
+        world.jump(HOUR).await;
+    }
+    set_clock(&world, at(0)).await;
+    for _ in 0..3 {
+        world.jump(HOUR).await;
+    }
+    assert_eq!(world.log.map(|it| it.due / 3600), [1, 2, 3]);
+}
