@@ -12,8 +12,6 @@ use super::{
 };
 use crate::schedule::{Calendar, Dialect};
 
-const DIALECTS: [Dialect; 4] = [Dialect::Crontab, Dialect::Quartz, Dialect::Spring, Dialect::Aws];
-
 #[derive(Clone, Default, Template, Serialize)]
 #[template(path = "trial.html")]
 pub(super) struct CalendarTrial {
@@ -42,15 +40,15 @@ impl CalendarTrial {
     /// the application's workers, and one at a time.
     pub(super) async fn new(visit: &Visit) -> Self {
         let [pattern, zone, asked] = ["pattern", "zone", "dialect"].map(|it| visit.query.typed(it));
-        let dialect = DIALECTS.into_iter().find(|it| it.to_string().eq_ignore_ascii_case(asked));
+        let dialect = asked.parse::<Dialect>().ok();
         let form = CalendarTrial {
             pattern: pattern.into(),
             zone: if zone.is_empty() && !pattern.is_empty() { "UTC" } else { zone }.into(),
-            dialects: DIALECTS.map(|it| (it.to_string(), Some(it) == dialect)).into(),
+            dialects: Dialect::ALL.map(|it| (it.to_string(), Some(it) == dialect)).into(),
             ..CalendarTrial::default()
         };
         if dialect.is_none() && !asked.is_empty() {
-            return form.refused("the dialect is crontab, quartz, spring or aws");
+            return form.refused("the dialect is crontab, quartz, spring, aws or chime");
         } else if pattern.is_empty() || visit.is_refresh() {
             return form;
         }

@@ -27,9 +27,9 @@ fn each_dialect_has_its_own_days() {
         (Some(Crontab), "0 1 */2 * MON", "01-11 01-25 02-01"),
         (Some(Crontab), "0 1 1-31/2 * MON", "01-01 01-03 01-04"),
         (Some(Crontab), "0 1 1-7 * */7", "01-03 02-07 03-07"),
-        (None, "0 10 10 ? * 2-6", "01-01 01-02 01-05"),
+        (Some(Chime), "0 10 10 ? * 2-6", "01-01 01-02 01-05"),
         (Some(Quartz), "0 10 10 ? * 2-6", "01-01 01-04 01-05"),
-        (None, "0 15 10 ? * 6L", "01-30 02-27 03-27"),
+        (Some(Chime), "0 15 10 ? * 6L", "01-30 02-27 03-27"),
         (Some(Quartz), "0 15 10 ? * 6L", "01-29 02-26 03-26"),
         (Some(Quartz), "0 0 1 ? * 6#3", "01-15 02-19 03-19"),
         (Some(Quartz), "0 0 1 ? * L", "01-02 01-09 01-16"),
@@ -49,13 +49,13 @@ fn each_dialect_has_its_own_days() {
         assert_eq!(days(&read(text, dialect), "2027-01-01", 3), expected, "{text} in {dialect:?}");
     }
     let years = |dialect| runs(&read("0 0 0 1 1 ? */4", dialect), "2027-01-01", 2, "%Y");
-    assert_eq!([years(None), years(Some(Quartz))], ["2028 2032", "2030 2034"]);
+    assert_eq!([years(Some(Chime)), years(Some(Quartz))], ["2028 2032", "2030 2034"]);
 
     let in_2027 = |dialect| {
         let runs = read("0 0 12 1-7 * MON", dialect).runs_after(at("2027-01-01"));
         runs.take_while(|run| run.year() == 2027).count()
     };
-    assert_eq!([in_2027(None), in_2027(Some(Spring))], [124, 12]);
+    assert_eq!([in_2027(Some(Chime)), in_2027(Some(Spring))], [124, 12]);
 }
 
 #[test]
@@ -83,29 +83,69 @@ fn forms_that_many_schedulers_have_are_read() {
 }
 
 #[test]
-fn a_pattern_warns_only_if_its_likely_dialect_would_differ() {
-    for (text, dialect, expected) in [
-        (
-            "0 10 10 ? * 2-6",
-            None,
-            "a quartz pattern, which there means \"at 10:10, Monday to Friday\"",
-        ),
-        ("0 15 10 ? * 6L", None, "with no dialect it means \"at 10:15, on the last Saturday"),
-        ("0 0 0 1 1 ? */4", None, "quartz"),
-        ("0 0 12 1-7 * MON", None, "spring"),
-        ("0 0 12 * * */2", None, "spring"),
-        ("0 0 */2 * MON", None, "crontab"),
-        ("0 0 1 ? JAN/3 *", Some(Quartz), "ignores a step after a name"),
+fn a_pattern_that_dialects_disagree_about_is_refused_with_each_meaning() {
+    for (text, expected) in [
+        ("0 10 10 ? * 2-6", "in quartz it means \"at 10:10, Monday to Friday\"; in spring"),
+        ("0 15 10 ? * 6L", "in chime it means \"at 10:15, on the last Saturday"),
+        ("0 0 0 1 1 ? */4", "in quartz"),
+        ("0 0 12 1-7 * MON", "in spring it means \"at 12:00, on the 1st to 7th of the month, but"),
+        ("0 0 12 * * */2", "in spring"),
+        // Quartz agrees with us here, and Spring does not.
+        ("0 0 12 ? * */2", "in spring"),
+        ("0 0 1 ? JAN/3 *", "in quartz it means \"at 01:00, every day, in January\""),
+        ("0 0 */2 * MON", "in crontab"),
     ] {
-        let warnings =
-            Vec::from_iter(read(text, dialect).warnings().iter().map(|it| it.to_string()));
-        assert!(matches!(&warnings[..], [one] if one.contains(expected)), "{text}: {warnings:?}");
+        let mut refusals = vec![
+            Cron::new(text, BERLIN).unwrap_err().to_string(),
+            text.parse::<Cron>().unwrap_err().to_string(),
+            refusal(text),
+            format!("{text}\nEXCEPT:2027-01-01").parse::<Calendar>().unwrap_err().to_string(),
+        ];
+        #[cfg(feature = "serde")]
+        {
+            use actix_chime::{Repeating, When};
+            use serde_json::{from_value, json};
+
+            let errors = [
+                from_value::<Cron>(json!(text)).err(),
+                from_value::<Cron>(json!({ "pattern": text })).err(),
+                from_value::<Calendar>(json!(text)).err(),
+                from_value::<When<Repeating>>(json!({ "cron": text })).err(),
+                from_value::<When<Repeating>>(json!({ "calendar": text })).err(),
+            ];
+            refusals.extend(errors.map(|it| it.expect(text).to_string()));
+        }
+        refusals.retain(|it| !it.contains(expected) || !it.contains("Name its dialect"));
+        assert!(refusals.is_empty(), "{text}: {refusals:?}");
+        assert_eq!(read(text, Some(Chime)).to_string(), format!("CRON_DIALECT=chime {text}"));
     }
-    for text in ["0 0 13 * 5", "0 17 */1 * 1-5", "0 0 9 ? * MON", "0 0 9 * * 1", "0 0 0 1 1 ? */2"]
-    {
-        assert_eq!(read(text, None).warnings(), [], "{text}");
+}
+
+#[test]
+fn a_pattern_that_needs_no_dialect_has_the_same_runs_in_each() {
+    let (mut accepted, mut refused) = (0, 0);
+    for days in ["*", "?", "*/1", "*/2", "1-7", "L", "15W"] {
+        for weekdays in
+            ["*", "?", "*/1", "*/2", "MON", "2-6", "MON-FRI/2", "5L", "FRI#2", "SUN-TUE"]
+        {
+            for (second, year) in [("", ""), ("0", ""), ("0", "*"), ("0", "*/4")] {
+                let text = format!("{second} 0 9 {days} * {weekdays} {year}");
+                let named = [Crontab, Quartz, Spring, Aws, Chime].into_iter();
+                let named = named.filter_map(|it| Calendar::with_dialect(&text, "UTC", it).ok());
+                let runs = |it: Calendar| runs(&it, "2027-01-01", 40, "%F");
+                let mut meanings = Vec::from_iter(named.map(runs));
+                meanings.dedup();
+                match Calendar::new(&text, "UTC") {
+                    Ok(calendar) => {
+                        assert_eq!(meanings, [runs(calendar)], "{text}");
+                        accepted += 1;
+                    }
+                    Err(why) => refused += usize::from(why.to_string().contains("disagree")),
+                }
+            }
+        }
     }
-    assert_eq!(read("0 10 10 ? * 2-6", Some(Quartz)).warnings(), []);
+    assert!(accepted > 100 && refused > 40, "{accepted} accepted, {refused} refused");
 }
 
 #[derive(Clone, Default)]
@@ -127,8 +167,8 @@ fn a_warning_is_logged_once() {
     let writer = log.clone();
     // A subscriber for this thread alone can miss an event that another thread has seen first.
     tracing_subscriber::fmt().with_writer(move || writer.clone()).init();
-    for text in ["7 7 7 ? * 3", " 7 7 7 ? * 3\n", "7 7 7 ? * 4", "7 7 7 ? * 3"] {
-        assert_eq!(read(text, None).warnings().len(), 1);
+    for text in ["7 7 7 ? * MON/2", " 7 7 7 ? * mon/2\n", "7 7 7 ? * TUE/2", "7 7 7 ? * MON/2"] {
+        assert_eq!(read(text, Some(Quartz)).warnings().len(), 1);
     }
     let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
     assert_eq!(log.lines().filter(|it| it.contains("WARN") && it.contains("7 7 7 ?")).count(), 2);

@@ -41,13 +41,14 @@ fn works(calendar: Result<Calendar, CalendarError>) -> bool {
 
 #[test]
 fn cron_patterns() {
-    let dialects = [Dialect::Crontab, Dialect::Quartz, Dialect::Spring, Dialect::Aws];
+    let dialects =
+        [Dialect::Crontab, Dialect::Quartz, Dialect::Spring, Dialect::Aws, Dialect::Chime];
     fuzz(SCHEDULES, "cron", 300, |text| {
         let own = Cron::new(text, "UTC");
         // Fields that are fit for one dialect are damage to another.
         let fields = text.split_once("DIALECT=").and_then(|it| it.1.split_once(' '));
         let other =
-            Cron::with_dialect(fields.map_or(text, |it| it.1), "UTC", dialects[text.len() % 4]);
+            Cron::with_dialect(fields.map_or(text, |it| it.1), "UTC", dialects[text.len() % 5]);
         let [own, _] = [own, other].map(|cron| {
             cron.iter().for_each(|cron| assert_eq!(cron.to_string().parse().as_ref(), Ok(cron)));
             works(cron.map(Calendar::from).map_err(CalendarError::from))

@@ -14,6 +14,7 @@ pub const SCHEDULES: Grammar = Grammar(&[
     ("weekday", "SUN|MON|TUE|WED|THU|FRI|SAT|Sunday|friday"),
 
     ("cron", "<prefix><five>|<prefix><60s> <five>|<prefix><60s> <five> <years>|<prefix><nickname>|\
+        CRON_DIALECT=chime <prefix><60s> <five>|\
         CRON_DIALECT=crontab <prefix><five>|CRON_DIALECT=spring <prefix><60s> <five>|\
         CRON_DIALECT=quartz <prefix><60s> <quartz>|CRON_DIALECT=quartz <prefix><60s> <quartz> <years>|\
         CRON_DIALECT=aws <prefix><quartz> <years>|<prefix>cron(<quartz> <years>)"),

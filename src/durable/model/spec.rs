@@ -16,8 +16,8 @@ use crate::{
     durable::StoreError,
     error::Error,
     schedule::{
-        Attempts, Base, Cadence, Calendar, Cron, Deadline, Missed, Now, Options, Overlap, Plan,
-        Retry, Series,
+        Attempts, Base, Cadence, Calendar, Cron, Deadline, Dialect, Missed, Now, Options, Overlap,
+        Plan, Retry, Series,
         calendar::english,
         time::{Point, nanos, saturating_nanos},
         trace::TraceLinks,
@@ -59,7 +59,7 @@ struct Repeat {
 enum Pace {
     EveryUs(u64),
     FixedDelayUs(u64),
-    /// With no dialect, and with `*/1` days as a restriction like any other.
+    /// In our own dialect, and with `*/1` days as a restriction like any other.
     Cron {
         pattern: String,
         zone: String,
@@ -71,7 +71,8 @@ enum Pace {
 impl Pace {
     fn of(calendar: &Calendar) -> Pace {
         let fits_version_1 = |cron: &&Cron| {
-            cron.dialect().is_none() && Cron::spell_out_steps(cron.pattern()) == cron.pattern()
+            matches!(cron.dialect(), None | Some(Dialect::Chime))
+                && Cron::spell_out_steps(cron.pattern()) == cron.pattern()
         };
         match calendar.plain_cron().filter(fits_version_1) {
             Some(cron) => Pace::Cron { pattern: cron.pattern().into(), zone: cron.zone().into() },
@@ -84,11 +85,11 @@ impl Pace {
             Pace::EveryUs(period) => Cadence::Rate(Duration::from_micros(*period)),
             Pace::FixedDelayUs(delay) => Cadence::Delay(Duration::from_micros(*delay)),
             Pace::Cron { pattern, zone } => {
-                let cron = Cron::new(&Cron::spell_out_steps(pattern), zone);
-                Cadence::Calendar(cron.map_err(StoreError::unreadable)?.into())
+                let cron = Calendar::stored(&Cron::spell_out_steps(pattern), Some(zone));
+                Cadence::Calendar(cron.map_err(StoreError::unreadable)?)
             }
             Pace::Calendar(text) => {
-                Cadence::Calendar(text.parse().map_err(StoreError::unreadable)?)
+                Cadence::Calendar(Calendar::stored(text, None).map_err(StoreError::unreadable)?)
             }
         })
     }

@@ -127,6 +127,13 @@ impl Calendar {
         calendar.except(exclusions)
     }
 
+    /// Reads a stored job's text, in which a pattern that names no dialect is in our own.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn stored(text: &str, zone: Option<&str>) -> Result<Calendar, CalendarError> {
+        Calendar::read(text, zone, None)
+            .or_else(|refusal| Calendar::read(text, zone, Some(Dialect::Chime)).or(Err(refusal)))
+    }
+
     pub(super) fn of_rule(written: WrittenRule) -> Result<Calendar, Problem> {
         Ok(Calendar { basis: Basis::Rule(Arc::new(Recurrence::new(written)?)), excluded: None })
     }
@@ -182,8 +189,8 @@ impl Calendar {
     /// # Examples
     ///
     /// ```
-    /// let calendar: actix_chime::Calendar = "0 0 12 1-7 * MON".parse()?;
-    /// assert!(calendar.warnings()[0].to_string().contains("spring"));
+    /// let calendar: actix_chime::Calendar = "CRON_DIALECT=quartz 0 0 9 ? JAN/3 *".parse()?;
+    /// assert!(calendar.warnings()[0].to_string().contains("ignores a step"));
     /// # Ok::<(), actix_chime::CalendarError>(())
     /// ```
     pub fn warnings(&self) -> &[CalendarWarning] {

@@ -4,8 +4,8 @@ use std::{collections::HashSet, fmt, hash::BuildHasher, sync::LazyLock};
 
 use parking_lot::Mutex;
 
-/// A sign that a schedule may not mean what its author thinks, such as a Quartz pattern that was
-/// read without its dialect.
+/// A sign that a schedule may not mean what its author thinks, such as a step that Quartz
+/// ignores.
 ///
 /// It displays as a sentence, whose wording may change between releases. Each is also logged
 /// through `tracing`, the first time that the process parses its schedule.
@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 /// # Examples
 ///
 /// ```
-/// let cron = actix_chime::Cron::new("0 15 10 ? * 6L", "UTC")?;
-/// assert!(cron.warnings()[0].to_string().contains("the last Friday"));
+/// let cron = actix_chime::Cron::new("CRON_DIALECT=quartz 0 0 9 ? JAN/3 *", "UTC")?;
+/// assert!(cron.warnings()[0].to_string().contains("ignores a step"));
 /// # Ok::<(), actix_chime::CronError>(())
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -9,6 +9,7 @@ on_both_stores![
     a_fortnightly_rule_stays_at_nine_through_a_year_and_restarts,
     dialects_and_exclusions_survive_in_a_version_that_older_builds_leave_alone,
     a_step_of_one_day_that_version_1_stored_keeps_its_meaning,
+    a_stored_pattern_that_now_needs_a_dialect_keeps_its_meaning,
     new_exclusions_do_not_make_a_rate_run_at_once,
 ];
 
@@ -59,7 +60,7 @@ async fn dialects_and_exclusions_survive_in_a_version_that_older_builds_leave_al
     let world = World::new(kind).await;
     let holiday = "0 9 * * MON\nEXCEPT-EVENT:DTSTART:20000329 RRULE:FREQ=YEARLY\nMOVE:NEXT";
     let cases = [
-        ("plain", "0 0 9 ? * 2", 1, &[3][..]),
+        ("plain", "0 0 9 * * 2", 1, &[3][..]),
         ("rate", "rate(2 days)", 1, &[2, 4]),
         ("quartz", "CRON_DIALECT=quartz 0 0 9 ? * 2", 2, &[2]),
         ("aws", "cron(0 9 ? * 2 *)", 2, &[2]),
@@ -92,6 +93,20 @@ async fn a_step_of_one_day_that_version_1_stored_keeps_its_meaning(kind: Kind) {
     assert_eq!(declared, Ok(Stored::Replaced));
     pass_days(&world, 4).await;
     assert_eq!(days(&world, "key"), [1, 2, 3, 6]);
+}
+
+async fn a_stored_pattern_that_now_needs_a_dialect_keeps_its_meaning(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.start().await;
+    let when = |text| Schedule::calendar(utc(text));
+    jobs.declare(WORK, "plain", 0, when("0 0 9 * * 0,2"), &note("")).await.unwrap();
+    jobs.declare(WORK, "except", 0, when("0 0 9 * * 0,2\nEXCEPT:FRI"), &note("")).await.unwrap();
+    world.sql.execute("UPDATE jobs SET spec = replace(spec, '* * 0,2', '? * 7,2')").await;
+    pass_days(&world, 4).await;
+    // Sunday and Tuesday, where Quartz has Saturday and Monday.
+    assert_eq!([days(&world, "plain"), days(&world, "except")], [[1, 3], [1, 3]]);
+    let named = when("CRON_DIALECT=chime 0 0 9 ? * 7,2");
+    assert_eq!(jobs.declare(WORK, "plain", 0, named, &note("")).await, Ok(Stored::Unchanged));
 }
 
 async fn new_exclusions_do_not_make_a_rate_run_at_once(kind: Kind) {

@@ -10,6 +10,10 @@ use std::fmt;
 /// | `Quartz` | second first, and perhaps a year last | 1 | refused: one must be `?` |
 /// | `Spring` | second first | 0 or 7 | both match |
 /// | `Aws` | year last | 1 | refused: one must be `?` |
+/// | `Chime` | 5, second first, or also a year last | 0 or 7 | either matches |
+///
+/// A pattern needs no dialect if all those that can read it agree on what it means. It is refused
+/// without one if they do not.
 ///
 /// It displays as its name in lower case, and parses from that in any case.
 ///
@@ -34,11 +38,13 @@ pub enum Dialect {
     Spring,
     /// Amazon EventBridge, with or without `cron(…)` around the fields.
     Aws,
+    /// This crate's own rules.
+    Chime,
 }
 
 impl Dialect {
-    pub(super) const ALL: [Dialect; 4] =
-        [Dialect::Crontab, Dialect::Quartz, Dialect::Spring, Dialect::Aws];
+    pub(crate) const ALL: [Dialect; 5] =
+        [Dialect::Crontab, Dialect::Quartz, Dialect::Spring, Dialect::Aws, Dialect::Chime];
 
     pub(super) fn name(self) -> &'static str {
         match self {
@@ -46,13 +52,14 @@ impl Dialect {
             Dialect::Quartz => "quartz",
             Dialect::Spring => "spring",
             Dialect::Aws => "aws",
+            Dialect::Chime => "chime",
         }
     }
 }
 
 /// Whether weekdays count from 1 for Sunday, and one day field must be `?`.
-pub(super) fn is_like_quartz(dialect: Option<Dialect>) -> bool {
-    matches!(dialect, Some(Dialect::Quartz | Dialect::Aws))
+pub(super) fn is_like_quartz(dialect: Dialect) -> bool {
+    matches!(dialect, Dialect::Quartz | Dialect::Aws)
 }
 
 impl fmt::Display for Dialect {

@@ -33,7 +33,7 @@ pub(super) struct NthWeekday {
 #[derive(Clone, Copy)]
 pub(super) struct FieldReader {
     pub(super) field: Field,
-    pub(super) dialect: Option<Dialect>,
+    pub(super) dialect: Dialect,
 }
 
 impl FieldReader {
@@ -57,7 +57,7 @@ impl FieldReader {
 
     /// Quartz's parser stops reading an entry after its names.
     pub(super) fn ignores_step_of(self, entry: &str) -> bool {
-        self.dialect == Some(Dialect::Quartz)
+        self.dialect == Dialect::Quartz
             && entry.starts_with(|c: char| c.is_ascii_alphabetic())
             && entry.contains('/')
     }
@@ -129,7 +129,7 @@ impl FieldReader {
     fn wildcard_start(self, step: i64) -> i64 {
         match self.field {
             // Multiples of the step, from the year 1.
-            Field::Year if self.dialect.is_none() || step == 1 => step,
+            Field::Year if self.dialect == Dialect::Chime || step == 1 => step,
             _ if self.is_weekday_in(Dialect::Spring) => 1,
             field => field.bounds(self.dialect).0,
         }
@@ -166,11 +166,11 @@ impl FieldReader {
     }
 
     fn is_weekday_in(self, dialect: Dialect) -> bool {
-        self.field == Field::DayOfWeek && self.dialect == Some(dialect)
+        self.field == Field::DayOfWeek && self.dialect == dialect
     }
 
     fn has_crontab_weekdays(self) -> bool {
-        self.field == Field::DayOfWeek && matches!(self.dialect, None | Some(Dialect::Crontab))
+        self.field == Field::DayOfWeek && matches!(self.dialect, Dialect::Chime | Dialect::Crontab)
     }
 }
 

@@ -48,8 +48,13 @@ pub(super) enum Cause {
     Rate(String, &'static str),
     #[error("a rate must be a whole number of seconds, from 1 second to 500 years")]
     RateRange,
-    #[error("unknown dialect {0}: expected crontab, quartz, spring or aws")]
+    #[error("unknown dialect {0}: expected crontab, quartz, spring, aws or chime")]
     Dialect(String),
+    #[error(
+        "schedulers disagree about this pattern: {0}. Name its dialect, as a setting or with a \
+         prefix such as `CRON_DIALECT=chime`"
+    )]
+    NeedsDialect(String),
     #[error("the text is in the {0} dialect, and not in {1}")]
     OtherDialect(Dialect, Dialect),
     #[error("the text names its {0} twice")]

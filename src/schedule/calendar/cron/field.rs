@@ -31,7 +31,7 @@ impl Field {
         }
     }
 
-    pub(super) fn bounds(self, dialect: Option<Dialect>) -> (i64, i64) {
+    pub(super) fn bounds(self, dialect: Dialect) -> (i64, i64) {
         match self {
             Field::Second | Field::Minute => (0, 59),
             Field::Hour => (0, 23),
@@ -45,7 +45,7 @@ impl Field {
 
     /// How many distinct values the field has.
     pub(super) fn size(self) -> i64 {
-        let (min, max) = self.bounds(None);
+        let (min, max) = self.bounds(Dialect::Chime);
         if self == Field::DayOfWeek { 7 } else { max - min + 1 }
     }
 

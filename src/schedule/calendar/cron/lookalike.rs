@@ -1,37 +1,32 @@
 //! Recognising text that was written for another scheduler.
 
-use super::{describe, dialect::Dialect, error::Foreign, matches::Matches, pattern::Pattern};
-use crate::schedule::calendar::{
-    english::{MONTHS, WEEKDAYS, position_of, quote},
-    warning::CalendarWarning,
+use super::{
+    describe,
+    dialect::Dialect,
+    error::{Cause, Foreign},
+    matches::Matches,
+    pattern::Pattern,
 };
+use crate::schedule::calendar::english::{MONTHS, WEEKDAYS, position_of, quote};
 
-/// For fields that were accepted as `pattern`.
-pub(super) fn warnings(
-    lists: &[&str],
-    dialect: Option<Dialect>,
-    pattern: &Pattern,
-) -> Vec<CalendarWarning> {
-    let ignored = pattern.ignored_steps.iter().map(|entry| {
-        format!("Quartz ignores a step after a name, as in `{entry}`; write numbers to have one")
+/// Refuses fields that some dialect reads as other days than `ours`, their meaning in our own.
+pub(super) fn check_dialects_agree(lists: &[&str], ours: &Pattern) -> Result<(), Cause> {
+    /// Characters of one meaning. A pattern of 512 bytes can take pages to describe.
+    const LONGEST: usize = 300;
+
+    let read = |dialect| Some((dialect, Pattern::read(lists, dialect).ok()?));
+    let others = Dialect::ALL.into_iter().filter(|&it| it != Dialect::Chime).filter_map(read);
+    let (others, days) = (Vec::from_iter(others), Matches::new(ours));
+    if others.iter().all(|(_, theirs)| Matches::new(theirs).has_same_days(&days)) {
+        return Ok(());
+    }
+    let all = others.iter().map(|(dialect, it)| (*dialect, it)).chain([(Dialect::Chime, ours)]);
+    let meanings = all.map(|(dialect, pattern)| {
+        let meaning = describe::pattern(pattern);
+        let rest = if meaning.len() > LONGEST { "..." } else { "" };
+        format!("in {dialect} it means \"{meaning:.LONGEST$}{rest}\"")
     });
-    let misread = dialect.is_none().then(|| other_meaning(lists, pattern)).flatten();
-    ignored.chain(misread).map(CalendarWarning).collect()
-}
-
-fn other_meaning(lists: &[&str], ours: &Pattern) -> Option<String> {
-    // Spring takes `?` too, but only Quartz demands it.
-    let (dialect, theirs) = [Dialect::Crontab, Dialect::Quartz, Dialect::Spring]
-        .into_iter()
-        .find_map(|dialect| Some((dialect, Pattern::read(lists, Some(dialect)).ok()?)))?;
-    (!Matches::new(ours).has_same_days(&Matches::new(&theirs))).then(|| {
-        format!(
-            "this looks like a {dialect} pattern, which there means \"{}\", but with no dialect it \
-             means \"{}\"; name the dialect that it was written for",
-            describe::pattern(&theirs),
-            describe::pattern(ours),
-        )
-    })
+    Err(Cause::NeedsDialect(Vec::from_iter(meanings).join("; ")))
 }
 
 /// What a refused text seems to be, if it is no attempt at a pattern in this dialect.
@@ -42,7 +37,7 @@ pub(super) fn foreign(text: &str, dialect: Option<Dialect>) -> Option<Foreign> {
 
     let is_nickname = upper.starts_with('@') && !upper.starts_with("@EVERY");
     if let Some((schedule, rest)) = words.split_at_checked(if is_nickname { 1 } else { 5 })
-        && (is_nickname || reads_as(schedule, None))
+        && (is_nickname || reads_as(schedule, Dialect::Chime))
         && !text.contains(['\n', '\r'])
         && let Some(first) = rest.iter().position(|word| is_command(word))
     {
@@ -56,7 +51,7 @@ pub(super) fn foreign(text: &str, dialect: Option<Dialect>) -> Option<Foreign> {
     } else if words.len() <= 4 && words.iter().any(|word| is_systemd(word)) && !is_rate(&upper) {
         Some(Foreign::Systemd)
     } else {
-        let is_aws = dialect != Some(Dialect::Aws) && reads_as(&words, Some(Dialect::Aws));
+        let is_aws = dialect != Some(Dialect::Aws) && reads_as(&words, Dialect::Aws);
         is_aws.then_some(Foreign::BareAws)
     }
 }

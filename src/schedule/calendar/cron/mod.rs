@@ -48,7 +48,8 @@ use text::{DIALECT_PREFIX, Meaning, Parsed, ZONE_PREFIX};
 /// A pattern has five fields as in crontab, six with seconds first, or seven with a year last. It
 /// may use names, lists, ranges, steps, `L`, `W`, `#` and `?`, or be a nickname such as `@daily`.
 /// Sunday is 0 or 7. Unless one of the two day fields is `*`, `*/1` or `?`, a day that matches either
-/// of them matches. For a pattern from another scheduler, name its [`Dialect`].
+/// of them matches. A pattern that means other days to another scheduler, such as `0 0 9 ? * 2`, is
+/// refused unless its [`Dialect`] is named.
 ///
 /// It may also be a rate: `@every 1h30m` or `rate(15 minutes)`. A rate counts from when its timer
 /// starts, or from the time that its runs are listed from.
@@ -103,7 +104,8 @@ impl Cron {
     ///
     /// Refuses a pattern that is longer than 512 bytes, has anything in it that is not understood,
     /// has a value out of range or a step larger than its field, matches no date, or matches only
-    /// times that the zone's clocks skip. Refuses a zone that the time zone database lacks.
+    /// times that the zone's clocks skip. Refuses one whose days depend on the [`Dialect`], with
+    /// what each would mean. Refuses a zone that the time zone database lacks.
     ///
     /// # Examples
     ///
@@ -198,15 +200,15 @@ impl Cron {
         self.0.dialect
     }
 
-    /// Says so if the pattern would mean something else in the dialect that it looks like.
+    /// The parts of the pattern that its dialect does not read.
     ///
     /// # Examples
     ///
     /// ```
-    /// use actix_chime::Cron;
+    /// use actix_chime::{Cron, Dialect};
     ///
-    /// assert_eq!(Cron::new("0 10 10 ? * 2-6", "UTC")?.warnings().len(), 1);
-    /// assert_eq!(Cron::new("0 10 10 ? * MON-FRI", "UTC")?.warnings(), []);
+    /// assert_eq!(Cron::with_dialect("0 0 9 ? JAN/3 *", "UTC", Dialect::Quartz)?.warnings().len(), 1);
+    /// assert_eq!(Cron::with_dialect("0 0 9 ? 1/3 *", "UTC", Dialect::Quartz)?.warnings(), []);
     /// # Ok::<(), actix_chime::CronError>(())
     /// ```
     pub fn warnings(&self) -> &[CalendarWarning] {

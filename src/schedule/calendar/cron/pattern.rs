@@ -30,7 +30,7 @@ pub(super) struct Pattern {
 
 impl Pattern {
     /// `lists` are the fields as they were written, in upper case.
-    pub(super) fn read(lists: &[&str], dialect: Option<Dialect>) -> Result<Pattern, Cause> {
+    pub(super) fn read(lists: &[&str], dialect: Dialect) -> Result<Pattern, Cause> {
         let lists = seven_fields(lists, dialect)?;
         let [_, _, _, days, _, weekdays, years] = lists;
         let mut pattern = Pattern::default();
@@ -43,15 +43,13 @@ impl Pattern {
         let years = (years != "*").then(|| values(Field::Year)).transpose()?;
 
         let either_day = match dialect {
-            None => !is_open(days) && !is_open(weekdays),
+            Dialect::Chime => !is_open(days) && !is_open(weekdays),
             // Vixie cron looks only at the first character.
-            Some(Dialect::Crontab) => ![days, weekdays].iter().any(|it| it.starts_with(['*', '?'])),
-            Some(dialect @ (Dialect::Quartz | Dialect::Aws))
-                if (days == "?") == (weekdays == "?") =>
-            {
+            Dialect::Crontab => ![days, weekdays].iter().any(|it| it.starts_with(['*', '?'])),
+            Dialect::Quartz | Dialect::Aws if (days == "?") == (weekdays == "?") => {
                 return Err(Cause::OneDayField(dialect));
             }
-            Some(_) => false,
+            _ => false,
         };
         Ok(Pattern {
             seconds,
@@ -124,7 +122,7 @@ impl Pattern {
     }
 }
 
-/// Whether a day field, in no dialect, leaves the choice of days to the other one.
+/// Whether a day field, in our own dialect, leaves the choice of days to the other one.
 fn is_open(list: &str) -> bool {
     matches!(list, "*" | "?") || is_every_first(list)
 }
@@ -135,19 +133,19 @@ pub(super) fn is_every_first(list: &str) -> bool {
 }
 
 /// Fills in the second and the year.
-fn seven_fields<'a>(lists: &[&'a str], dialect: Option<Dialect>) -> Result<[&'a str; 7], Cause> {
+fn seven_fields<'a>(lists: &[&'a str], dialect: Dialect) -> Result<[&'a str; 7], Cause> {
     let (counts, expected) = match dialect {
-        None => (5..=7, "5 fields, 6 with seconds first or 7 with a year last"),
-        Some(Dialect::Crontab) => (5..=5, "crontab's 5 fields"),
-        Some(Dialect::Quartz) => (6..=7, "Quartz's 6 fields with seconds first, or 7 with a year"),
-        Some(Dialect::Spring) => (6..=6, "Spring's 6 fields, with seconds first"),
-        Some(Dialect::Aws) => (6..=6, "AWS's 6 fields, with a year last"),
+        Dialect::Chime => (5..=7, "5 fields, 6 with seconds first or 7 with a year last"),
+        Dialect::Crontab => (5..=5, "crontab's 5 fields"),
+        Dialect::Quartz => (6..=7, "Quartz's 6 fields with seconds first, or 7 with a year"),
+        Dialect::Spring => (6..=6, "Spring's 6 fields, with seconds first"),
+        Dialect::Aws => (6..=6, "AWS's 6 fields, with a year last"),
     };
     if !counts.contains(&lists.len()) {
         return Err(Cause::FieldCount { expected, found: lists.len() });
     }
     let mut all = ["0", "*", "*", "*", "*", "*", "*"];
-    let first = usize::from(lists.len() == 5 || dialect == Some(Dialect::Aws));
+    let first = usize::from(lists.len() == 5 || dialect == Dialect::Aws);
     all[first..][..lists.len()].copy_from_slice(lists);
     Ok(all)
 }

@@ -10,7 +10,7 @@ use jiff::{
     tz::{AmbiguousOffset, Offset, TimeZone},
 };
 
-use super::Cron;
+use super::{Cron, Dialect::Chime};
 use crate::schedule::calendar::{
     civil::{DAY, timestamp},
     runs::{CatchUp, Runs},
@@ -59,7 +59,7 @@ fn agrees_with_the_model_around_clock_changes() {
         .join(" ");
         let days = pick(rng, &["* * *", "* * *", "* * SUN", "* * SAT", "*/2 * *", "30 * MON"]);
         let (zone, year) = pick(rng, &ZONES);
-        let cron = Cron::new(&format!("{time} {days}"), zone).unwrap();
+        let cron = Cron::with_dialect(&format!("{time} {days}"), zone, Chime).unwrap();
 
         let changes = cron.time_zone().rules.following(at(&format!("{year}-01-01T00:00:00Z")));
         let changes: Vec<_> = changes.take(3).map(|change| change.timestamp()).collect();
@@ -94,7 +94,8 @@ fn agrees_with_the_model_over_years() {
             pick(rng, &["*", "*", "*/2", "2020-2030,2096-2104"]),
         ]
         .join(" ");
-        let cron = Cron::new(&format!("0 0 {hour} {days}"), pick(rng, &ZONES).0).unwrap();
+        let cron =
+            Cron::with_dialect(&format!("0 0 {hour} {days}"), pick(rng, &ZONES).0, Chime).unwrap();
         let start =
             pick(rng, &["1968-01-01T00:00:00Z", "2026-01-01T00:00:00Z", "2098-01-01T00:00:00Z"]);
         let first = at(start) + SignedDuration::from_secs(rng.i64(0..700 * DAY));
@@ -165,7 +166,8 @@ fn every_entry_that_croner_reads_too_has_its_meaning() {
         let weekdays = list(&["0", "1", "6", "7", "SUN", "SAT"], &["aL", "a#L", "a#1", "a#5", "?"]);
         let years = list(&["1970", "2027", "2028", "5000"], &["*", "*", "*"]);
         let pattern = format!("0 0 0 {days} {months} {weekdays} {years}");
-        let (Ok(cron), Ok(oracle)) = (Cron::new(&pattern, "UTC"), oracle(&pattern)) else {
+        let (Ok(cron), Ok(oracle)) = (Cron::with_dialect(&pattern, "UTC", Chime), oracle(&pattern))
+        else {
             continue;
         };
         let first = 20_819 + rng.i64(..).rem_euclid(1400);

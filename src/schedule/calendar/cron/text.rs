@@ -49,8 +49,10 @@ pub(super) fn read(text: &str, asked: Option<Dialect>) -> Result<(Prefixes<'_>, 
     }
     let named = prefixes.dialect.map(dialect_named).transpose()?;
     let dialect = agree(is_aws(text).then_some(Dialect::Aws), agree(named, asked)?)?;
-    let parsed = read_pattern(text, dialect)
-        .map_err(|cause| lookalike::foreign(text, dialect).map_or(cause, Cause::LooksLike))?;
+    let parsed = read_pattern(text, dialect).map_err(|cause| match cause {
+        Cause::NeedsDialect(_) => cause,
+        _ => lookalike::foreign(text, dialect).map_or(cause, Cause::LooksLike),
+    })?;
     // It must be read again as it is printed, which for AWS is with `cron(…)` around it.
     if parsed.text.len() > MAX_LEN {
         return Err(Cause::TooLong(parsed.text.len()));
@@ -110,11 +112,19 @@ fn read_pattern(text: &str, dialect: Option<Dialect>) -> Result<Parsed, Cause> {
     let lists = Vec::from_iter(text.split_ascii_whitespace());
     // A pattern that was copied from a web page can look right and yet lack fields.
     let odd_space = text.chars().find(|c| c.is_whitespace() && !c.is_ascii());
-    let pattern = Pattern::read(&lists, dialect).map_err(|cause| match (cause, odd_space) {
+    let pattern = Pattern::read(&lists, dialect.unwrap_or(Dialect::Chime));
+    let pattern = pattern.map_err(|cause| match (cause, odd_space) {
         (Cause::FieldCount { .. }, Some(space)) => Cause::OddSpace(space),
         (cause, _) => cause,
     })?;
-    let warnings = lookalike::warnings(&lists, dialect, &pattern);
+    if dialect.is_none() {
+        lookalike::check_dialects_agree(&lists, &pattern)?;
+    }
+    let warnings = Vec::from_iter(pattern.ignored_steps.iter().map(|entry| {
+        CalendarWarning(format!(
+            "Quartz ignores a step after a name, as in `{entry}`; write numbers to have one"
+        ))
+    }));
     let text = if dialect == Some(Dialect::Aws) { format!("cron({text})") } else { text };
     Ok(Parsed { text, dialect, meaning: Meaning::Fields(pattern), warnings })
 }
@@ -128,7 +138,7 @@ fn nickname(name: &str) -> Result<Pattern, Cause> {
         "@hourly" => ["0", "*", "*", "*", "*"],
         _ => return Err(Cause::Nickname(quote(name))),
     };
-    Pattern::read(&lists, None)
+    Pattern::read(&lists, Dialect::Chime)
 }
 
 fn aws_rate(text: &str) -> Result<Duration, Cause> {
