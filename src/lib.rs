@@ -71,8 +71,9 @@ pub use observe::{
 };
 pub use pool::{JobResponse, Pool, PoolBuilder, Post, Posted, Task, WhenFull};
 pub use schedule::{
-    Calendar, CalendarBuilder, CalendarError, CalendarWarning, Cron, CronError, Deadline, Dialect,
-    Exclusions, Missed, Once, Overlap, Repeating, Retry, TraceContext, When,
+    Calendar, CalendarBuilder, CalendarError, CalendarEvent, CalendarEventKind, CalendarFile,
+    CalendarWarning, Cron, CronError, Deadline, Dialect, Exclusions, Missed, Once, Overlap,
+    Repeating, Retry, TraceContext, When,
 };
 pub use wait::{ActorTimers, Fires, Interval, Keyed, Sleep, Timeout, TimeoutError};
 

@@ -199,6 +199,7 @@ fn a_bad_value_names_its_field() {
         ("evry", json!("1h"), "unknown field `evry`: expected `every`, "),
         ("Every", json!("1h"), "`every` is given twice"),
         ("every", json!(30), "`every`: `30` has no unit"),
+        ("every", json!("1M"), "`every`: `1M` could be months or minutes"),
         ("every", json!("1.5"), "`every`: `1.5` has no unit"),
         ("every", json!("0s"), "`every`: expected a duration of more than zero"),
         ("every", json!("1 month"), "`every`: `1 month` has months or years"),

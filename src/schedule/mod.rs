@@ -12,7 +12,8 @@ pub(crate) mod trace;
 mod when;
 
 pub use calendar::{
-    Calendar, CalendarBuilder, CalendarError, CalendarWarning, Cron, CronError, Dialect, Exclusions,
+    Calendar, CalendarBuilder, CalendarError, CalendarEvent, CalendarEventKind, CalendarFile,
+    CalendarWarning, Cron, CronError, Dialect, Exclusions,
 };
 pub use late::{Missed, Overlap};
 pub(crate) use plan::{Attempts, Cadence, Options, Plan};

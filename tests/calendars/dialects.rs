@@ -195,6 +195,7 @@ fn foreign_text_is_refused_as_what_it_is() {
         ("rate(0 minutes)", None, "from 1 second to 500 years"),
         ("rate(99999999999999999 days)", None, "from 1 second to 500 years"),
         ("@every 1500ms", None, "a whole number of seconds"),
+        ("@every 1M", None, "could be months or minutes"),
         ("@every -5m", None, "from 1 second"),
         ("@every", None, "the like of `90s`"),
         ("0 0 0 * * *", Some(Crontab), "expected crontab's 5 fields, but found 6"),

@@ -4,11 +4,14 @@ mod builders;
 mod descriptions;
 mod dialects;
 mod exclusions;
+mod exports;
+mod feeds;
 mod holidays;
 mod oracle;
 mod rfc;
 mod rule_text;
 mod timers;
+mod zones;
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
@@ -52,12 +55,18 @@ fn days(calendar: &Calendar, after: &str, count: usize) -> String {
     runs(calendar, after, count, "%m-%d")
 }
 
+/// One `VEVENT` with these lines, between which ` | ` stands for a line end.
+fn event(lines: &str) -> String {
+    format!("BEGIN:VEVENT\n{}\nEND:VEVENT\n", lines.replace(" | ", "\n"))
+}
+
 // These cross threads in messages, and are captured by jobs that may panic.
 const _: () = {
     const fn crosses_threads<T: Send + Sync + UnwindSafe + RefUnwindSafe + 'static>() {}
     crosses_threads::<Calendar>();
     crosses_threads::<CalendarError>();
     crosses_threads::<Exclusions>();
+    crosses_threads::<actix_chime::CalendarFile>();
     crosses_threads::<actix_chime::Cron>();
     crosses_threads::<actix_chime::CronError>();
     crosses_threads::<actix_chime::When<actix_chime::Repeating>>();

@@ -46,6 +46,9 @@ fn random_rule(rng: &mut Rng) -> String {
         add(rng, "BYSECOND", true, &["0", "20", "59"]),
     ];
     let has_positions = add(rng, "BYSETPOS", added.contains(&true), &["1", "2", "-1", "-3"]);
+    if has_weeks && !(added[0] || added[2] || added[3]) {
+        parts += &format!(";BYDAY={}", WEEKDAYS.join(","));
+    }
     let week_start = rng.usize(..7);
     if has_positions && is(&["WEEKLY"]) {
         let weekday = start.weekday().to_monday_zero_offset();
@@ -130,7 +133,9 @@ fn short_periods_keep_their_step_across_what_is_filtered_out() {
 #[test]
 fn week_numbers_are_those_of_iso_8601() {
     for week in [1, 52, 53, -1, -52, -53] {
-        let text = format!("DTSTART:20200101 RRULE:FREQ=YEARLY;UNTIL=21101231;BYWEEKNO={week}");
+        let text = format!(
+            "DTSTART:20200101 RRULE:FREQ=YEARLY;UNTIL=21101231;BYWEEKNO={week};BYDAY=MO,TU,WE,TH,FR,SA,SU"
+        );
         let runs = text.parse::<Calendar>().unwrap().runs_after(Timestamp::MIN);
         let days = date(2020, 1, 1).series(1.day()).take_while(|day| day.year() <= 2110);
         let expected = days.filter(|day| {

@@ -103,15 +103,14 @@ fn until_includes_its_own_time_or_day() {
 }
 
 #[test]
-fn doubtful_rules_carry_a_warning() {
+fn a_rule_that_may_not_mean_what_it_seems_to_is_refused() {
     for (text, expected) in [
-        ("DTSTART;VALUE=DATE:20270316\nRRULE:FREQ=DAILY;BYHOUR=9", "BYHOUR, BYMINUTE and BYSECOND"),
-        ("DTSTART:20270316T090000\nRRULE:FREQ=YEARLY;BYWEEKNO=20", "all seven days"),
+        ("DTSTART;VALUE=DATE:20270316\nRRULE:FREQ=DAILY;BYHOUR=9", "give DTSTART a time"),
+        ("DTSTART:20270316T090000\nRRULE:FREQ=YEARLY;BYWEEKNO=20", "add a BYDAY"),
         ("BEGIN:VEVENT\nSTATUS:CANCELLED\nDTSTART:20270316\nEND:VEVENT", "marked as cancelled"),
-        ("DTSTART:20270316T090000Z\nEXDATE:20270317T090000\nFREQ=DAILY", "it is in Europe/Berlin"),
+        ("DTSTART:20270316T090000Z\nEXDATE:20270317T090000\nFREQ=DAILY", "or in Europe/Berlin"),
     ] {
-        let warnings = Vec::from_iter(berlin(text).warnings().iter().map(ToString::to_string));
-        assert!(matches!(&warnings[..], [one] if one.contains(expected)), "{warnings:?}");
+        assert!(refusal(text).contains(expected), "{}", refusal(text));
     }
 }
 

@@ -45,6 +45,10 @@ async fn it_works_with_no_store() {
     assert!(
         http.json("schedules?pattern=61+*+*+*+*").await["error"].as_str().unwrap().contains("61")
     );
+    let unclear = http.json("schedules?pattern=0+0+12+1-7+*+MON").await;
+    assert!(unclear["error"].as_str().unwrap().contains("in spring it means"), "{unclear}");
+    let named = http.json("schedules?pattern=0+0+12+1-7+*+MON&dialect=chime").await;
+    assert!(named["description"].as_str().unwrap().contains("and also on Monday"), "{named}");
 
     timers.send(Shutdown).await.unwrap();
     assert_eq!(http.get("process").await.status, 503);

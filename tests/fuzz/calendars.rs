@@ -63,6 +63,11 @@ fn recurrence_rules() {
 }
 
 #[test]
+fn zone_definitions() {
+    fuzz(SCHEDULES, "zoned", 60, |text| works(text.parse()));
+}
+
+#[test]
 fn exclusion_lines() {
     fuzz(SCHEDULES, "excluding", 60, |text| works(text.parse()));
 }

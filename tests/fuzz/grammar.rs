@@ -34,6 +34,13 @@ pub const SCHEDULES: Grammar = Grammar(&[
 
     ("recurrence", "<event>|<event>|DTSTART<stamp> RRULE:<rule>|BEGIN:VCALENDAR\r\nBEGIN:VEVENT\r\n\
         UID:a\r\n<event>\r\nEND:VEVENT\r\n<change><change>END:VCALENDAR\r\n"),
+    ("zoned", "BEGIN:VTIMEZONE\nTZID:Ours\n<onsets><onsets><onset>END:VTIMEZONE\n\
+        DTSTART;TZID=Ours:<time>\nRRULE:<day_rule><extra>"),
+    ("onsets", "BEGIN:DAYLIGHT\n<offsets>\nRRULE:FREQ=YEARLY;BYMONTH=<month>;<week>\nEND:DAYLIGHT\n"),
+    ("week", "BYDAY=<1-4><code>|BYDAY=-1<code>|BYMONTHDAY=<day>|BYDAY=-1<code>;UNTIL=<time>Z"),
+    ("onset", "|BEGIN:STANDARD\n<offsets>\nRDATE:<time>\nEND:STANDARD\n"),
+    ("offsets", "DTSTART:<1990-2030>0101T<hour>0000\nTZOFFSETFROM:<offset>\nTZOFFSETTO:<offset>"),
+    ("offset", "+0100|+0200|+0100|+0200|-<hour>30|+<hour>0015"),
     ("event", "DTSTART<stamp>\nRRULE:<rule><extra><extra>|DTSTART<stamp>\nRRULE:<rule>|DTSTART<stamp><extra>"),
     ("change", "|BEGIN:VEVENT\nUID:a\nRECURRENCE-ID<stamp>\nDTSTART<stamp>\nEND:VEVENT\n|\
         BEGIN:VEVENT\nUID:a\nRECURRENCE-ID<stamp>\nSTATUS:CANCELLED\nEND:VEVENT\n"),
@@ -60,7 +67,7 @@ pub const SCHEDULES: Grammar = Grammar(&[
     ("excluding", "<basis>\n<exclusion>|<basis>\n<exclusion>\n<exclusion>|\
         <basis>\r\n<exclusion>\r\n<exclusion>\r\nMOVE:<way>"),
     ("basis", "<cron>|<event>|<prefix><0-59> <hours> * * <weekdays>|<prefix><nickname>"),
-    ("exclusion", "EXCEPT:<items>|EXCEPT:<items>|EXCEPT:<items>|MOVE:<way>|BUSINESS-DAY:<sign><1-24>|\
+    ("exclusion", "EXCEPT:<items>|EXCEPT:<items>|EXCEPT:<items>|MOVE:<way>|WORKING-DAYS:<iso>|BUSINESS-DAY:<sign><1-24>|\
         EXCEPT-EVENT:DTSTART:<date> DURATION:P<length>D RRULE:<day_rule> EXDATE:<date>"),
     ("way", "NEXT|PREVIOUS"),
     ("items", "<item>|<item>, <item>|<item>,<item>,<item>"),
@@ -71,8 +78,10 @@ pub const SCHEDULES: Grammar = Grammar(&[
 
     ("holidays", "BEGIN:VCALENDAR\r\n<holiday><holiday><holiday>END:VCALENDAR\r\n|<holiday>"),
     ("holiday", "BEGIN:VEVENT\r\nUID:<1-2>\r\nDTSTART;VALUE=DATE:<date>\r\n<detail><detail>END:VEVENT\r\n|\
-        BEGIN:VEVENT\r\nUID:<1-2>\r\nDTSTART:<date>\r\nRRULE:<day_rule>\r\n<detail>END:VEVENT\r\n"),
-    ("detail", "||DTEND:<date>\n|DURATION:P<length>D\n|DURATION:PT<1-99>H\n|RDATE:<date>,<date>\n|\
+        BEGIN:VEVENT\r\nUID:<1-2>\r\nDTSTART:<date>\r\nRRULE:<day_rule>\r\n<detail>END:VEVENT\r\n|\
+        BEGIN:VEVENT\nDTSTART<stamp>\nX-MICROSOFT-CDO-ALLDAYEVENT:TRUE\n<detail><detail>END:VEVENT\n"),
+    ("detail", "||DTEND:<date>\n|DTEND<stamp>\n|X-APPLE-SPECIAL-DAY:ALTERNATE-WORKDAY\n|RRULE:\n|\
+        DURATION:P<length>D\n|DURATION:PT<1-99>H\n|RDATE:<date>,<date>\n|\
         EXDATE:<date>\n|RECURRENCE-ID:<date>\n|STATUS:CANCELLED\n|BEGIN:VALARM\nEND:VALARM\n"),
 
     // Flow style, which the test also turns into TOML.

@@ -10,12 +10,13 @@ use super::{
     english::sentence,
     error::{CalendarError, Problem},
     exclusions::{self, ExcludedTimes, Exclusions, Unexcluded, WithMoved},
+    file::{CalendarEvent, only_series},
     limits::{MAX_MOVED, MAX_TEXT},
     rule::{Recurrence, WrittenRule},
     runs::Runs,
     set::{TimeSet, Way},
     timeline::Timeline,
-    warning::CalendarWarning,
+    warning::{CalendarWarning, log_once},
     zone::{UTC, Zone},
 };
 
@@ -44,10 +45,12 @@ use super::{
 /// assert_eq!(calendar.to_string().parse(), Ok(calendar));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Calendar {
     basis: Basis,
     excluded: Option<Arc<ExcludedTimes>>,
+    /// Those of its basis and of its holiday files, if those have any.
+    warnings: Option<Arc<Vec<CalendarWarning>>>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -60,8 +63,8 @@ impl Calendar {
     /// Reads any schedule's text: all that [`Cron`] reads, or an RFC 5545 recurrence.
     ///
     /// A recurrence is the lines `DTSTART`, `RRULE`, `RDATE` and `EXDATE`, or a whole event as a
-    /// calendar program exports it. Times that name no zone are in the IANA zone `zone`. No clock is
-    /// read.
+    /// calendar program exports it. A start that names no zone is in the IANA zone `zone`. No clock
+    /// is read.
     ///
     /// # Errors
     ///
@@ -107,35 +110,56 @@ impl Calendar {
         Calendar::read(text, Some(zone), Some(dialect))
     }
 
+    /// The times of one event of a [`CalendarFile`](crate::CalendarFile), with its moved and
+    /// cancelled occurrences. That type has an example.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`new`](Self::new) for a recurrence.
+    pub fn from_event(event: &CalendarEvent) -> Result<Calendar, CalendarError> {
+        Ok(Calendar::of_rule(unambiguous(event.written()?)?)?)
+    }
+
     pub(crate) fn read(
         text: &str,
         zone: Option<&str>,
         dialect: Option<Dialect>,
     ) -> Result<Calendar, CalendarError> {
+        Calendar::read_with(text, zone, dialect, unambiguous)
+    }
+
+    /// Reads a stored job's text, which has one meaning even where a user's would be refused as
+    /// unclear: a pattern is in our own dialect, and a week has all its days.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn stored(text: &str, zone: Option<&str>) -> Result<Calendar, CalendarError> {
+        let read = |dialect| Calendar::read_with(text, zone, dialect, Ok);
+        read(None).or_else(|refusal| read(Some(Dialect::Chime)).or(Err(refusal)))
+    }
+
+    fn read_with(
+        text: &str,
+        zone: Option<&str>,
+        dialect: Option<Dialect>,
+        vet: fn(WrittenRule) -> Result<WrittenRule, Problem>,
+    ) -> Result<Calendar, CalendarError> {
         if text.len() > MAX_TEXT {
             return Err(Problem::TooLong(text.len()).into());
         }
         let (text, exclusions) = exclusions::split(text)?;
-        let upper = text.to_ascii_uppercase();
+        let (upper, zone) = (text.to_ascii_uppercase(), zone.unwrap_or(UTC));
         let is_rule = ["DTSTART", "RRULE", "FREQ=", "BEGIN:"].iter().any(|it| upper.contains(it));
         let calendar = if is_rule {
-            let zone = zone.map(Zone::named).transpose().map_err(Problem::Zone)?;
-            Calendar::of_rule(WrittenRule::parse(text, zone.as_ref())?)?
+            let zone = Zone::named(zone).map_err(Problem::Zone)?;
+            Calendar::of_rule(vet(only_series(text, &zone)?)?)?
         } else {
-            Cron::read(text, zone.unwrap_or(UTC), dialect)?.into()
+            Cron::read(text, zone, dialect)?.into()
         };
         calendar.except(exclusions)
     }
 
-    /// Reads a stored job's text, in which a pattern that names no dialect is in our own.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
-    pub(crate) fn stored(text: &str, zone: Option<&str>) -> Result<Calendar, CalendarError> {
-        Calendar::read(text, zone, None)
-            .or_else(|refusal| Calendar::read(text, zone, Some(Dialect::Chime)).or(Err(refusal)))
-    }
-
     pub(super) fn of_rule(written: WrittenRule) -> Result<Calendar, Problem> {
-        Ok(Calendar { basis: Basis::Rule(Arc::new(Recurrence::new(written)?)), excluded: None })
+        let basis = Basis::Rule(Arc::new(Recurrence::new(written)?));
+        Ok(Calendar { basis, excluded: None, warnings: None })
     }
 
     /// Adds exclusions to those that it has. A rule's `COUNT` still counts the excluded runs.
@@ -155,7 +179,12 @@ impl Calendar {
     /// assert_eq!(noon.describe(), "At 12:00, every day, except on Saturday and Sunday (UTC)");
     /// # Ok::<(), actix_chime::CalendarError>(())
     /// ```
-    pub fn except(self, exclusions: Exclusions) -> Result<Calendar, CalendarError> {
+    pub fn except(mut self, exclusions: Exclusions) -> Result<Calendar, CalendarError> {
+        let exclusions = exclusions.in_zone(self.time_zone())?;
+        if !exclusions.warnings.is_empty() {
+            log_once("a holiday file", &exclusions.warnings);
+            self.warnings = Some(Arc::new([self.warnings(), &exclusions.warnings].concat()));
+        }
         let none = ExcludedTimes::default();
         let excluded = self.excluded.as_deref().unwrap_or(&none).and(exclusions)?;
         if excluded == none {
@@ -172,7 +201,8 @@ impl Calendar {
         if has_runs { Ok(calendar) } else { Err(Problem::AllExcluded.into()) }
     }
 
-    /// The canonical IANA name of the zone that it runs in.
+    /// The canonical IANA name of the zone that it runs in, or the `TZID` of one that only its
+    /// `VTIMEZONE` defines.
     ///
     /// # Examples
     ///
@@ -184,7 +214,7 @@ impl Calendar {
         &self.time_zone().name
     }
 
-    /// Signs that its text may not mean what its author thinks.
+    /// What was left out: events of a holiday file that exclude nothing, and steps that Quartz ignores.
     ///
     /// # Examples
     ///
@@ -194,9 +224,10 @@ impl Calendar {
     /// # Ok::<(), actix_chime::CalendarError>(())
     /// ```
     pub fn warnings(&self) -> &[CalendarWarning] {
-        match &self.basis {
-            Basis::Cron(cron) => cron.warnings(),
-            Basis::Rule(rule) => &rule.written.warnings,
+        match (&self.warnings, &self.basis) {
+            (Some(all), _) => all,
+            (None, Basis::Cron(cron)) => cron.warnings(),
+            (None, Basis::Rule(_)) => &[],
         }
     }
 
@@ -300,6 +331,13 @@ impl Calendar {
     }
 }
 
+fn unambiguous(written: WrittenRule) -> Result<WrittenRule, Problem> {
+    match &written.rule {
+        Some(rule) if rule.has_week_without_day() => Err(Problem::WeekWithoutDay),
+        _ => Ok(written),
+    }
+}
+
 impl Runs for Calendar {
     fn time_zone(&self) -> &Zone {
         match &self.basis {
@@ -326,14 +364,22 @@ impl Runs for Calendar {
 
 impl From<Cron> for Calendar {
     fn from(cron: Cron) -> Calendar {
-        Calendar { basis: Basis::Cron(cron), excluded: None }
+        Calendar { basis: Basis::Cron(cron), excluded: None, warnings: None }
     }
 }
+
+impl PartialEq for Calendar {
+    fn eq(&self, other: &Calendar) -> bool {
+        (&self.basis, &self.excluded) == (&other.basis, &other.excluded)
+    }
+}
+
+impl Eq for Calendar {}
 
 impl FromStr for Calendar {
     type Err = CalendarError;
 
-    /// As [`Calendar::new`]. Times that name no zone are in that of `DTSTART`, or else in UTC.
+    /// As [`Calendar::new`]. A pattern or a start that names no zone is in UTC.
     fn from_str(text: &str) -> Result<Calendar, CalendarError> {
         Calendar::read(text, None, None)
     }
@@ -352,21 +398,5 @@ impl fmt::Display for Calendar {
 impl fmt::Debug for Calendar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Calendar").field(&self.to_string()).finish()
-    }
-}
-
-/// Writes the text that `Display` prints.
-#[cfg(feature = "serde")]
-impl serde::Serialize for Calendar {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-/// Reads the text that `FromStr` takes, with its refusals.
-#[cfg(feature = "serde")]
-impl<'de> serde::Deserialize<'de> for Calendar {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Calendar, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }

@@ -19,10 +19,26 @@ pub(super) fn position_of(word: &str, names: &[&str]) -> Option<i64> {
     names.iter().position(fits).filter(|_| word.len() >= 3).map(|at| at as i64)
 }
 
+/// Whether a duration is a number and a capital `M`, which other programs read as months.
+pub(crate) fn may_mean_months(duration: &str) -> bool {
+    duration.trim().strip_suffix('M').is_some_and(|number| number.trim().parse::<f64>().is_ok())
+}
+
 /// Enough of a user's text to recognise it by, and safe to print.
 pub(crate) fn quote(text: &str) -> String {
     let start: String = text.chars().take(64).collect();
     format!("`{}{}`", start.escape_default(), if start.len() < text.len() { "..." } else { "" })
+}
+
+/// The first few of some events' titles, in any script, and how many more there are.
+pub(super) fn titles(titles: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let mut titles = titles.into_iter();
+    let mut shown = Vec::from_iter(titles.by_ref().take(4).map(|title| match title.as_ref() {
+        "" => "one without a title".to_owned(),
+        title => format!("`{}`", String::from_iter(title.escape_debug().take(64))),
+    }));
+    shown.extend(Some(titles.count()).filter(|&more| more > 0).map(|more| format!("{more} more")));
+    if shown.is_empty() { "none".into() } else { list(shown) }
 }
 
 /// Joins the phrases that are not empty, and begins with a capital.

@@ -30,7 +30,7 @@ pub(crate) enum Problem {
 
     #[error("the text is {0} bytes long, and the limit is {MAX_TEXT}")]
     TooLong(usize),
-    #[error("the text is UTF-16, or is no text; save it as UTF-8")]
+    #[error("the text is UTF-16 without a byte order mark, or is no text; save it as UTF-8")]
     NotUtf8,
     #[error("expected NAME:VALUE, but found {0}")]
     NoProperty(String),
@@ -46,8 +46,24 @@ pub(crate) enum Problem {
     Unsupported(&'static str),
     #[error("DTSTART is missing: add a line such as DTSTART:20270316T090000")]
     NoStart,
-    #[error("expected one event, but found {0}")]
-    EventCount(usize),
+    #[error("the text has no event")]
+    NoEvent,
+    #[error("expected one event, but found {0}: {1}; choose one with `CalendarFile`")]
+    SeveralEvents(usize, String),
+    #[error("no event has the title {0}; the file has {1}")]
+    UnknownTitle(String, String),
+    #[error("{0} events have the title {1}; choose among `CalendarFile::events`")]
+    SharedTitle(usize, String),
+    #[error("the event is marked as cancelled; to use its times, remove its STATUS")]
+    Cancelled,
+    #[error("{0} has no zone, and could be in UTC as DTSTART is, or in {1}; give it a Z or a TZID")]
+    UnclearZone(String, String),
+    #[error("DTSTART is a date, so the rule can have no time of day; give DTSTART a time")]
+    TimesOnDate,
+    #[error("calendars disagree about BYWEEKNO without a day; add a BYDAY, such as BYDAY=MO")]
+    WeekWithoutDay,
+    #[error("the VTIMEZONE {0} cannot be used: {1}")]
+    Definition(String, String),
     #[error("expected a date such as 20270316 or a time such as 20270316T090000, but found {0}")]
     Stamp(String),
     #[error("{0} is outside the years 1 to 5000")]
@@ -70,7 +86,7 @@ pub(crate) enum Problem {
 
     #[error("there are more than {0} {1}, which is the limit")]
     TooMany(usize, &'static str),
-    #[error("the calendar has no all-day events")]
+    #[error("the calendar has no all-day events that are days off")]
     NoHolidays,
     #[error(
         "expected a date such as 2027-12-24, a range such as 2027-12-24..2027-12-26, a weekday, or \

@@ -17,6 +17,15 @@ pub(super) const MAX_RECURRING_HOLIDAYS: usize = 200;
 /// Their lengths together.
 pub(super) const MAX_RECURRING_DAYS: usize = 1000;
 
+/// `VTIMEZONE`s in a file, if one of them has to be read.
+pub(super) const MAX_ZONES: usize = 200;
+
+/// The `STANDARD` and `DAYLIGHT` parts of one.
+pub(super) const MAX_OBSERVANCES: usize = 200;
+
+/// Its clock changes, up to where two yearly rules make all the rest.
+pub(super) const MAX_CHANGES: usize = 2000;
+
 pub(super) const MAX_WINDOWS: usize = 100;
 
 /// Runs in a day, if they are to be moved. Those are listed one by one.

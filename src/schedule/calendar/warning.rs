@@ -4,8 +4,8 @@ use std::{collections::HashSet, fmt, hash::BuildHasher, sync::LazyLock};
 
 use parking_lot::Mutex;
 
-/// A sign that a schedule may not mean what its author thinks, such as a step that Quartz
-/// ignores.
+/// A sign that a schedule may not mean what its author thinks, such as an event of a holiday
+/// file that excludes nothing, or a step that Quartz ignores.
 ///
 /// It displays as a sentence, whose wording may change between releases. Each is also logged
 /// through `tracing`, the first time that the process parses its schedule.

@@ -1,5 +1,7 @@
 //! Finding a time zone by its name, and reading its clocks.
 
+use std::sync::Arc;
+
 use jiff::tz::{self, AmbiguousOffset, TimeZone, TimeZoneDatabase};
 use windows_timezones::WindowsTimezone;
 
@@ -12,9 +14,11 @@ pub(crate) const UTC: &str = "UTC";
 
 #[derive(Debug, Clone)]
 pub(crate) struct Zone {
-    /// The canonical IANA name.
+    /// The canonical IANA name, or the `TZID` of a zone with a definition.
     pub(crate) name: String,
     pub(crate) rules: TimeZone,
+    /// The `VTIMEZONE` of a zone that a calendar file defines.
+    pub(super) definition: Option<Arc<str>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -30,7 +34,7 @@ pub(crate) enum UnknownZone {
 
 impl Zone {
     pub(super) fn utc() -> Zone {
-        Zone { name: UTC.into(), rules: TimeZone::UTC }
+        Zone { name: UTC.into(), rules: TimeZone::UTC, definition: None }
     }
 
     pub(crate) fn named(name: &str) -> Result<Zone, UnknownZone> {
@@ -40,6 +44,9 @@ impl Zone {
     /// Also takes what calendar programs write: a Windows name, or an IANA name behind the maker's
     /// own path, as in `/mozilla.org/20050126_1/Europe/Berlin`.
     pub(super) fn of_tzid(id: &str) -> Result<Zone, UnknownZone> {
+        if id.eq_ignore_ascii_case("tzone://Microsoft/Utc") {
+            return Ok(Zone::utc());
+        }
         if let Ok(windows) = id.parse::<WindowsTimezone>() {
             return Zone::named(windows.tzdb_id());
         }
@@ -65,7 +72,7 @@ impl Zone {
             // An old database may know a zone only by what is now an alias.
             let primary = rules.primary_iana_name().and_then(|name| database.get(name).ok());
             let name = primary.as_ref().and_then(TimeZone::iana_name).unwrap_or(spelling).into();
-            return Ok(Zone { name, rules: primary.unwrap_or(rules) });
+            return Ok(Zone { name, rules: primary.unwrap_or(rules), definition: None });
         }
         Err(match database.is_definitively_empty() {
             true => UnknownZone::NoDatabase(quote(name)),

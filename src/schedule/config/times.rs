@@ -7,7 +7,7 @@ use jiff::{Span, SpanRelativeTo, Timestamp, ZonedDateTime, civil::DateTime, tz::
 use super::value::{Mistake, Setting};
 use crate::schedule::{
     Deadline,
-    calendar::english::quote,
+    calendar::english::{may_mean_months, quote},
     time::{LAST_WALL, nanos},
 };
 
@@ -28,6 +28,9 @@ fn duration_or(setting: &Setting, expected: &str) -> Result<Duration, Mistake> {
     let refuse = |why: &str| format!("{} {why}", quote(text));
     if text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
         return Err(refuse("has no unit: add `ms`, `s`, `m`, `h` or `d`"));
+    }
+    if may_mean_months(text) {
+        return Err(refuse("could be months or minutes: write `m` for minutes, or use days"));
     }
     let words = Vec::from_iter(text.split_whitespace()).join(" ").to_ascii_lowercase();
     let span: Span = words.parse().map_err(|_| setting.is_not(expected))?;

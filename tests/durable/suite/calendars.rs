@@ -10,6 +10,7 @@ on_both_stores![
     dialects_and_exclusions_survive_in_a_version_that_older_builds_leave_alone,
     a_step_of_one_day_that_version_1_stored_keeps_its_meaning,
     a_stored_pattern_that_now_needs_a_dialect_keeps_its_meaning,
+    a_stored_week_without_a_day_keeps_all_its_days,
     new_exclusions_do_not_make_a_rate_run_at_once,
 ];
 
@@ -59,6 +60,9 @@ async fn a_fortnightly_rule_stays_at_nine_through_a_year_and_restarts(kind: Kind
 async fn dialects_and_exclusions_survive_in_a_version_that_older_builds_leave_alone(kind: Kind) {
     let world = World::new(kind).await;
     let holiday = "0 9 * * MON\nEXCEPT-EVENT:DTSTART:20000329 RRULE:FREQ=YEARLY\nMOVE:NEXT";
+    let own_zone = "BEGIN:VTIMEZONE\nTZID:Ours\nBEGIN:STANDARD\nDTSTART:16010101T000000\n\
+                    TZOFFSETFROM:+1000\nTZOFFSETTO:+1000\nEND:STANDARD\nEND:VTIMEZONE\n\
+                    DTSTART;TZID=Ours:20270329T090000\nRRULE:FREQ=DAILY;COUNT=2";
     let cases = [
         ("plain", "0 0 9 * * 2", 1, &[3][..]),
         ("rate", "rate(2 days)", 1, &[2, 4]),
@@ -66,6 +70,8 @@ async fn dialects_and_exclusions_survive_in_a_version_that_older_builds_leave_al
         ("aws", "cron(0 9 ? * 2 *)", 2, &[2]),
         ("step", "0 9 */1 * 1", 2, &[2]),
         ("holiday", holiday, 2, &[3]),
+        ("zone", own_zone, 2, &[1, 2]),
+        ("worked", "0 9 * * *\nEXCEPT:SUN,MON,TUE\nWORKING-DAYS:2027-03-29", 2, &[2, 4]),
         ("rule", "DTSTART:20270328T090000Z RRULE:FREQ=DAILY;INTERVAL=3", 2, &[1, 4]),
     ];
     let producer = world.producer().await;
@@ -107,6 +113,16 @@ async fn a_stored_pattern_that_now_needs_a_dialect_keeps_its_meaning(kind: Kind)
     assert_eq!([days(&world, "plain"), days(&world, "except")], [[1, 3], [1, 3]]);
     let named = when("CRON_DIALECT=chime 0 0 9 ? * 7,2");
     assert_eq!(jobs.declare(WORK, "plain", 0, named, &note("")).await, Ok(Stored::Unchanged));
+}
+
+async fn a_stored_week_without_a_day_keeps_all_its_days(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.start().await;
+    let rule = utc("DTSTART:20270101T090000Z RRULE:FREQ=YEARLY;BYWEEKNO=13;BYDAY=MO");
+    jobs.schedule(WORK, "key", Schedule::calendar(rule), &note("")).await.unwrap();
+    world.sql.execute("UPDATE jobs SET spec = replace(spec, ';BYDAY=MO', '')").await;
+    pass_days(&world, 4).await;
+    assert_eq!(days(&world, "key"), [2, 3, 4]);
 }
 
 async fn new_exclusions_do_not_make_a_rate_run_at_once(kind: Kind) {

@@ -48,6 +48,8 @@ pub(super) enum Cause {
     Rate(String, &'static str),
     #[error("a rate must be a whole number of seconds, from 1 second to 500 years")]
     RateRange,
+    #[error("`M` could be months or minutes: write `m` for minutes, or a pattern for months")]
+    MonthsOrMinutes,
     #[error("unknown dialect {0}: expected crontab, quartz, spring, aws or chime")]
     Dialect(String),
     #[error(

@@ -7,7 +7,10 @@ use super::{
     matches::Matches,
     pattern::Pattern,
 };
-use crate::schedule::calendar::english::{MONTHS, WEEKDAYS, position_of, quote};
+use crate::schedule::calendar::{
+    english::{MONTHS, WEEKDAYS, position_of, quote},
+    zone::Zone,
+};
 
 /// Refuses fields that some dialect reads as other days than `ours`, their meaning in our own.
 pub(super) fn check_dialects_agree(lists: &[&str], ours: &Pattern) -> Result<(), Cause> {
@@ -54,6 +57,22 @@ pub(super) fn foreign(text: &str, dialect: Option<Dialect>) -> Option<Foreign> {
         let is_aws = dialect != Some(Dialect::Aws) && reads_as(&words, Dialect::Aws);
         is_aws.then_some(Foreign::BareAws)
     }
+}
+
+/// Whether a word is a time zone, or a mistaken attempt at one.
+pub(super) fn is_zone(word: &str) -> bool {
+    #[rustfmt::skip]
+    const AREAS: [&str; 11] = [
+        "Africa", "America", "Antarctica", "Arctic", "Asia", "Atlantic", "Australia", "Etc", "Europe",
+        "Indian", "Pacific",
+    ];
+    let is_area = |area: &str| AREAS.iter().any(|it| it.eq_ignore_ascii_case(area));
+    let is_offset = word.starts_with(['+', '-']) && word.contains(':');
+    is_offset
+        || word.split_once('/').is_some_and(|(area, _)| is_area(area))
+        || word.starts_with(|c: char| c.is_ascii_alphabetic())
+            && is_command(&word.to_ascii_uppercase())
+            && Zone::named(word).is_ok()
 }
 
 fn is_rate(text: &str) -> bool {

@@ -62,8 +62,9 @@ use text::{DIALECT_PREFIX, Meaning, Parsed, ZONE_PREFIX};
 ///
 /// # Text form
 ///
-/// [`FromStr`] reads a pattern in UTC, or in the zone that a `CRON_TZ=` or `TZ=` prefix names. A
-/// `CRON_DIALECT=` prefix names a dialect. [`Display`](fmt::Display) prints what it reads. With the
+/// [`FromStr`] reads a pattern in UTC, or in the zone that a `CRON_TZ=` or `TZ=` prefix names, or
+/// that follows the fields. A `CRON_DIALECT=` prefix names a dialect.
+/// [`Display`](fmt::Display) prints what it reads. With the
 /// `serde` feature a schedule serializes as that text, and deserializes from it or from a map of
 /// `pattern` and an optional `zone` and `dialect`.
 ///
@@ -93,8 +94,8 @@ enum CronTimes {
 }
 
 impl Cron {
-    /// Parses `pattern`, to be read as local time in the IANA zone named `zone`, unless a
-    /// prefix in `pattern` names another.
+    /// Parses `pattern`, to be read as local time in the IANA zone named `zone`, unless
+    /// `pattern` names another.
     ///
     /// Letter case and spare white space change nothing in either. The zone's rules are loaded now,
     /// which may read a file, and stay the same for the life of the schedule. No clock is read, so

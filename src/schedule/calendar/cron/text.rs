@@ -12,7 +12,10 @@ use super::{
     pattern::Pattern,
 };
 use crate::schedule::{
-    calendar::{english::quote, warning::CalendarWarning},
+    calendar::{
+        english::{may_mean_months, quote},
+        warning::CalendarWarning,
+    },
     time::period_nanos,
 };
 
@@ -40,7 +43,17 @@ pub(super) enum Meaning {
 }
 
 pub(super) fn read(text: &str, asked: Option<Dialect>) -> Result<(Prefixes<'_>, Parsed), Cause> {
-    let (prefixes, text) = split_prefixes(text.trim_start_matches('\u{feff}').trim_ascii())?;
+    let (mut prefixes, mut text) =
+        split_prefixes(text.trim_start_matches('\u{feff}').trim_ascii())?;
+    // Ruby's schedulers take a zone after the fields.
+    if let Some((pattern, zone)) =
+        text.rsplit_once([' ', '\t']).filter(|it| lookalike::is_zone(it.1))
+    {
+        if prefixes.zone.replace(zone).is_some() {
+            return Err(Cause::Twice("zone"));
+        }
+        text = pattern.trim_ascii_end();
+    }
     if text.is_empty() {
         return Err(Cause::Empty);
     }
@@ -101,6 +114,9 @@ fn read_pattern(text: &str, dialect: Option<Dialect>) -> Result<Parsed, Cause> {
         return Ok(plain(format!("rate({rate})"), Meaning::Rate(aws_rate(&rate)?)));
     }
     if text.starts_with('@') {
+        if text.get(6..).is_some_and(may_mean_months) {
+            return Err(Cause::MonthsOrMinutes);
+        }
         let text = spaced(text).to_ascii_lowercase();
         let meaning = match text.strip_prefix("@every") {
             Some(period) => Meaning::Rate(go_rate(period.trim_ascii_start())?),

@@ -2,15 +2,13 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{
-    holidays::{RecurringHoliday, check_recurring},
-    list::Exclusions,
-};
+use super::list::Exclusions;
 use crate::schedule::calendar::{
     bits::Bits,
     civil::{ALL_DAYS, DAY, date_of, day_of, times_of, weekday_of},
     english::clock,
     error::{Problem, at_most},
+    file::{RecurringHoliday, check_recurring},
     limits::{MAX_DATES, MAX_STEPS, MAX_STEPS_BY_MONTH, MAX_WINDOWS},
     set::{Spans, Way, overlap, shift},
 };
@@ -22,6 +20,8 @@ pub(crate) struct ExcludedTimes {
     /// Seconds from midnight.
     pub(super) windows: Spans,
     pub(super) recurring: Vec<Arc<RecurringHoliday>>,
+    /// Days on which `weekdays` and the usual weekend do not count.
+    pub(super) working: Spans,
     pub(crate) moves: Option<Way>,
     pub(super) business_day: Option<i64>,
 }
@@ -29,7 +29,7 @@ pub(crate) struct ExcludedTimes {
 impl ExcludedTimes {
     /// These and `more`.
     pub(crate) fn and(&self, more: Exclusions) -> Result<ExcludedTimes, Problem> {
-        if let Some(days) = more.days.iter().find(|days| days.is_empty()) {
+        if let Some(days) = more.days.iter().chain(&more.working).find(|days| days.is_empty()) {
             let (first, last) = (date_of(days.start), date_of(days.end - 1));
             return Err(Problem::Backwards(format!("{first}..{last}")));
         }
@@ -37,6 +37,7 @@ impl ExcludedTimes {
             return Err(Problem::EmptyWindow(clock(window.start)));
         }
         let days = more.days.iter().map(|days| overlap(days, &ALL_DAYS));
+        let working = more.working.iter().map(|days| overlap(days, &ALL_DAYS));
         let windows = more.windows.into_iter().flat_map(|window| match window.is_empty() {
             true => [window.start..DAY, 0..window.end],
             false => [window, 0..0],
@@ -50,6 +51,7 @@ impl ExcludedTimes {
             weekdays: self.weekdays.chain(more.weekdays).collect(),
             windows: windows.chain(self.windows.all().iter().cloned()).collect(),
             recurring,
+            working: working.chain(self.working.all().iter().cloned()).collect(),
             // A chosen business day is never excluded, and the other days have no runs to move.
             moves: more.moves.or(self.moves).filter(|_| business_day.is_none()),
             business_day,
@@ -59,6 +61,7 @@ impl ExcludedTimes {
 
     fn check(&self) -> Result<(), Problem> {
         at_most(MAX_DATES, "excluded dates and ranges", self.days.all().len())?;
+        at_most(MAX_DATES, "working days", self.working.all().len())?;
         check_recurring(&self.recurring)?;
         at_most(MAX_WINDOWS, "daily windows", self.windows.all().len())?;
         let is_all_day = self.windows.holding(0) == Some(&(0..DAY));
@@ -68,13 +71,18 @@ impl ExcludedTimes {
     /// If `day` is excluded, some excluded days that it is among.
     pub(super) fn days_around(&self, day: i64) -> Option<Range<i64>> {
         (self.days.holding(day).cloned())
-            .or_else(|| self.weekdays.has(weekday_of(day)).then_some(day..day + 1))
+            .or_else(|| self.is_free_weekday(day, self.weekdays).then_some(day..day + 1))
             .or_else(|| self.recurring.iter().find_map(|holiday| holiday.around(day)))
     }
 
     pub(super) fn is_business_day(&self, day: i64) -> bool {
-        let is_weekend = self.weekdays.size() == 0 && matches!(weekday_of(day), 0 | 6);
+        let is_weekend =
+            self.weekdays.size() == 0 && self.is_free_weekday(day, Bits::from_iter([0, 6]));
         !is_weekend && self.days_around(day).is_none()
+    }
+
+    fn is_free_weekday(&self, day: i64, free: Bits) -> bool {
+        free.has(weekday_of(day)) && self.working.holding(day).is_none()
     }
 
     pub(super) fn is_in_window(&self, local: i64) -> bool {

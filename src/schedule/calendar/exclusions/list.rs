@@ -4,21 +4,26 @@ use std::{ops::Range, str::FromStr, sync::Arc};
 
 use jiff::civil::{Date, Time, Weekday};
 
-use super::holidays::{Holidays, RecurringHoliday, check_recurring};
 use crate::schedule::calendar::{
     civil::{day_of, seconds_of},
     english::{WEEKDAYS, position_of, quote},
     error::{CalendarError, Problem},
-    ical::Stamp,
+    file::{
+        CalendarEvent, FileSource, Holidays, RecurringHoliday, check_recurring, holidays_among,
+        holidays_of,
+    },
+    ical::{Stamp, decode},
     limits::MAX_TEXT,
     set::Way,
+    warning::CalendarWarning,
+    zone::Zone,
 };
 
 /// Days and times at which a [`Calendar`](crate::Calendar) does not run.
 ///
 /// They are judged by the clocks of the calendar's zone. An excluded run is skipped, unless it is
 /// to be moved to a business day. A *business day* is a day that is not excluded; if no weekday is
-/// excluded, it is also not a Saturday or a Sunday.
+/// excluded, it is also not a Saturday or a Sunday. A holiday file can make such a day a working day.
 ///
 /// [`Calendar::except`](crate::Calendar::except) checks and applies them.
 ///
@@ -48,6 +53,11 @@ pub struct Exclusions {
     /// Seconds from midnight. A window that ends before it starts goes on into the next day.
     pub(super) windows: Vec<Range<i64>>,
     pub(super) recurring: Vec<Arc<RecurringHoliday>>,
+    /// Days on which `weekdays` and the usual weekend do not count.
+    pub(super) working: Vec<Range<i64>>,
+    /// Holiday files whose days depend on the calendar's zone, which is not known yet.
+    files: Vec<Arc<FileSource>>,
+    pub(in crate::schedule::calendar) warnings: Vec<CalendarWarning>,
     pub(super) moves: Option<Way>,
     /// Excludes all but this business day of each month. -1 is the last.
     pub(super) business_day: Option<i64>,
@@ -162,13 +172,19 @@ impl Exclusions {
         self
     }
 
-    /// Excludes the all-day events in the contents of an iCalendar (`.ics`) file, including those
-    /// that last several days or repeat. Cancelled events and those with a time are passed over.
+    /// Excludes the holidays in the contents of an iCalendar (`.ics`) file: the events that take whole
+    /// days, also if they last several or repeat.
+    ///
+    /// A day that the file marks as worked is a business day, even on a weekend. Observances, to-dos,
+    /// cancelled events and those that take part of a day exclude nothing, and are named in the
+    /// calendar's [`warnings`](crate::Calendar::warnings). [`CalendarFile`](crate::CalendarFile) shows
+    /// what a file has.
     ///
     /// # Errors
     ///
-    /// Refuses a file that is malformed, is cut short or has no all-day event. Refuses one with
-    /// more than 4 MiB, 10,000 events, or 200 events that repeat or 1,000 days in those.
+    /// Refuses a file that is malformed, is cut short or has no holiday. Refuses one with more than
+    /// 4 MiB, 10,000 holidays, or 200 that repeat or 1,000 days in those. Where the days depend on the
+    /// calendar's zone, it is [`except`](crate::Calendar::except) that finds there are none.
     ///
     /// # Examples
     ///
@@ -182,13 +198,41 @@ impl Exclusions {
     /// assert_eq!(next, Some("2028-01-02T00:00:00Z".parse()?));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn holidays(self, ics: impl AsRef<[u8]>) -> Result<Exclusions, CalendarError> {
-        let ics = ics.as_ref();
-        if ics.len() > MAX_TEXT {
-            return Err(Problem::TooLong(ics.len()).into());
+    pub fn holidays(mut self, ics: impl AsRef<[u8]>) -> Result<Exclusions, CalendarError> {
+        let source = Arc::new(FileSource::parse(&decode(ics.as_ref())?)?);
+        match holidays_of(&source, &Zone::utc()) {
+            Ok(_) | Err(Problem::NoHolidays) if source.depends_on_zone() => self.files.push(source),
+            holidays => self = self.with(holidays?)?,
         }
-        // Only titles can have other bytes, and a fold may even split one of their characters.
-        Ok(self.events(&String::from_utf8_lossy(ics))?)
+        Ok(self)
+    }
+
+    /// As [`holidays`](Self::holidays), for some of the events of a
+    /// [`CalendarFile`](crate::CalendarFile).
+    ///
+    /// # Errors
+    ///
+    /// Refuses a choice without a holiday, a holiday that cannot be read, and too many.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use actix_chime::{Calendar, CalendarFile, Exclusions};
+    ///
+    /// let ics = "BEGIN:VEVENT\nCATEGORIES:Bavaria\nDTSTART:20270106\nEND:VEVENT\n\
+    ///            BEGIN:VEVENT\nCATEGORIES:Berlin\nDTSTART:20270308\nEND:VEVENT";
+    /// let file = CalendarFile::new(ics, "Europe/Berlin")?;
+    /// let ours = file.events().iter().filter(|event| event.has_category("Berlin"));
+    /// let daily = Calendar::new("@daily", "Europe/Berlin")?;
+    /// let daily = daily.except(Exclusions::new().holidays_among(ours)?)?;
+    /// assert_eq!(daily.describe(), "At 00:00, every day, except on 2027-03-08 (Europe/Berlin)");
+    /// # Ok::<(), actix_chime::CalendarError>(())
+    /// ```
+    pub fn holidays_among<'a>(
+        self,
+        events: impl IntoIterator<Item = &'a CalendarEvent>,
+    ) -> Result<Exclusions, CalendarError> {
+        Ok(self.with(holidays_among(events)?)?)
     }
 
     /// Moves a run on an excluded day to the same time on the next business day. Runs that then
@@ -233,10 +277,17 @@ impl Exclusions {
         Exclusions { business_day: Some(nth), ..self }
     }
 
-    pub(super) fn events(mut self, text: &str) -> Result<Exclusions, Problem> {
-        let Holidays { days, recurring } = Holidays::parse(text)?;
-        self.days.extend(days);
-        self.recurring.extend(recurring);
+    /// With the days of the files that had to wait for the calendar's zone.
+    pub(in crate::schedule::calendar) fn in_zone(mut self, zone: &Zone) -> Result<Self, Problem> {
+        let files = std::mem::take(&mut self.files);
+        files.iter().try_fold(self, |all, file| all.with(holidays_of(file, zone)?))
+    }
+
+    pub(super) fn with(mut self, holidays: Holidays) -> Result<Exclusions, Problem> {
+        self.days.extend(holidays.days);
+        self.recurring.extend(holidays.recurring);
+        self.working.extend(holidays.working);
+        self.warnings.extend(holidays.warnings);
         check_recurring(&self.recurring)?;
         Ok(self)
     }

@@ -1,7 +1,6 @@
 //! Days and times at which a schedule does not run, and where its runs go instead.
 
 mod excluded;
-mod holidays;
 mod kept;
 mod list;
 mod moved;

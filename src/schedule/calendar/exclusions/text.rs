@@ -7,11 +7,13 @@ use crate::schedule::calendar::{
     civil::{DAY, date_of},
     english::{self, WEEKDAYS, amount, clock, list, nth, quote},
     error::Problem,
+    file::Holidays,
     set::Way,
 };
 
 const EXCEPT: &str = "EXCEPT";
 const EXCEPT_EVENT: &str = "EXCEPT-EVENT";
+const WORKING_DAYS: &str = "WORKING-DAYS";
 const MOVE: &str = "MOVE";
 const BUSINESS_DAY: &str = "BUSINESS-DAY";
 
@@ -45,7 +47,7 @@ fn split_at_returns(line: &str) -> impl Iterator<Item = &str> {
 
 fn name_and_value(line: &str) -> Option<(&'static str, &str)> {
     let (name, value) = line.split_once(':')?;
-    let mut names = [EXCEPT, EXCEPT_EVENT, MOVE, BUSINESS_DAY].into_iter();
+    let mut names = [EXCEPT, EXCEPT_EVENT, WORKING_DAYS, MOVE, BUSINESS_DAY].into_iter();
     Some((names.find(|it| it.eq_ignore_ascii_case(name.trim()))?, value.trim()))
 }
 
@@ -58,7 +60,13 @@ impl Exclusions {
         };
         match name {
             EXCEPT => self.items(value),
-            EXCEPT_EVENT => self.events(value),
+            EXCEPT_EVENT => self.with(Holidays::of_line(value)?),
+            WORKING_DAYS => match Exclusions::new().items(value) {
+                Ok(listed) if listed.weekdays.is_empty() && listed.windows.is_empty() => {
+                    self.with(Holidays { working: listed.days, ..Holidays::default() })
+                }
+                _ => Err(refuse("dates and ranges of dates")),
+            },
             MOVE if value.eq_ignore_ascii_case("NEXT") => Ok(self.move_to_next_business_day()),
             MOVE if value.eq_ignore_ascii_case("PREVIOUS") => {
                 Ok(self.move_to_previous_business_day())
@@ -82,7 +90,11 @@ impl ExcludedTimes {
     pub(crate) fn phrase(&self) -> String {
         let mut parts = Vec::new();
         if self.weekdays.size() > 0 {
-            parts.push(format!("on {}", list(english::weekdays(self.weekdays))));
+            let worked = self.working.all().iter().map(|days| days.end - days.start).sum::<i64>();
+            let but = (worked > 0)
+                .then(|| format!(" (but for {})", amount(worked as u64, "working day")));
+            let weekdays = list(english::weekdays(self.weekdays));
+            parts.push(format!("on {weekdays}{}", but.unwrap_or_default()));
         }
         match self.days.all() {
             [] => {}
@@ -139,6 +151,10 @@ impl fmt::Display for ExcludedTimes {
             write!(f, "\n{EXCEPT}:{}", items.join(","))?;
         }
         self.recurring.iter().try_for_each(|it| write!(f, "\n{EXCEPT_EVENT}:{}", it.text))?;
+        let working = Vec::from_iter(self.working.all().iter().map(|days| dates(days, "..")));
+        if !working.is_empty() {
+            write!(f, "\n{WORKING_DAYS}:{}", working.join(","))?;
+        }
         self.business_day.iter().try_for_each(|nth| write!(f, "\n{BUSINESS_DAY}:{nth}"))?;
         match self.moves {
             Some(Way::Forward) => write!(f, "\n{MOVE}:NEXT"),

@@ -29,6 +29,14 @@ pub(super) fn unfold(text: &str) -> Vec<(usize, String)> {
     lines
 }
 
+/// Whether a line is an attempt at a property that says when an event is.
+pub(super) fn starts_with_timing(line: &str) -> bool {
+    let word = line.split([' ', ';', '=']).next().unwrap_or(line);
+    // `Duration` is also a word that a description can begin with.
+    let mut names = TIMING.iter().chain(&["RECURRENCE-ID"]);
+    names.any(|&it| word == it || it != "DURATION" && word.eq_ignore_ascii_case(it))
+}
+
 fn indent(line: &str) -> usize {
     line.len() - line.trim_start().len()
 }

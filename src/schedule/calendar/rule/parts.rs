@@ -110,6 +110,8 @@ impl Rule {
             "BYMONTH" => self.months = part.list(|it| it.number(1, 12))?,
             "BYSETPOS" => self.positions = part.list(|it| it.position(366))?,
             "WKST" => self.week_start = part.weekday()?,
+            // RFC 2445 let programs add parts, and Evolution notes a `COUNT`'s last date in one.
+            name if name.starts_with("X-") => {}
             name => return Err(Problem::UnknownPart(quote(name))),
         }
         Ok(())
@@ -137,7 +139,8 @@ impl Rule {
         rules.into_iter().find(|it| it.0).map(|it| it.1)
     }
 
-    /// Drops the times of day, as the RFC demands if `DTSTART` is a date. Says if it had any.
+    /// Drops the times of day, as the RFC demands if `DTSTART` is a date. Says if it had any
+    /// but midnight.
     pub(crate) fn drop_times(&mut self) -> bool {
         let times = [&mut self.hours, &mut self.minutes, &mut self.seconds].map(std::mem::take);
         let days = [&self.month_days, &self.year_days, &self.weeks, &self.months];
@@ -145,7 +148,14 @@ impl Rule {
         if self.weekdays.is_empty() && days.iter().all(|list| list.is_empty()) {
             self.positions.clear();
         }
-        times.iter().any(|list| !list.is_empty())
+        times.iter().flatten().any(|&number| number != 0)
+    }
+
+    /// Whether it names weeks and no day in them. Some libraries then take all seven days, and others
+    /// the start's weekday.
+    pub(crate) fn has_week_without_day(&self) -> bool {
+        let days = [self.weekdays.len(), self.month_days.len(), self.year_days.len()];
+        !self.weeks.is_empty() && days == [0; 3]
     }
 
     /// With what the rule leaves open taken from its start, and every list of times filled in.

@@ -13,7 +13,6 @@ use crate::schedule::calendar::{
     ical::Stamp,
     set::{Spans, TimeSet, Way, overlap},
     timeline::{OnChange, Timeline},
-    warning::log_once,
 };
 
 pub(crate) struct Recurrence {
@@ -58,7 +57,6 @@ impl Recurrence {
         let text = written.to_string();
         let recurrence = Recurrence { written, text, timeline, most_in_a_day, removed, added };
         recurrence.find(ALL_INSTANTS, Way::Forward).ok_or(Problem::AllExcluded)?;
-        log_once(&recurrence.text, &recurrence.written.warnings);
         Ok(recurrence)
     }
 
