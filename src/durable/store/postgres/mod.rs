@@ -5,25 +5,19 @@
 
 mod columns;
 mod connect;
-mod conninfo;
 mod controls;
 mod first_claim;
 mod forget;
-#[cfg(test)]
-mod fuzz_tests;
 mod guess;
 mod insert;
 mod inspect;
 mod listen;
 mod place;
-mod pooler;
 mod prepared;
 mod reader;
 mod rows;
 mod schema;
 mod session;
-mod settings;
-mod tls;
 mod transact;
 mod turns;
 mod upkeep;
@@ -174,8 +168,7 @@ impl Postgres {
         timeout: Duration,
         runs_jobs: bool,
     ) -> Result<Self, StoreError> {
-        let given = conninfo::read(text, &|name| std::env::var(name).ok())?;
-        let connector = Arc::new(Connector::new(settings::interpret(given, timeout)?)?);
+        let connector = Arc::new(Connector::new(text, timeout)?);
         let pool = |size| {
             let builder = Pool::builder(SessionManager(connector.clone())).max_size(size);
             // The backend that was used last has its caches warm.

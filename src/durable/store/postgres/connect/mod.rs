@@ -1,5 +1,12 @@
 //! Opening connections, and keeping a few.
 
+mod conninfo;
+#[cfg(test)]
+mod fuzz_tests;
+mod pooler;
+mod settings;
+mod tls;
+
 use std::{
     future::poll_fn,
     sync::{
@@ -14,12 +21,10 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio_postgres::{AsyncMessage, Config, Notification, config::SslMode, error::SqlState};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{
-    pooler::is_direct,
-    session::{Session, describe},
-    settings::ConnectSettings,
-};
+use super::session::{Session, describe};
 use crate::durable::StoreError;
+use pooler::is_direct;
+use settings::ConnectSettings;
 
 pub(super) struct Connector {
     settings: ConnectSettings,
@@ -29,7 +34,9 @@ pub(super) struct Connector {
 }
 
 impl Connector {
-    pub(super) fn new(settings: ConnectSettings) -> Result<Self, StoreError> {
+    pub(super) fn new(text: &str, timeout: Duration) -> Result<Self, StoreError> {
+        let given = conninfo::read(text, &|name| std::env::var(name).ok())?;
+        let settings = settings::interpret(given, timeout)?;
         Ok(Connector { tls: settings.tls.connector()?, settings, preferred: 0.into() })
     }
 

@@ -1,6 +1,6 @@
 //! Damaged connection strings. They are only parsed, and the only files read are the test's own.
 
-#[path = "../../../../tests/fuzz/harness/mod.rs"]
+#[path = "../../../../../tests/fuzz/harness/mod.rs"]
 mod harness;
 
 use std::{fs, time::Duration};
