@@ -91,6 +91,8 @@ pub(crate) use operate::check_job;
 pub use replica::ReplicaInfo;
 pub use run::{Run, RunId};
 pub use runner::Unfinished;
+#[cfg(feature = "postgres")]
+pub use store::PostgresConfig;
 pub use store::Store;
 pub use waiting::WaitReason;
 

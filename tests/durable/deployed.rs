@@ -33,14 +33,14 @@ fn open_folder() -> TempDir {
 }
 
 /// In transaction mode, with fewer backends than it has clients.
-struct PgBouncer {
+pub struct PgBouncer {
     process: process::Child,
-    port: u16,
+    pub port: u16,
     _folder: TempDir,
 }
 
 impl PgBouncer {
-    async fn before(server: &Server) -> Self {
+    pub async fn before(server: &Server) -> Self {
         let (folder, port) =
             (open_folder(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
         let settings = format!(

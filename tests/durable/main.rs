@@ -19,8 +19,12 @@ macro_rules! on_both_stores {
     };
 }
 
+mod beside_psql;
+mod certificates;
 mod child;
 mod claim_cost;
+mod connecting;
+mod credentials;
 mod deployed;
 mod endings;
 mod enqueue;

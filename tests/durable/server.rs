@@ -32,8 +32,8 @@ pub struct Server {
     databases: AtomicU32,
 }
 
-/// The folder of PostgreSQL's programs: on `PATH`, or else Debian's newest.
-fn programs() -> PathBuf {
+/// The folder that has these of PostgreSQL's programs: on `PATH`, or else Debian's newest.
+fn programs(names: &[&str]) -> PathBuf {
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let mut debian: Vec<_> = versions
         .filter_map(|it| {
@@ -43,17 +43,32 @@ fn programs() -> PathBuf {
     debian.sort();
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .chain(debian.into_iter().rev().map(|(_, folder)| folder))
-        .find(|folder| ["initdb", "pg_ctl"].iter().all(|name| folder.join(name).is_file()))
+        .find(|folder| names.iter().all(|name| folder.join(name).is_file()))
         .expect(
-            "PostgreSQL's initdb and pg_ctl are neither on PATH nor under /usr/lib/postgresql: \
+            "PostgreSQL's programs are neither on PATH nor under /usr/lib/postgresql: \
              install the server (on Debian, `apt-get install postgresql`)",
         )
+}
+
+/// One of PostgreSQL's client programs, with none of this process's variables.
+pub fn client(program: &str) -> Command {
+    let mut command = Command::new(programs(&[program]).join(program));
+    command.env_clear();
+    command
+}
+
+/// Runs a command to its end, and returns what it printed.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> Vec<u8> {
+    let output = command.output().unwrap_or_else(|cause| panic!("cannot run {command:?}: {cause}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
 }
 
 impl Server {
     /// Starts a server with these lines added to its configuration, and these files beside it.
     pub fn start(settings: &str, files: &[(&str, &str)]) -> Server {
-        let programs = programs();
+        let programs = programs(&["initdb", "pg_ctl"]);
         let folder = tempfile::Builder::new().prefix("chime-pg").tempdir().unwrap().keep();
         let as_nobody = folder.metadata().unwrap().uid() == 0;
         let databases = AtomicU32::new(0);

@@ -98,7 +98,7 @@ async fn only_prefer_falls_back_to_plain_text() {
 }
 
 #[actix::test]
-async fn a_version_1_certificate_serves_unless_it_is_to_be_verified() {
+async fn a_version_1_certificate_serves_unverified_and_needs_its_issuer_to_be_verified() {
     let (key, params) = (KeyPair::generate().unwrap(), CertificateParams::default());
     let mut certificate = Certificate::from_der(params.self_signed(&key).unwrap().der()).unwrap();
     (certificate.tbs_certificate.version, certificate.tbs_certificate.extensions) =
@@ -116,7 +116,7 @@ async fn a_version_1_certificate_serves_unless_it_is_to_be_verified() {
             store_one(&format!("{url}?sslmode=require&ssl_min_protocol_version=TLSv1.3")).await;
         assert_eq!(newest.is_ok(), version == "TLSv1.3");
         let verified = format!("{url}?sslmode=verify-ca&sslrootcert={}", roots.path().display());
-        assert!(store_one(&verified).await.unwrap_err().to_string().contains("version 1"));
+        assert!(store_one(&verified).await.unwrap_err().to_string().contains("UnknownIssuer"));
     }
 }
 

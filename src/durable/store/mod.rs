@@ -26,6 +26,8 @@ use super::{
     replica::ReplicaInfo,
 };
 use crate::{actor::Timers, clock::Hold};
+#[cfg(feature = "postgres")]
+pub use postgres::PostgresConfig;
 pub(super) use scan::{HistoryLines, HistoryScan, LinePlace, Scan, Tally};
 
 /// Where stored jobs live. Nothing is opened until [`start`](super::JobsBuilder::start).
@@ -41,7 +43,7 @@ enum Location {
     #[cfg(feature = "sqlite")]
     Memory,
     #[cfg(feature = "postgres")]
-    Postgres(String),
+    Postgres(PostgresConfig),
 }
 
 impl Store {
@@ -64,10 +66,25 @@ impl Store {
     /// A PostgreSQL database, given as `psql` takes it: a `postgres://` URL, or `key=value` pairs.
     /// Jobs go in its schema `chime`.
     ///
-    /// libpq's environment variables and files fill in what it leaves out.
+    /// libpq's environment variables and files fill in what it leaves out. The files are read for
+    /// each new connection.
     #[cfg(feature = "postgres")]
     pub fn postgres(url: impl Into<String>) -> Self {
-        Store(Location::Postgres(url.into()))
+        Store::postgres_with(PostgresConfig::from_url(url))
+    }
+
+    /// A PostgreSQL database, given part by part, with certificates from memory, or with a callback
+    /// for a password that expires.
+    ///
+    /// ```
+    /// use actix_chime::durable::{PostgresConfig, Store};
+    ///
+    /// let store = Store::postgres_with(PostgresConfig::new().host("db").password("secret"));
+    /// assert_eq!(format!("{store:?}"), "Store::postgres(..)");
+    /// ```
+    #[cfg(feature = "postgres")]
+    pub fn postgres_with(config: PostgresConfig) -> Self {
+        Store(Location::Postgres(config))
     }
 
     /// The steps that make the PostgreSQL schema, for a team whose application may not change it.
@@ -106,8 +123,8 @@ impl Store {
             #[cfg(feature = "sqlite")]
             Location::Memory => Arc::new(sqlite::Sqlite::open(None, timers, timeout).await?),
             #[cfg(feature = "postgres")]
-            Location::Postgres(url) => {
-                Arc::new(postgres::Postgres::open(&url, timeout, runs_jobs).await?)
+            Location::Postgres(config) => {
+                Arc::new(postgres::Postgres::open(config, timeout, runs_jobs).await?)
             }
         })
     }

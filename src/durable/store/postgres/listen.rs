@@ -2,13 +2,16 @@
 //!
 //! Behind a pooler in transaction mode `LISTEN` succeeds and hears nothing, so each connection is
 //! first sent a notice of its own. If that does not arrive, a short poll takes its place.
+//!
+//! A proxy can also end the session and keep the socket, so the server is asked now and then whether
+//! it still listens. That goes with the replica's other calls, and wakes no idle database.
 
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::mpsc::unbounded_channel,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
@@ -30,6 +33,9 @@ const RECONNECT: Retry =
 
 const PROBE_PATIENCE: Duration = Duration::from_secs(1);
 const SHORT_POLL: Duration = Duration::from_millis(200);
+
+/// The least time between two questions to the server whether it still listens.
+const CHECK_GAP: Duration = Duration::from_secs(2);
 
 /// How long to poll before trying to listen again.
 const POLLS: u32 = 3000;
@@ -165,15 +171,35 @@ impl<F: Fn(String) -> R, R: Future<Output = Result<(), StoreError>>> NoticeListe
             Ok::<_, StoreError>(Some(session))
         };
         let subscribed = timeout(self.timeout + PROBE_PATIENCE, subscribe).await;
-        let Some(_session) = subscribed.map_err(|_| StoreError::late(self.timeout))?? else {
+        let Some(session) = subscribed.map_err(|_| StoreError::late(self.timeout))?? else {
             return Ok(false);
         };
         // Anything may have been stored while nobody listened.
         (self.listener)(Announcement::Somewhere(Micros(0)));
         drop(starting);
-        while let Some(notice) = notices.recv().await {
-            parse(notice.payload(), self.own).into_iter().for_each(&self.listener);
+        let hear = async {
+            while let Some(notice) = notices.recv().await {
+                parse(notice.payload(), self.own).into_iter().for_each(&self.listener);
+            }
+        };
+        tokio::select! {
+            () = hear => {}
+            () = until_deaf(&session, connector, self.timeout) => {}
         }
         Ok(true)
+    }
+}
+
+/// Returns once the server no longer says, within `patience`, that the session listens.
+async fn until_deaf(session: &Session, connector: &Connector, patience: Duration) {
+    loop {
+        let due = Instant::now() + CHECK_GAP;
+        while Instant::now() < due {
+            connector.used.notified().await;
+        }
+        let listens = session.simple("SELECT 'chime' IN (SELECT pg_listening_channels())");
+        if !matches!(timeout(patience, listens).await, Ok(Ok(answer)) if answer == ["t"]) {
+            return;
+        }
     }
 }

@@ -47,6 +47,7 @@ use crate::{
         },
     },
 };
+pub use connect::PostgresConfig;
 use connect::{Connector, SessionManager};
 use forget::ForgetOrder;
 use listen::NoticeListener;
@@ -164,11 +165,11 @@ impl Tries<'_> {
 
 impl Postgres {
     pub(super) async fn open(
-        text: &str,
+        config: PostgresConfig,
         timeout: Duration,
         runs_jobs: bool,
     ) -> Result<Self, StoreError> {
-        let connector = Arc::new(Connector::new(text, timeout)?);
+        let connector = Arc::new(Connector::new(config, timeout)?);
         let pool = |size| {
             let builder = Pool::builder(SessionManager(connector.clone())).max_size(size);
             // The backend that was used last has its caches warm.

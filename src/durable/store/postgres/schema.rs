@@ -16,6 +16,7 @@ const FORMAT_2: &str = include_str!("v2.sql");
 
 /// Replicas that start together take turns through an advisory lock, whose number is "chime".
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout TO DEFAULT;
+    SET LOCAL statement_timeout = 0;
     SET LOCAL idle_in_transaction_session_timeout = '5s';
     SELECT pg_advisory_xact_lock(426953502053)";
 
@@ -145,7 +146,15 @@ pub(super) async fn lacks_index(session: &Session) -> Result<bool, Fault> {
     Ok(!is_whole && session.simple(MAY_ALTER).await? == ["t"])
 }
 
-/// Builds the indexes without holding up any call. Returns false if another replica is doing that.
+/// The timeouts that a role may have been given for an application's short statements.
+const TIMEOUTS: &str =
+    "pg_settings WHERE name IN ('statement_timeout', 'lock_timeout', 'transaction_timeout')";
+
+fn lift_timeouts(is_local: bool) -> String {
+    format!("SELECT set_config(name, '0', {is_local}) FROM {TIMEOUTS}")
+}
+
+/// Builds the indexes, if it can without holding up any call. Returns false if another replica is doing that.
 ///
 /// That takes statements outside any transaction, so a second connection holds the lock that has
 /// replicas take turns. A build that was cut short leaves an index that is not valid.
@@ -158,17 +167,35 @@ pub(super) async fn build_indexes(connector: &Connector) -> Result<bool, Fault> 
         return Ok(false);
     }
     let session = connector.connect(None).await?;
+    if session.is_direct {
+        session.simple(&lift_timeouts(false)).await?;
+    }
     // The backend of a replica that was killed goes on building, and holds this lock until it is done.
-    let wait = "BEGIN; SET LOCAL lock_timeout = '5s'; LOCK chime.jobs IN SHARE UPDATE EXCLUSIVE MODE; COMMIT";
+    let wait = "BEGIN; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '5s';
+                LOCK chime.jobs IN SHARE UPDATE EXCLUSIVE MODE; COMMIT";
     match session.simple(wait).await {
         Err(Fault::Failed(StoreError::Locked)) => return Ok(false),
         other => other?,
     };
+    let has_timeout = format!("SELECT bool_or(setting <> '0') FROM {TIMEOUTS}");
     for (index, is_valid) in LATE_INDEXES.into_iter().zip(survey_indexes(&session).await?) {
-        if is_valid == Some(false) {
-            session.simple(&format!("DROP INDEX CONCURRENTLY chime.{}", index.0)).await?;
+        if is_valid == Some(true) {
+            continue;
         }
-        session.simple(&create_index(index, "CONCURRENTLY")).await?;
+        let drop = |how| format!("DROP INDEX {how} IF EXISTS chime.{}", index.0);
+        let concurrently = async {
+            session.simple(&drop("CONCURRENTLY")).await?;
+            session.simple(&create_index(index, "CONCURRENTLY")).await
+        };
+        let Err(fault) = concurrently.await else { continue };
+        if session.is_direct || session.simple(&has_timeout).await? != ["t"] {
+            return Err(fault);
+        }
+        // Behind a pooler a setting is ours only within a transaction, and a build in one blocks writes.
+        let (drop, lift, create) = (drop(""), lift_timeouts(true), create_index(index, ""));
+        let lock = "LOCK chime.jobs IN SHARE MODE";
+        session.simple(&format!("BEGIN; {IMPATIENT}; {drop}; COMMIT")).await?;
+        session.simple(&format!("BEGIN; {IMPATIENT}; {lock}; {lift}; {create} COMMIT")).await?;
     }
     turn.commit().await?;
     Ok(true)

@@ -4,25 +4,29 @@
 //! The driver's parser refuses many of libpq's keys, and does not say which were left out. No error
 //! here quotes a value, because any part may be a password.
 
-use std::{collections::BTreeMap, fs, path::PathBuf};
+use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc};
 
 use percent_encoding::percent_decode_str;
 
+use super::config::PostgresConfig;
 use crate::durable::StoreError;
 
 pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// The keys that libpq also takes from a variable, which is mostly `PG` and the key in capitals.
 const FROM_ENVIRONMENT: &str = "host hostaddr port user password passfile options sslmode sslcert sslkey \
-    sslrootcert sslcrl sslcrldir sslnegotiation gssencmode requirepeer connect_timeout \
+    sslrootcert sslcrl sslcrldir sslsni sslcertmode sslnegotiation gssencmode requirepeer connect_timeout \
     dbname=PGDATABASE application_name=PGAPPNAME channel_binding=PGCHANNELBINDING \
     target_session_attrs=PGTARGETSESSIONATTRS load_balance_hosts=PGLOADBALANCEHOSTS \
-    require_auth=PGREQUIREAUTH ssl_min_protocol_version=PGSSLMINPROTOCOLVERSION";
+    require_auth=PGREQUIREAUTH ssl_min_protocol_version=PGSSLMINPROTOCOLVERSION \
+    ssl_max_protocol_version=PGSSLMAXPROTOCOLVERSION min_protocol_version=PGMINPROTOCOLVERSION";
 
 /// Parameters by their keys in lower case, and the folder of libpq's files.
 #[derive(Default)]
 pub(super) struct Given {
     pub(super) parameters: BTreeMap<String, String>,
+    /// What stands in for a file, by the parameter that would name it.
+    pub(super) contents: BTreeMap<&'static str, Arc<[u8]>>,
     pub(super) home: Option<PathBuf>,
 }
 
@@ -43,22 +47,18 @@ impl Given {
     }
 }
 
-pub(super) fn read(text: &str, environment: Environment<'_>) -> Result<Given, StoreError> {
-    let mut given = Given { home: environment("HOME").map(PathBuf::from), ..Given::default() };
-    let text = text.trim_start_matches('\u{feff}').trim();
-    // As an environment file may leave them.
-    let unquoted = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
-    let text = unquoted('"').or(unquoted('\'')).unwrap_or(text);
-    match text.split_once("://").filter(|(scheme, _)| !scheme.contains('=')) {
-        Some((scheme, rest)) if is_postgres(scheme) => read_url(rest, &mut given)?,
-        None if text.contains('=') => read_pairs(text, &mut given)?,
-        _ => {
-            return Err(StoreError::setting(
-                "the location is neither a postgres:// URL nor key=value pairs",
-            ));
-        }
+pub(super) fn read(
+    config: &PostgresConfig,
+    environment: Environment<'_>,
+) -> Result<Given, StoreError> {
+    let (home, contents) = (environment("HOME").map(PathBuf::from), config.contents.clone());
+    let mut given = Given { home, contents, ..Given::default() };
+    let is_jdbc = config.url.as_ref().map_or(Ok(false), |text| read_text(text, &mut given))?;
+    config.parameters.iter().for_each(|(key, value)| given.set(key, value));
+    read_aliases(&mut given, is_jdbc)?;
+    if given.contents.contains_key("sslrootcert") {
+        given.fill("sslmode", "verify-full");
     }
-    read_aliases(&mut given)?;
     if let Some(service) = given.parameters.remove("service").or_else(|| environment("PGSERVICE")) {
         read_service(&service, environment, &mut given)?;
     }
@@ -67,7 +67,28 @@ pub(super) fn read(text: &str, environment: Environment<'_>) -> Result<Given, St
         let (key, variable) = entry.split_once('=').unwrap_or((entry, &usual));
         environment(variable).inspect(|value| given.fill(key, value));
     }
+    if environment("PGREQUIRESSL").is_some_and(|it| it.starts_with('1')) {
+        given.fill("sslmode", "require");
+    }
     Ok(given)
+}
+
+/// Returns whether it is a URL for the JDBC driver.
+fn read_text(text: &str, given: &mut Given) -> Result<bool, StoreError> {
+    let text = text.trim_start_matches('\u{feff}').trim();
+    // As an environment file may leave them.
+    let unquoted = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    let text = unquoted('"').or(unquoted('\'')).unwrap_or(text);
+    match text.split_once("://").filter(|(scheme, _)| !scheme.contains('=')) {
+        Some((scheme, rest)) if is_postgres(scheme) => {
+            let is_jdbc = scheme.to_ascii_lowercase().starts_with("jdbc:");
+            read_url(rest, is_jdbc, given).map(|()| is_jdbc)
+        }
+        None if text.contains('=') => read_pairs(text, given).map(|()| false),
+        _ => Err(StoreError::setting(
+            "the location is neither a postgres:// URL nor key=value pairs",
+        )),
+    }
 }
 
 /// JDBC puts a word before the scheme, and SQLAlchemy a driver after it.
@@ -76,17 +97,37 @@ fn is_postgres(scheme: &str) -> bool {
     matches!(scheme.trim_start_matches("jdbc:").split('+').next(), Some("postgres" | "postgresql"))
 }
 
-fn read_url(rest: &str, given: &mut Given) -> Result<(), StoreError> {
+/// Splits the user and password off a URL without its scheme.
+///
+/// For libpq they end at an `@` before the first `/`, so a later `@` is part of a value. Other drivers
+/// let a password hold a `/`, which we take where libpq's reading would make no sense.
+fn split_credentials(url: &str) -> Result<(&str, &str), StoreError> {
+    let Some((before, after)) = url.split_once('@') else { return Ok(("", url)) };
+    let has_host = |text: &str| {
+        let hosts = text.split(['/', '?']).next().unwrap_or(text).split(',');
+        let mut ports = hosts.filter_map(|it| it.rsplit(']').next()?.split_once(':'));
+        ports.all(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()))
+    };
+    let is_in_query = before.split_once('?').is_some_and(|(_, query)| query.contains('='));
+    if before.contains('/') && has_host(before) && (is_in_query || !after.contains('/')) {
+        return Ok(("", url));
+    }
+    // A stray `@` would move part of a password into a name that the server's errors repeat.
+    let (place, _) = after.split_once('?').unwrap_or((after, ""));
+    let stray =
+        place.split_once('@').filter(|(name, rest)| !name.contains('/') || rest.contains('/'));
+    if stray.is_some() || is_in_query && has_host(before) {
+        return Err(StoreError::setting("write @ as %40 and ? as %3F inside the URL's values"));
+    }
+    Ok((before, after))
+}
+
+fn read_url(rest: &str, is_jdbc: bool, given: &mut Given) -> Result<(), StoreError> {
     let decode = |text: &str| match percent_decode_str(text).decode_utf8() {
         Ok(text) => Ok(text.into_owned()),
         Err(_) => Err(StoreError::setting("a %-escape in the URL is not UTF-8")),
     };
-    // A stray `@` would move part of a password into a name that the server's errors repeat.
-    let (credentials, rest) = rest.split_once('@').unwrap_or(("", rest));
-    if rest.contains('@') || credentials.split_once('?').is_some_and(|(_, tail)| tail.contains('='))
-    {
-        return Err(StoreError::setting("write @ as %40 and ? as %3F inside the URL's values"));
-    }
+    let (credentials, rest) = split_credentials(rest)?;
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
     let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (hosts, dbname) = place.split_once('/').unwrap_or((place, ""));
@@ -107,7 +148,9 @@ fn read_url(rest: &str, given: &mut Given) -> Result<(), StoreError> {
         given.set(key, &decode(value)?);
     }
     for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-        let (key, value) = parameter
+        // To that driver, `ssl` needs no value.
+        let is_bare_ssl = is_jdbc && parameter.trim_end_matches('=').eq_ignore_ascii_case("ssl");
+        let (key, value) = if is_bare_ssl { "ssl=true" } else { parameter }
             .split_once('=')
             .ok_or_else(|| StoreError::setting("a parameter of the URL has no ="))?;
         given.set(&decode(key)?, &decode(value)?);
@@ -146,22 +189,35 @@ fn read_pairs(mut text: &str, given: &mut Given) -> Result<(), StoreError> {
 }
 
 /// Other drivers' ways to ask for TLS. Each counts as a mode that was given.
-fn read_aliases(given: &mut Given) -> Result<(), StoreError> {
-    for key in ["sslaccept", "ssl", "requiressl"] {
+fn read_aliases(given: &mut Given, is_jdbc: bool) -> Result<(), StoreError> {
+    for key in ["ssl", "requiressl", "sslaccept"] {
         let Some(value) = given.parameters.remove(key) else { continue };
-        match (key, value.trim().to_ascii_lowercase().as_str()) {
-            ("sslaccept", "strict") => {
-                given
-                    .parameters
-                    .extract_if(.., |key, mode| key == "sslmode" && mode == "require")
-                    .for_each(drop);
-                given.fill("sslmode", "verify-full");
-            }
-            ("sslaccept", "accept_invalid_certs") | ("requiressl", "0") => {}
-            (_, "true" | "1") => given.fill("sslmode", "require"),
-            (_, "false" | "0") => given.fill("sslmode", "disable"),
-            ("ssl", mode) => given.fill("sslmode", mode),
+        let value = value.trim().to_ascii_lowercase();
+        let asked = match (key, &*value) {
+            ("sslaccept", "strict") => "verify-full",
+            ("sslaccept", "accept_invalid_certs") | ("requiressl", "0") => continue,
+            ("ssl", "true" | "1") if is_jdbc => "verify-full",
+            ("ssl" | "requiressl", "true" | "1") => "require",
+            ("ssl" | "requiressl", "false" | "0") => "disable",
+            ("ssl", mode) => mode,
             _ => return Err(StoreError::setting(format!("{key} has a value that is not known"))),
+        };
+        let mode = given.parameters.get("sslmode").map(|mode| mode.trim().to_ascii_lowercase());
+        let may_be_plain = |mode| matches!(mode, "disable" | "allow" | "prefer");
+        let is_weaker = |mode| match (key, mode) {
+            ("sslaccept", mode) => matches!(mode, "disable" | "no-verify"),
+            // Beside `ssl=true`, a mode says how much to verify.
+            _ if matches!(&*value, "true" | "1") => may_be_plain(mode),
+            _ => !may_be_plain(asked) && mode != asked && mode != "verify-full",
+        };
+        match mode.as_deref() {
+            Some(mode) if is_weaker(mode) => {
+                return Err(StoreError::setting(format!("sslmode is weaker than {key} asks for")));
+            }
+            Some("allow" | "prefer" | "require" | "verify-ca") if key == "sslaccept" => {
+                given.set("sslmode", asked);
+            }
+            _ => given.fill("sslmode", asked),
         }
     }
     Ok(())

@@ -9,6 +9,7 @@ use harness::{Grammar, fuzz};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{
+    PostgresConfig,
     conninfo::{find_password, read},
     settings::interpret,
 };
@@ -27,7 +28,7 @@ const CONNECTIONS: Grammar = Grammar(&[
     ("pair", "sslmode=<mode>|ssl=<mode>|ssl=true|sslaccept=strict|requiressl=<0-1>|sslrootcert=system|\
         <count>=<0-99>|<count>=<0-4294967295>|user=bob|dbname=app|options=-cx|hostaddr=::1|service=jobs|\
         load_balance_hosts=random|pgbouncer=true|channel_binding=require|sslnegotiation=direct|\
-        target_session_attrs=primary|ssl_min_protocol_version=TLSv1.3|application_name=a|schema=public"),
+        target_session_attrs=primary|ssl_min_protocol_version=TLSv1.3|application_name=a@b|schema=public"),
     ("mode", "disable|prefer|require|verify-ca|verify-full|no-verify"),
     ("count", "connect_timeout|keepalives|keepalives_idle|keepalives_interval|keepalives_count|tcp_user_timeout"),
 ]);
@@ -43,7 +44,7 @@ fn connection_strings() {
     fuzz(CONNECTIONS, "location", 1000, |text| {
         // The same damage serves for a password file.
         assert!(find_password(text, ["*"; 4]).is_none_or(|it| it.len() <= text.len()));
-        let mut given = match read(text, &environment) {
+        let mut given = match read(&PostgresConfig::from_url(text), &environment) {
             Ok(given) => given,
             Err(error) => {
                 assert!(
@@ -58,7 +59,8 @@ fn connection_strings() {
             .parameters
             .iter()
             .map(|(key, value)| format!("{}={}&", encode(key), encode(value)));
-        let again = read(&format!("postgres://?{}", String::from_iter(pairs)), &environment);
+        let again = PostgresConfig::from_url(format!("postgres://?{}", String::from_iter(pairs)));
+        let again = read(&again, &environment);
         assert_eq!(again.map(|it| it.parameters).as_ref(), Ok(&given.parameters));
 
         given.parameters.remove("passfile");

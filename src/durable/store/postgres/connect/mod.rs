@@ -1,61 +1,114 @@
 //! Opening connections, and keeping a few.
+//!
+//! For each connection `conninfo` gathers the parameters again and `settings` gives them meaning, so
+//! a password or a certificate can be replaced under a running process. `tls` reads the certificates,
+//! and `verify` checks the server's.
 
+mod chain;
+mod config;
 mod conninfo;
 #[cfg(test)]
 mod fuzz_tests;
+mod host_name;
 mod pooler;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod tls;
+mod verify;
 
-use std::{
-    future::poll_fn,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{env, future::poll_fn, net::IpAddr, sync::Arc, time::Duration};
 
 use deadpool::managed::{self, Metrics, RecycleError, RecycleResult};
-use tokio::sync::mpsc::UnboundedSender;
+use futures::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
+use tokio::{
+    net::lookup_host,
+    sync::{Notify, mpsc::UnboundedSender},
+    time::timeout,
+};
 use tokio_postgres::{AsyncMessage, Config, Notification, config::SslMode, error::SqlState};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::session::{Session, describe};
 use crate::durable::StoreError;
+pub use config::PostgresConfig;
 use pooler::is_direct;
-use settings::ConnectSettings;
+use settings::{ConnectSettings, HostSettings};
+use verify::Check;
+
+/// How long one address of a host is tried alone, at most.
+const HEAD_START: Duration = Duration::from_secs(1);
+
+type Notices = Option<UnboundedSender<Notification>>;
 
 pub(super) struct Connector {
+    config: PostgresConfig,
+    call_timeout: Duration,
+    /// What was checked at the start. A file that goes missing must not lower it.
+    least_check: Check,
+    is_behind_pooler: bool,
+    last: Mutex<LastConnection>,
+    /// Notified when a call takes a connection.
+    pub(super) used: Notify,
+}
+
+/// The host and the address that last worked are tried first.
+struct LastConnection {
+    host: Option<(String, u16)>,
+    address: Option<IpAddr>,
+    tls: MakeRustlsConnect,
+}
+
+/// What the settings and their files say at one time.
+struct Loaded {
     settings: ConnectSettings,
     tls: MakeRustlsConnect,
-    /// The host that last worked, which is tried first.
-    preferred: AtomicUsize,
+}
+
+impl Loaded {
+    fn read(config: &PostgresConfig, call_timeout: Duration) -> Result<Loaded, StoreError> {
+        // A service may have no `HOME`. libpq then asks the system, as `home_dir` does.
+        let environment = |name: &str| match name {
+            "HOME" => env::home_dir()?.into_os_string().into_string().ok(),
+            _ => env::var(name).ok(),
+        };
+        let settings = settings::interpret(conninfo::read(config, &environment)?, call_timeout)?;
+        Ok(Loaded { tls: settings.tls.connector()?, settings })
+    }
 }
 
 impl Connector {
-    pub(super) fn new(text: &str, timeout: Duration) -> Result<Self, StoreError> {
-        let given = conninfo::read(text, &|name| std::env::var(name).ok())?;
-        let settings = settings::interpret(given, timeout)?;
-        Ok(Connector { tls: settings.tls.connector()?, settings, preferred: 0.into() })
+    /// Refuses settings that cannot work.
+    pub(super) fn new(config: PostgresConfig, call_timeout: Duration) -> Result<Self, StoreError> {
+        let Loaded { settings, tls } = Loaded::read(&config, call_timeout)?;
+        Ok(Connector {
+            config,
+            call_timeout,
+            least_check: settings.tls.check,
+            is_behind_pooler: settings.is_behind_pooler,
+            last: Mutex::new(LastConnection { host: None, address: None, tls }),
+            used: Notify::new(),
+        })
     }
 
     pub(super) fn is_behind_pooler(&self) -> bool {
-        self.settings.is_behind_pooler
+        self.is_behind_pooler
     }
 
     /// Connects to the first host that answers in time and takes writes.
-    pub(super) async fn connect(
-        &self,
-        notices: Option<UnboundedSender<Notification>>,
-    ) -> Result<Session, StoreError> {
-        let ConnectSettings { hosts, connect_timeout, .. } = &self.settings;
-        let (first, mut causes) = (self.preferred.load(Relaxed), Vec::new());
+    pub(super) async fn connect(&self, notices: Notices) -> Result<Session, StoreError> {
+        let loaded = self.load().await.map_err(StoreError::Unavailable)?;
+        let ConnectSettings { hosts, connect_timeout, .. } = &loaded.settings;
+        let (last, mut causes) = (self.last.lock().host.clone(), Vec::new());
+        let first =
+            hosts.iter().position(|it| last == Some((it.name.clone(), it.port))).unwrap_or(0);
         for index in (first..hosts.len()).chain(0..first) {
-            let connecting = self.connect_to(&hosts[index], notices.clone());
-            let cause = match tokio::time::timeout(*connect_timeout, connecting).await {
-                Ok(Ok(session)) => {
-                    self.preferred.store(index, Relaxed);
+            let connecting = self.connect_to_host(&hosts[index], &loaded, &notices);
+            let cause = match timeout(*connect_timeout, connecting).await {
+                Ok(Ok((session, address))) => {
+                    let host = Some((hosts[index].name.clone(), hosts[index].port));
+                    *self.last.lock() = LastConnection { host, address, tls: loaded.tls.clone() };
                     return Ok(session);
                 }
                 Ok(Err(cause)) => cause,
@@ -70,23 +123,88 @@ impl Connector {
         Err(StoreError::Unavailable(causes.join("; ")))
     }
 
+    /// The settings worked at the start, so a mistake now is an outage, such as a file that is half
+    /// replaced.
+    async fn load(&self) -> Result<Loaded, String> {
+        let (config, call_timeout) = (self.config.clone(), self.call_timeout);
+        let loaded = tokio::task::spawn_blocking(move || Loaded::read(&config, call_timeout)).await;
+        match loaded.map_err(|it| it.to_string())?.map_err(|it| it.to_string())? {
+            loaded if loaded.settings.tls.check >= self.least_check => Ok(loaded),
+            _ => {
+                Err("the server would be verified less than at the start: is sslrootcert gone?"
+                    .into())
+            }
+        }
+    }
+
+    /// An address that is slow to answer may be dead, or a server that is waking up. So the next one
+    /// is tried beside it, and not in its place.
+    async fn connect_to_host(
+        &self,
+        host: &HostSettings,
+        loaded: &Loaded,
+        notices: &Notices,
+    ) -> Result<(Session, Option<IpAddr>), String> {
+        let mut config = host.config.clone();
+        self.config.ask_password(&host.name).await?.map(|password| config.password(password));
+        let addresses = self.addresses(host).await?;
+        let head_start =
+            HEAD_START.min(loaded.settings.connect_timeout / addresses.len().max(1) as u32);
+
+        let (mut waiting, mut trying) = (addresses.into_iter(), FuturesUnordered::new());
+        let mut causes = Vec::<String>::new();
+        loop {
+            trying.extend(
+                waiting.next().map(|address| {
+                    let mut config = config.clone();
+                    address.map(|address| config.hostaddr(address));
+                    async move {
+                        Ok((self.connect_to(&config, loaded, notices.clone()).await?, address))
+                    }
+                }),
+            );
+            match timeout(head_start, trying.next()).await {
+                Ok(Some(Ok(connected))) => return Ok(connected),
+                Ok(Some(Err(cause))) if !causes.contains(&cause) => causes.push(cause),
+                Ok(None) => return Err(causes.join("; ")),
+                Ok(Some(Err(_))) | Err(_) => {}
+            }
+        }
+    }
+
+    /// `None` stands for the socket or the address that the host's settings have.
+    async fn addresses(&self, host: &HostSettings) -> Result<Vec<Option<IpAddr>>, String> {
+        if !host.needs_address {
+            return Ok(vec![None]);
+        }
+        let found = lookup_host((&*host.name, host.port)).await;
+        let found = found.map_err(|cause| format!("error connecting to server: {cause}"))?;
+        let (mut addresses, last) =
+            (Vec::from_iter(found.map(|it| Some(it.ip()))), self.last.lock().address);
+        addresses.sort_by_key(|&address| address != last);
+        addresses.dedup();
+        Ok(addresses)
+    }
+
     async fn connect_to(
         &self,
         config: &Config,
-        notices: Option<UnboundedSender<Notification>>,
+        loaded: &Loaded,
+        notices: Notices,
     ) -> Result<Session, String> {
-        let mut connected = config.connect(self.tls.clone()).await;
+        let mut connected = config.connect(loaded.tls.clone()).await;
         // As in libpq, `prefer` goes on without TLS if the server's rules allow only that.
         if config.get_ssl_mode() == SslMode::Prefer
-            && !self.settings.tls.checks_server()
+            && loaded.settings.tls.check == Check::Nothing
             && connected
                 .as_ref()
                 .is_err_and(|it| it.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION))
         {
-            let plain = config.clone().ssl_mode(SslMode::Disable).connect(self.tls.clone()).await;
+            let plain = config.clone().ssl_mode(SslMode::Disable).connect(loaded.tls.clone()).await;
             connected = plain.or(connected);
         }
-        let (client, mut connection) = connected.map_err(|error| describe(&error))?;
+        let (client, mut connection) = connected
+            .map_err(|error| describe(&error) + &tls::advice(&error).unwrap_or_default())?;
         let connection = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
                 if let (AsyncMessage::Notification(notice), Some(notices)) = (message, &notices) {
@@ -120,15 +238,16 @@ impl Connector {
     /// Stops what a session is doing, and waits for that. Closing its socket would not: a backend
     /// that waits for a lock or a standby stays until it next has something to say.
     pub(super) async fn interrupt(&self, session: &Session, patience: Duration) {
+        let tls = self.last.lock().tls.clone();
         let cancel = async {
             loop {
-                session.client.cancel_token().cancel_query(self.tls.clone()).await.ok();
+                session.client.cancel_token().cancel_query(tls.clone()).await.ok();
                 tokio::time::sleep(Duration::from_millis(250)).await;
             }
         };
         tokio::select! {
             _ = session.simple("ROLLBACK") => {}
-            _ = tokio::time::timeout(patience, cancel) => {}
+            _ = timeout(patience, cancel) => {}
         }
     }
 }
@@ -140,6 +259,7 @@ impl managed::Manager for SessionManager {
     type Error = StoreError;
 
     async fn create(&self) -> Result<Session, StoreError> {
+        self.0.used.notify_one();
         let mut session = self.0.connect(None).await?;
         if session.is_direct {
             session.settle().await?;
@@ -148,6 +268,7 @@ impl managed::Manager for SessionManager {
     }
 
     async fn recycle(&self, session: &mut Session, _: &Metrics) -> RecycleResult<StoreError> {
+        self.0.used.notify_one();
         if session.client.is_closed() { Err(RecycleError::message("it is closed")) } else { Ok(()) }
     }
 }

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use rustls::{SupportedProtocolVersion, version};
 use tokio_postgres::{
     Config,
     config::{ChannelBinding, SslMode, SslNegotiation},
@@ -14,7 +15,8 @@ use tokio_postgres::{
 
 use super::{
     conninfo::{Given, find_password},
-    tls::{Check, Tls},
+    tls::{Pem, Tls},
+    verify::Check,
 };
 use crate::durable::StoreError;
 
@@ -29,16 +31,25 @@ const IGNORED: &str = "schema currentschema search_path connection_limit connect
     pool socket_timeout statement_cache_size statement-cache-capacity prepared_statements \
     preparethreshold pool_max_conns pool_min_conns pool_max_conn_lifetime pool_max_conn_idle_time \
     pool_health_check_period pool_mode default_query_exec_mode supa workaround uselibpqcompat \
-    serverversion charset encoding timezone client_encoding sslcompression sslsni krbsrvname gsslib \
-    gssdelegation ssl_max_protocol_version min_protocol_version max_protocol_version";
+    serverversion charset encoding timezone client_encoding sslcompression krbsrvname gsslib \
+    gssdelegation max_protocol_version";
 
 pub(super) struct ConnectSettings {
-    /// One for each host, in the order in which to try them.
-    pub(super) hosts: Vec<Config>,
+    /// In the order in which to try them.
+    pub(super) hosts: Vec<HostSettings>,
     /// For each host, from the first packet to the first answer.
     pub(super) connect_timeout: Duration,
     pub(super) tls: Tls,
     pub(super) is_behind_pooler: bool,
+}
+
+pub(super) struct HostSettings {
+    /// A name, an address or the folder of a socket.
+    pub(super) name: String,
+    pub(super) port: u16,
+    /// Whether `name` has to be looked up.
+    pub(super) needs_address: bool,
+    pub(super) config: Config,
 }
 
 impl Given {
@@ -66,6 +77,12 @@ impl Given {
         let default = self.home.as_ref().map(|home| home.join(default));
         self.take(key).map(PathBuf::from).or(default.filter(|path| path.exists()))
     }
+
+    /// The same, unless the application has given the file's contents.
+    fn pem(&mut self, key: &'static str, default: &str) -> Option<Pem> {
+        let file = self.file(key, default).map(Pem::File);
+        self.contents.remove(key).map(Pem::Given).or(file)
+    }
 }
 
 fn parse<T: FromStr>(key: &str, text: &str) -> Result<T, StoreError> {
@@ -86,6 +103,7 @@ pub(super) fn interpret(
     // Only a server that takes writes is ever used.
     given.word("target_session_attrs", "any, read-write, primary")?;
     given.word("gssencmode", "disable, prefer")?;
+    given.word("min_protocol_version", "3.0")?;
     let is_behind_pooler =
         matches!(given.word("pgbouncer", "true, false, 1, 0")?, Some("true" | "1"));
     // By default each host has its share of a call's time, with some left for the call.
@@ -156,16 +174,10 @@ fn session(given: &mut Given) -> Result<Config, StoreError> {
 fn tls(given: &mut Given) -> Result<(SslMode, Tls), StoreError> {
     let mode = given
         .word("sslmode", "disable, allow, prefer, require, verify-ca, verify-full, no-verify")?;
-    let mut tls = Tls {
-        check: Check::Nothing,
-        roots: given.file("sslrootcert", ".postgresql/root.crt"),
-        certificate: given.file("sslcert", ".postgresql/postgresql.crt"),
-        key: given.file("sslkey", ".postgresql/postgresql.key"),
-        only_1_3: given.word("ssl_min_protocol_version", "TLSv1, TLSv1.1, TLSv1.2, TLSv1.3")?
-            == Some("TLSv1.3"),
-    };
-    let system_roots = tls.roots.take_if(|roots| roots.as_os_str() == "system").is_some();
-    let unasked = if tls.roots.is_some() { Check::Issuer } else { Check::Nothing };
+    let mut roots = given.pem("sslrootcert", ".postgresql/root.crt");
+    let system_roots =
+        roots.take_if(|it| matches!(it, Pem::File(path) if path == "system")).is_some();
+    let unasked = if roots.is_some() { Check::Issuer } else { Check::Nothing };
     let (mode, check) = match mode {
         Some("verify-full") => (SslMode::Require, Check::IssuerAndHost),
         None if system_roots => (SslMode::Require, Check::IssuerAndHost),
@@ -173,7 +185,7 @@ fn tls(given: &mut Given) -> Result<(SslMode, Tls), StoreError> {
         Some(_) if system_roots => {
             return Err(StoreError::setting("sslrootcert=system needs sslmode=verify-full"));
         }
-        Some("verify-ca") if tls.roots.is_none() => {
+        Some("verify-ca") if roots.is_none() => {
             return Err(StoreError::setting("sslmode=verify-ca needs sslrootcert"));
         }
         Some("verify-ca" | "require") => (SslMode::Require, unasked),
@@ -181,10 +193,46 @@ fn tls(given: &mut Given) -> Result<(SslMode, Tls), StoreError> {
         Some("disable") => (SslMode::Disable, Check::Nothing),
         _ => (SslMode::Prefer, unasked),
     };
-    Ok((mode, Tls { check, ..tls }))
+
+    let names_revoked = given.parameters.contains_key("sslcrl") && mode != SslMode::Disable;
+    if names_revoked && check == Check::Nothing {
+        return Err(StoreError::setting("sslcrl needs a mode that verifies, and sslrootcert"));
+    }
+    // As in libpq, the usual list belongs with a file of roots.
+    let applies = names_revoked || check != Check::Nothing && roots.is_some();
+    let revoked = given.pem("sslcrl", ".postgresql/root.crl").filter(|_| applies);
+    let identity = identity(given)?.filter(|_| mode != SslMode::Disable);
+    let sends_name = given.word("sslsni", "0, 1")? != Some("0");
+    Ok((mode, Tls { check, roots, revoked, identity, versions: versions(given)?, sends_name }))
 }
 
-fn hosts(given: &mut Given, shared: &Config) -> Result<Vec<Config>, StoreError> {
+/// The client's certificate and key.
+fn identity(given: &mut Given) -> Result<Option<[Pem; 2]>, StoreError> {
+    let names_key = given.parameters.contains_key("sslkey");
+    let certificate = given.pem("sslcert", ".postgresql/postgresql.crt");
+    let key = given.pem("sslkey", ".postgresql/postgresql.key");
+    match (given.word("sslcertmode", "disable, allow")?, certificate, key) {
+        (Some("disable"), ..) => Ok(None),
+        (_, Some(certificate), Some(key)) => Ok(Some([certificate, key])),
+        (_, None, _) if !names_key => Ok(None),
+        _ => Err(StoreError::setting("sslcert and sslkey go together")),
+    }
+}
+
+/// rustls has nothing older than TLS 1.2.
+fn versions(given: &mut Given) -> Result<Vec<&'static SupportedProtocolVersion>, StoreError> {
+    let oldest = given.word("ssl_min_protocol_version", "TLSv1, TLSv1.1, TLSv1.2, TLSv1.3")?;
+    match (oldest, given.word("ssl_max_protocol_version", "TLSv1.2, TLSv1.3")?) {
+        (Some("TLSv1.3"), Some("TLSv1.2")) => {
+            Err(StoreError::setting("ssl_min_protocol_version is above ssl_max_protocol_version"))
+        }
+        (Some("TLSv1.3"), _) => Ok(vec![&version::TLS13]),
+        (_, Some("TLSv1.2")) => Ok(vec![&version::TLS12]),
+        _ => Ok(rustls::DEFAULT_VERSIONS.to_vec()),
+    }
+}
+
+fn hosts(given: &mut Given, shared: &Config) -> Result<Vec<HostSettings>, StoreError> {
     let (hosts, addresses, ports) =
         (given.list("host"), given.list("hostaddr"), given.list("port"));
     let count = hosts.len().max(addresses.len()).max(1);
@@ -213,6 +261,7 @@ fn hosts(given: &mut Given, shared: &Config) -> Result<Vec<Config>, StoreError> 
         let host = host.ok_or_else(|| {
             StoreError::setting("no host is named, and no server has a socket in the usual places")
         })?;
+        let needs_address = address.is_none() && !host.starts_with('/');
         if let Some(address) = address {
             config.hostaddr(parse("hostaddr", &address)?);
         } else if host.starts_with('/') {
@@ -222,7 +271,7 @@ fn hosts(given: &mut Given, shared: &Config) -> Result<Vec<Config>, StoreError> 
         let user = config
             .get_user()
             .map(String::from)
-            .or_else(|| std::env::var("USER").ok())
+            .or_else(|| whoami::username().ok())
             .unwrap_or_default();
         let name = if SOCKET_FOLDERS.contains(&&*host) { "localhost" } else { &host };
         let password = find_password(
@@ -230,129 +279,8 @@ fn hosts(given: &mut Given, shared: &Config) -> Result<Vec<Config>, StoreError> 
             [name, &port.to_string(), config.get_dbname().unwrap_or(&user), &user],
         );
         password.map(|password| config.password(password));
-        config.host(host).port(port);
-        Ok(config)
+        config.host(&host).port(port);
+        Ok(HostSettings { name: host, port, needs_address, config })
     };
     (0..count).map(host).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::{super::conninfo::read, *};
-
-    fn settings(text: &str, variables: &[(&str, &str)]) -> Result<ConnectSettings, StoreError> {
-        let environment =
-            |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
-        interpret(read(text, &environment)?, Duration::from_secs(10))
-    }
-
-    fn hosts(text: &str, variables: &[(&str, &str)]) -> Vec<Config> {
-        settings(text, variables).unwrap().hosts
-    }
-
-    #[test]
-    fn every_way_to_write_one_connection_gives_the_same() {
-        let clean = hosts("postgres://ann:p%20w@db:6543/app?sslmode=require", &[]);
-        for text in [
-            " PostgreSQL://ann:p%20w@db:6543/app?SSLMode=Require&\r\n",
-            "\u{feff}\"postgresql+asyncpg://ann:p w@db:6543/app?ssl=require\"",
-            "jdbc:postgresql://db:6543/app?user=ann&password=p%20w&ssl=true",
-            "postgres://ann:p%20w@other:1/app?host=db&port=6543&sslmode=require&schema=public&connection_limit=5",
-            "host=db port = 6543\tdbname=app\r\nUser=ann password='p w' sslmode=require",
-            r"host=db port=6543 dbname=app user=ann password=p\ w ssl=1 target_session_attrs=primary",
-        ] {
-            assert_eq!(hosts(text, &[]), clean, "{text}");
-        }
-        let variables = [
-            ("PGHOST", "db"),
-            ("PGPORT", "6543"),
-            ("PGDATABASE", "app"),
-            ("PGUSER", "bob"),
-            ("PGPASSWORD", "p w"),
-            ("PGSSLMODE", "require"),
-        ];
-        assert_eq!(hosts("postgres://ann@", &variables), clean);
-    }
-
-    #[test]
-    fn the_environment_fills_in_a_mode_and_never_weakens_one() {
-        let check = |text, mode| {
-            settings(text, &[("PGSSLMODE", mode)])
-                .map(|it| (it.hosts[0].get_ssl_mode(), it.tls.check))
-        };
-        assert_eq!(check("host=db", "verify-full"), Ok((SslMode::Require, Check::IssuerAndHost)));
-        assert_eq!(check("host=db ssl=true", "disable"), Ok((SslMode::Require, Check::Nothing)));
-        assert_eq!(
-            check("host=db sslmode=require sslaccept=strict", "disable"),
-            check("host=db", "verify-full")
-        );
-        assert_eq!(check("host=/run/db", "require"), Ok((SslMode::Disable, Check::Nothing)));
-        assert!(check("host=db", "verify").is_err());
-    }
-
-    #[test]
-    fn several_hosts_each_get_their_port() {
-        let both = [hosts("host=a port=1", &[]), hosts("host=::1", &[])].concat();
-        for text in
-            ["postgres://a:1,[::1]", "postgres://?host=a,::1&port=1,5432", "host=a,::1 port=1,"]
-        {
-            assert_eq!(hosts(text, &[]), both, "{text}");
-        }
-    }
-
-    #[test]
-    fn the_service_and_password_files_are_read() {
-        let home = tempfile::tempdir().unwrap();
-        let services = "[other]\nhost=x\n\n[jobs]\r\n# host=y\r\nhost = db\r\nuser=ann\r\nport=1\r\n[last]\ndbname=z";
-        fs::write(home.path().join(".pg_service.conf"), services).unwrap();
-        fs::write(
-            home.path().join(".pgpass"),
-            "db:1:*:ann:wrong\r\n*:2:ann:ann:a\\:b\r\n*:*:*:*:last",
-        )
-        .unwrap();
-        let found = hosts(
-            "service=jobs port=2",
-            &[("HOME", home.path().to_str().unwrap()), ("PGHOST", "x")],
-        );
-        assert_eq!(found, hosts("host=db port=2 user=ann password=a:b", &[]));
-    }
-
-    #[test]
-    fn a_password_may_hold_reserved_characters() {
-        let config = hosts("postgres://ann:a/b?c%40d@db/app?sslrootcert=%2Fca.pem", &[]).remove(0);
-        assert_eq!(
-            (config.get_password(), config.get_dbname()),
-            (Some(&b"a/b?c@d"[..]), Some("app"))
-        );
-    }
-
-    #[test]
-    fn a_refusal_names_its_cause_and_not_the_password() {
-        for (text, cause) in [
-            ("", "neither"),
-            ("mysql://ann:hunter2@db/app", "neither"),
-            ("postgres://ann:x@hunter2@db/app", "%40"),
-            ("postgres://ann:hunter2@db:port/app", "port"),
-            ("postgres://ann:hunter2/app", "port"),
-            ("postgres://ann:hunter2@:1/app", "no host"),
-            ("postgres://ann:hunter2@db/app?sslmode=hunter2", "sslmode"),
-            ("postgres://ann:hunter2@db/app?sslmode=verify-ca", "sslrootcert"),
-            ("postgres://ann:hunter2@db/app?sslmode=require&sslrootcert=system", "verify-full"),
-            ("postgres://ann:hunter2@db/app?sslcrl=revoked.pem", "sslcrl"),
-            ("postgres://db/app?password=x&hunter2=y", "not supported"),
-            ("postgres://db/app?password=hunter2@x", "%40"),
-            ("Host=db;Username=ann;Password=hunter2", "semicolons"),
-            ("host=db password=my hunter2", "quotes"),
-            ("host=db password='hunter2", "not closed"),
-            ("host=a,b port=1,2,3", "length"),
-            ("host=db target_session_attrs=standby", "primary"),
-            ("host=db gssencmode=require", "gssencmode"),
-            ("service=hunter2", "service"),
-        ] {
-            let Err(StoreError::Setting(why)) = settings(text, &[]) else {
-                panic!("{text} was accepted")
-            };
-            assert!(why.contains(cause) && !why.contains("hunter2"), "{text}: {why}");
-        }
-    }
 }
