@@ -19,6 +19,7 @@ macro_rules! on_both_stores {
     };
 }
 
+mod backups;
 mod beside_psql;
 mod certificates;
 mod child;
