@@ -30,12 +30,12 @@ pub struct TraceContext {
 
 impl TraceContext {
     /// Takes the values of the two headers. `tracestate` may be empty, and loses whole entries from its
-    /// end until it fits in 512 bytes. A later version of `traceparent` is read as version 00.
+    /// end until it fits in 512 bytes. One that is not printable ASCII is dropped, as the W3C asks, and
+    /// the trace goes on. A later version of `traceparent` is read as version 00.
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] if `traceparent` has another form or an id of all zeros, or if `tracestate`
-    /// is not printable ASCII.
+    /// [`Error::Invalid`] if `traceparent` has another form or an id of all zeros.
     ///
     /// ```
     /// let later = "01-5CA1AB1E5CA1AB1E5CA1AB1E5CA1AB1E-0123456789ABCDEF-01-more";
@@ -58,10 +58,8 @@ impl TraceContext {
         if parts[1..3].iter().any(|id| id.bytes().all(|it| it == b'0')) {
             return Err(Error::Invalid("an id in the traceparent is all zeros"));
         }
-        let mut state = tracestate.trim();
-        if !state.bytes().all(|it| matches!(it, b'\t' | b' '..=b'~')) {
-            return Err(Error::Invalid("a tracestate is printable ASCII"));
-        }
+        let is_printable = |state: &&str| state.bytes().all(|it| matches!(it, b'\t' | b' '..=b'~'));
+        let mut state = Some(tracestate.trim()).filter(is_printable).unwrap_or_default();
         if state.len() > MAX_STATE {
             state = state[..state[..=MAX_STATE].rfind(',').unwrap_or(0)].trim_end();
         }
@@ -125,6 +123,15 @@ impl PartialEq for TraceLinks {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_state_that_is_not_valid_leaves_the_parent() {
+        let parent = "00-5ca1ab1e5ca1ab1e5ca1ab1e5ca1ab1e-0123456789abcdef-01";
+        for state in ["shop=zürich", "a=1\r\nb=2", "a=\0"] {
+            let context = TraceContext::new(parent, state).unwrap();
+            assert_eq!((context.traceparent(), context.tracestate()), (parent, ""));
+        }
+    }
 
     #[test]
     fn a_state_that_is_cut_has_no_space_at_its_end() {

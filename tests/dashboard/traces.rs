@@ -87,7 +87,7 @@ fn a_trace_context_is_read_as_it_is_pasted_or_refused() {
     {
         assert_eq!(read(bad), None, "{bad}");
     }
-    assert!(TraceContext::new(PARENT, "a=1\nb=2").is_err());
+    assert_eq!(TraceContext::new(PARENT, "a=1\nb=2"), TraceContext::new(PARENT, ""));
     let long = format!("a=1,b={}", "x".repeat(600));
     assert_eq!(TraceContext::new(PARENT, &long).unwrap().tracestate(), "a=1");
 }
