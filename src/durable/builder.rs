@@ -25,6 +25,7 @@ use super::{
     jobs::JobsInner,
     mailbox::Mailbox,
     model::{DeclaredLimits, LONGEST_LEASE, Limit, LimitFor, Rules, check_name},
+    quiet::Quiet,
     service::Service,
     store::{LONGEST_POLL, Retention},
     upkeep::Upkeep,
@@ -47,6 +48,7 @@ pub struct JobsBuilder {
     store: Store,
     rules: Rules,
     poll: Option<Duration>,
+    is_poll_only: bool,
     history: Retention,
     call_timeout: Duration,
     pool: Option<Pool>,
@@ -68,6 +70,7 @@ impl Jobs {
             store,
             rules,
             poll: None,
+            is_poll_only: false,
             history: Retention { age: 30 * DAY, count: 100_000 },
             call_timeout: Duration::from_secs(10),
             pool: None,
@@ -208,8 +211,30 @@ impl JobsBuilder {
 
     /// How often to look for jobs that nothing has announced, from 10 ms to a day. The default is
     /// 1 s for a SQLite file and 5 s for PostgreSQL. Jobs that are known of never wait for it.
+    ///
+    /// With more than 10 s, a replica that has no job sends no heartbeats between polls either.
     pub fn poll(mut self, poll: Duration) -> Self {
         self.poll = Some(poll);
+        self
+    }
+
+    /// Holds no connection to PostgreSQL while it is idle, so that a server which sleeps can do so
+    /// between [polls](Self::poll). What other processes store or cancel then waits for the poll.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use actix_chime::{TimerActor, durable::{Jobs, Store}};
+    /// # #[cfg(not(feature = "sqlite"))] fn main() {}
+    /// # #[cfg(feature = "sqlite")] #[actix::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let (timers, store) = (TimerActor::builder().start()?, Store::memory());
+    /// let jobs = Jobs::builder(&timers, store).poll(Duration::from_secs(3600)).poll_only();
+    /// assert_eq!(jobs.start().await?.replicas().await?.len(), 1);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn poll_only(mut self) -> Self {
+        self.is_poll_only = true;
         self
     }
 
@@ -310,9 +335,16 @@ impl JobsBuilder {
             seen_at: Timestamp::now(),
         };
         let service = Service {
-            upkeep: Upkeep::new((replica, handled), limits, self.rules.lease, self.history),
+            upkeep: Upkeep::new(
+                (replica, handled),
+                limits,
+                self.rules.lease,
+                self.history,
+                Quiet::new(self.poll),
+            ),
             rules: self.rules,
             poll: self.poll,
+            is_poll_only: self.is_poll_only,
             call_timeout: self.call_timeout,
             handlers,
             events,

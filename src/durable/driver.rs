@@ -260,7 +260,10 @@ impl<'a> ReplicaDriver<'a> {
 
     fn obey(&mut self, command: Command, now: Instant) {
         match command {
-            Command::Call(call, slot) => self.calls[slot as usize] = Some(self.call(call)),
+            Command::Call(call, slot) => {
+                self.upkeep.quiet.note_call(!self.submitted.is_empty());
+                self.calls[slot as usize] = Some(self.call(call));
+            }
             Command::Submit { claim, start_by } => self.submit(claim, start_by),
             Command::Withdraw(token) => {
                 if self.submitted.get(&token).is_some_and(|it| it.pool.clone().withdraw(it.place)) {

@@ -202,7 +202,8 @@ impl Jobs {
     }
 
     /// The processes whose heartbeats the store has had lately, by name. One is listed a moment
-    /// after its start, and for up to 30 s after it has died. The first release has no heartbeat.
+    /// after its start, and for up to 30 s after it has died, or that much longer than its
+    /// [poll](super::JobsBuilder::poll) if it was idle. The first release has no heartbeat.
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]

@@ -58,6 +58,7 @@ mod measure;
 mod model;
 mod name;
 mod operate;
+mod quiet;
 mod replica;
 mod run;
 mod runner;
@@ -100,6 +101,8 @@ pub use waiting::WaitReason;
 mod manual {
     #[doc = include_str!("../../docs/durable.md")]
     struct StoredJobs;
+    #[doc = include_str!("../../docs/databases.md")]
+    struct Databases;
     #[doc = include_str!("../../docs/on-call.md")]
     struct OnCall;
     #[doc = include_str!("../../docs/limits.md")]

@@ -30,6 +30,7 @@ use crate::{
 pub(super) struct Service {
     pub(super) rules: Rules,
     pub(super) poll: Option<Duration>,
+    pub(super) is_poll_only: bool,
     pub(super) call_timeout: Duration,
     pub(super) handlers: Handlers,
     pub(super) upkeep: Upkeep,
@@ -98,7 +99,8 @@ impl Service {
             &events,
             post,
         );
-        let starting = runs_jobs.then(|| mailbox.timers.clock().hold());
+        let listens = runs_jobs && !self.is_poll_only;
+        let starting = listens.then(|| mailbox.timers.clock().hold());
         if opened.send(Ok(())).is_err() {
             return;
         }
@@ -124,7 +126,8 @@ impl Service {
             let listening = database.listen(listener, starting);
             let unfinished = tokio::select! {
                 unfinished = driver.run() => unfinished,
-                () = listening, if runs_jobs => unreachable!("listening does not end"),
+                () = listening, if listens => unreachable!("listening does not end"),
+                () = upkeep.close_idle(&*database), if self.is_poll_only => unreachable!("nor does this"),
             };
             status.send_modify(|it| it.drained = Some(unfinished));
             tokio::select! {

@@ -9,6 +9,7 @@ use std::{
 };
 
 use foldhash::HashMap;
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
 
@@ -17,6 +18,7 @@ use super::{
     declared::declare,
     handled::Handled,
     model::{DeclaredLimits, JobKey, Record},
+    quiet::{LONGEST_BEAT, Quiet},
     store::{Database, LinePlace, Retention},
 };
 use crate::schedule::Retry;
@@ -33,6 +35,7 @@ pub(super) struct Upkeep {
     limits: DeclaredLimits,
     lease: Duration,
     keep: Retention,
+    pub(super) quiet: Quiet,
     /// How many lines of history this replica has written for each name since it pruned them.
     written: Mutex<HashMap<Arc<str>, usize>>,
 }
@@ -43,8 +46,9 @@ impl Upkeep {
         limits: DeclaredLimits,
         lease: Duration,
         keep: Retention,
+        quiet: Quiet,
     ) -> Self {
-        Upkeep { replica, handled, limits, lease, keep, written: Mutex::default() }
+        Upkeep { replica, handled, limits, lease, keep, quiet, written: Mutex::default() }
     }
 
     /// Puts the declared limits in force, before anything is claimed.
@@ -63,11 +67,17 @@ impl Upkeep {
         }
     }
 
-    async fn check_in(&self, database: &dyn Database) {
+    /// Returns whether the store now counts the replica as alive until after its next poll.
+    async fn check_in(&self, database: &dyn Database) -> bool {
         let running = self.handled.names().filter(|name| self.handled.runs(name));
         let replica =
             ReplicaInfo { handlers: running.map(String::from).collect(), ..self.replica.clone() };
-        report(database.check_in(&replica, Some(MISSED_BEATS * self.interval())).await);
+        let silence = self.quiet.allowance();
+        let alive_for = MISSED_BEATS * self.interval() + silence.unwrap_or_default();
+        let result = database.check_in(&replica, Some(alive_for)).await;
+        let may_rest = result.is_ok() && silence.is_some();
+        report(result);
+        may_rest
     }
 
     pub(super) fn count_history(&self, history: &[&(JobKey, Record)]) {
@@ -77,12 +87,31 @@ impl Upkeep {
     }
 
     fn interval(&self) -> Duration {
-        (self.lease / 3).clamp(Duration::from_secs(1), Duration::from_secs(10))
+        (self.lease / 3).clamp(Duration::from_secs(1), LONGEST_BEAT)
     }
 
-    /// Returns false once `stop` is closed.
-    async fn pause(&self, stop: &watch::Receiver<()>) -> bool {
-        tokio::time::timeout(self.interval(), stop.clone().changed()).await.is_err()
+    /// Waits for the next round, which `may_rest` lets be as late as the next poll. Returns false once
+    /// `stop` is closed.
+    async fn pause(&self, may_rest: bool, stop: &watch::Receiver<()>) -> bool {
+        let mut stop = stop.clone();
+        let next = async {
+            sleep(self.interval()).await;
+            OptionFuture::from(may_rest.then(|| self.quiet.until_woken())).await;
+        };
+        tokio::select! {
+            biased;
+            _ = stop.changed() => false,
+            () = next => true,
+        }
+    }
+
+    /// Closes the connections that no call has used for a round, since some servers sleep only
+    /// without any. It sends no statement, and never ends.
+    pub(super) async fn close_idle(&self, database: &dyn Database) {
+        loop {
+            sleep(self.interval()).await;
+            database.close_idle(self.interval());
+        }
     }
 
     /// Goes on until `stop` is closed. A call that is under way then is awaited, so that it does
@@ -99,11 +128,11 @@ impl Upkeep {
     }
 
     async fn beat(&self, database: &dyn Database, stop: &watch::Receiver<()>) {
-        self.check_in(database).await;
+        let mut may_rest = self.check_in(database).await;
         let changed = || self.handled.changed.notified();
-        while tokio::select! { biased; goes_on = self.pause(stop) => goes_on, () = changed() => true }
+        while tokio::select! { biased; goes_on = self.pause(may_rest, stop) => goes_on, () = changed() => true }
         {
-            self.check_in(database).await;
+            may_rest = self.check_in(database).await;
             if !self.handled.is_empty() {
                 report(self.declare(database).await);
                 report(database.release_frozen(self.lease / 2).await);
@@ -120,9 +149,9 @@ impl Upkeep {
     /// lines that were spared.
     async fn prune(&self, database: &dyn Database, stop: &watch::Receiver<()>) {
         let (mut all_at, mut pruned) = (Instant::now(), HashMap::default());
-        while !self.handled.is_empty() && self.pause(stop).await {
-            let has_grown =
-                |_: &Arc<str>, lines: &mut usize| *lines > self.keep.count as usize / 10;
+        let may_rest = || !self.written.lock().values().any(|&lines| self.is_worth_pruning(lines));
+        while !self.handled.is_empty() && self.pause(may_rest(), stop).await {
+            let has_grown = |_: &Arc<str>, lines: &mut usize| self.is_worth_pruning(*lines);
             let mut names =
                 Vec::from_iter(self.written.lock().extract_if(has_grown).map(|it| it.0));
             if all_at <= Instant::now() {
@@ -135,6 +164,10 @@ impl Upkeep {
                 report(self.prune_name(database, name, from, stop).await);
             }
         }
+    }
+
+    fn is_worth_pruning(&self, new_lines: usize) -> bool {
+        new_lines > self.keep.count as usize / 10
     }
 
     /// Moves `from` past the lines that it has dealt with.

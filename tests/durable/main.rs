@@ -39,6 +39,7 @@ mod parity;
 mod place;
 mod postgres;
 mod processes;
+mod quiet;
 mod reminders;
 mod resources;
 mod server;

@@ -13,6 +13,7 @@ use crate::{
     durable::{
         StoreError,
         model::{Applied, LeaseStatus, Micros, Op, Transaction},
+        quiet,
         store::{Outlook, Pruned},
     },
     job::JobError,
@@ -255,7 +256,9 @@ impl Runner {
             self.claims.check(now);
         }
         let due = |at: Micros| (self.pruned_until.max(self.clock.instant_of(at)), at);
-        self.prune = outlook.forget_at.map(due);
+        // A finished job is hidden once its time is up, so deleting it is not worth waking the store.
+        let is_quiet = self.setup.poll.is_some_and(quiet::is_long);
+        self.prune = outlook.forget_at.filter(|&at| !is_quiet || at <= outlook.now).map(due);
         outlook.queues.into_iter().for_each(|(queue, head)| self.hear_of(queue, head));
         // A name without a handler is reported again only if its jobs have gone in between.
         self.unknown.retain(|_, is_heard| *is_heard);

@@ -220,6 +220,9 @@ pub(super) trait Database: Send + Sync {
         Box::pin(async { Ok(()) })
     }
 
+    /// Closes the connections that have not been used for so long.
+    fn close_idle(&self, _after: Duration) {}
+
     /// Takes the steps of the schema that opening could not wait for, however long they take.
     /// Returns whether none is left.
     fn complete_schema(&self) -> Reply<'_, bool> {

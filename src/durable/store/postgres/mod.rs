@@ -338,6 +338,12 @@ impl Database for Postgres {
         Box::pin(run!(self, User::Upkeep, |it| upkeep::release_frozen(it, after)))
     }
 
+    fn close_idle(&self, after: Duration) {
+        for pool in [&self.callers, &self.runner] {
+            pool.retain(|_, metrics| metrics.last_used() < after);
+        }
+    }
+
     fn complete_schema(&self) -> Reply<'_, bool> {
         Box::pin(async move {
             if self.need_format_2().is_err() {
