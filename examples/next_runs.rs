@@ -2,7 +2,7 @@
 //! and any warnings, go to standard error.
 //!
 //! ```text
-//! next_runs [--dialect NAME] [--except DATE,DATE...] TEXT ZONE AFTER COUNT
+//! next_runs [--dialect NAME] [--except DATE,DATE...] [--holidays FILE] TEXT ZONE AFTER COUNT
 //!
 //! $ cargo run --example next_runs -- '30 2 * * *' Europe/Berlin 2027-03-27T12:00:00Z 2
 //! At 02:30, every day (Europe/Berlin)
@@ -16,6 +16,7 @@
 use std::{
     env,
     error::Error,
+    fs,
     io::{self, ErrorKind, Write},
     process::ExitCode,
 };
@@ -23,8 +24,8 @@ use std::{
 use actix_chime::{Calendar, Dialect, Exclusions};
 use jiff::Timestamp;
 
-const USAGE: &str = "expected [--dialect NAME] [--except DATE,DATE...] TEXT ZONE AFTER COUNT, \
-                     with the text in quotes";
+const USAGE: &str = "expected [--dialect NAME] [--except DATE,DATE...] [--holidays FILE] TEXT \
+                     ZONE AFTER COUNT, with the text in quotes";
 
 fn main() -> ExitCode {
     match run() {
@@ -58,6 +59,10 @@ fn arguments() -> Result<Arguments, Box<dyn Error>> {
         match (option, value) {
             ("--dialect", Some(name)) => parsed.dialect = Some(name.parse()?),
             ("--except", Some(list)) => parsed.exclusions.push(list.parse()?),
+            ("--holidays", Some(path)) => {
+                let ics = fs::read(&path).map_err(|why| format!("cannot read {path}: {why}"))?;
+                parsed.exclusions.push(Exclusions::new().holidays(ics)?);
+            }
             _ => return Err(format!("`{arg}` is not understood: {USAGE}").into()),
         }
     }
