@@ -104,6 +104,7 @@ fn every_event_that_excludes_nothing_is_reported() {
         "DTSTART:20270104T050000Z | DURATION:P1D",
         "DTSTART:20270103T230000Z | DURATION:P1D | RRULE:FREQ=WEEKLY",
         "DTSTART:20270104 | STATUS:CANCELLED",
+        "DTSTART:20270104 | RRULE:FREQ=DAILY;UNTIL=20270103",
     ] {
         let ics = holiday.clone() + &event(&format!("SUMMARY:Other | {lines}")).repeat(6);
         assert_eq!(excluded(&ics, BERLIN), [1], "{lines}");
@@ -182,6 +183,7 @@ fn untidiness_changes_nothing() {
         assert_eq!(excluded(&ics, BERLIN), [4], "{lines}");
         assert_eq!(days(&berlin(&ics), "2027-01-01", 2), "01-04", "{lines}");
     }
+    assert_eq!(daily(&EXCHANGE.replace("\r\n", " \t\n"), BERLIN), daily(EXCHANGE, BERLIN));
     let broken = event("DTSTART:20270104 | SUMMARY:Closed | EXDATE 20270104");
     assert!(refusal(&broken).starts_with("line 4: expected NAME:VALUE"));
 }

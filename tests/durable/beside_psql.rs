@@ -4,13 +4,14 @@ use std::{env, fs, path::PathBuf, process::Command};
 
 use actix_chime::{
     TimerActor,
-    durable::{Jobs, Store},
+    durable::{Jobs, Store, StoreError},
 };
 use tempfile::TempDir;
 
 use crate::{
     place::{PATIENCE, QUICK},
     server::{Server, client, output_of},
+    world::{WORK, secs},
 };
 
 #[actix::test]
@@ -18,10 +19,27 @@ use crate::{
 async fn probe() {
     let Ok(location) = env::var("PROBE_STORE") else { return };
     let timers = TimerActor::builder().start().unwrap();
-    match Jobs::builder(&timers, Store::postgres(location)).call_timeout(PATIENCE).start().await {
+    let jobs = Jobs::builder(&timers, Store::postgres(location)).call_timeout(PATIENCE);
+    let mut jobs = jobs.lease(secs(3)).poll(secs(3600)).poll_only().start().await;
+    if let (Ok(started), Ok(file)) = (&jobs, env::var("PROBE_LOSES")) {
+        fs::remove_file(file).unwrap();
+        jobs = Err(error_once_idle(started).await);
+    }
+    match jobs {
         Ok(_) => println!("\nprobe: connected"),
         Err(error) => println!("\nprobe: {error}"),
     }
+}
+
+/// Leaves time for the connections to be closed, until a call fails on a new one.
+async fn error_once_idle(jobs: &Jobs) -> StoreError {
+    for _ in 0..20 {
+        tokio::time::sleep(secs(3)).await;
+        if let Err(error) = jobs.get(WORK, "key").await {
+            return error;
+        }
+    }
+    panic!("it goes on connecting");
 }
 
 /// A user's home folder, with an empty `.postgresql`, and the user's variables.

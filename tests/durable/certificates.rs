@@ -132,6 +132,16 @@ fn a_revoked_server_is_refused() {
 }
 
 #[test]
+fn a_process_does_not_stop_verifying_when_its_roots_go_missing() {
+    let mut home = Home::new();
+    home.self_signed("root", "db.test", "");
+    home.write(".postgresql/root.crt", &home.read("root.crt"));
+    let server = home.serve(&["root"], "", &[]);
+    home.variables.push(("PROBE_LOSES", ".postgresql/root.crt".into()));
+    home.refuses(&named(&server, "db.test", "sslmode=require"), "verified less than at the start");
+}
+
+#[test]
 fn a_client_certificate_without_extensions_serves() {
     let home = with_root();
     home.issue("client", "chime", "root", "");

@@ -6,7 +6,6 @@ use jiff::civil::Date;
 
 use super::{
     event::{CalendarEvent, is_same_text},
-    holidays::Holidays,
     kind::CalendarEventKind,
     source::FileSource,
 };
@@ -125,8 +124,7 @@ impl CalendarFile {
         let span = overlap(&(day_of(first)..day_of(last) + 1), &ALL_DAYS);
         let mut listed = Vec::new();
         for event in self.events.iter().filter(|it| it.kind() == CalendarEventKind::Holiday) {
-            let mut days = Holidays::default();
-            event.add_days_to(&mut days)?;
+            let days = event.days()?;
             listed.extend(days.within(&span).into_iter().map(|day| (date_of(day), event)));
         }
         listed.sort_by_key(|(date, _)| *date);

@@ -121,12 +121,12 @@ impl CalendarEvent {
         series(&self.source, self.source.series_of(self.index), &self.zone)
     }
 
-    pub(super) fn add_days_to(&self, holidays: &mut Holidays) -> Result<(), Problem> {
+    pub(super) fn days(&self) -> Result<Holidays, Problem> {
         let (source, event) = (&self.source, &self.source.events[self.index]);
         let reader = DayReader::new(&source.zones, event, &self.zone);
         event.replaces()?;
-        let Some(first) = reader.whole_days(event)? else { return Ok(()) };
-        holidays.add(event, first, source.changes_of(self.index), &reader)
+        let Some(first) = reader.whole_days(event)? else { return Ok(Holidays::default()) };
+        Holidays::of_event(event, first, source.changes_of(self.index), &reader)
     }
 }
 
@@ -147,8 +147,15 @@ pub(crate) fn holidays_among<'a>(
     let events = Vec::from_iter(events);
     let of_kind = |kind| events.iter().filter(move |event| event.kind == kind);
     let (mut holidays, mut working) = (Holidays::default(), Holidays::default());
-    of_kind(Holiday).try_for_each(|event| event.add_days_to(&mut holidays))?;
-    of_kind(WorkingDay).try_for_each(|event| event.add_days_to(&mut working))?;
+    let mut never = Vec::new();
+    for &event in of_kind(Holiday) {
+        let days = event.days()?;
+        // Its occurrences may all have moved, and be events of their own.
+        let has_changes = event.source.changes_of(event.index).next().is_some();
+        never.extend((!has_changes && days.is_empty()).then_some(event));
+        holidays.extend(days)?;
+    }
+    of_kind(WorkingDay).try_for_each(|event| working.extend(event.days()?))?;
     if !working.recurring.is_empty() {
         return Err(Problem::Unsupported("a make-up working day with an RRULE"));
     }
@@ -161,11 +168,12 @@ pub(crate) fn holidays_among<'a>(
         (Todo, "they are to-dos"),
         (Cancelled, "they are cancelled"),
     ];
-    let warnings =
-        reasons.into_iter().filter(|it| of_kind(it.0).next().is_some()).map(|(kind, why)| {
-            let titles = titles(of_kind(kind).map(|event| event.title()));
-            CalendarWarning(format!("these events exclude nothing, because {why}: {titles}"))
-        });
+    let left_out = reasons.map(|(kind, why)| (Vec::from_iter(of_kind(kind).copied()), why));
+    let left_out = left_out.into_iter().chain([(never, "they have no occurrence")]);
+    let warnings = left_out.filter(|(events, _)| !events.is_empty()).map(|(events, why)| {
+        let titles = titles(events.iter().map(|event| event.title()));
+        CalendarWarning(format!("these events exclude nothing, because {why}: {titles}"))
+    });
     Ok(Holidays { working: working.days, warnings: warnings.collect(), ..holidays })
 }
 

@@ -36,22 +36,20 @@ impl Holidays {
     /// Reads the properties of one holiday, as `RecurringHoliday` prints them. They are no program's
     /// export, so a time in them stands for the date that it is written with.
     pub(crate) fn of_line(text: &str) -> Result<Holidays, Problem> {
-        let (source, mut holidays) = (FileSource::parse(text)?, Holidays::default());
+        let source = FileSource::parse(text)?;
         let event = source.events.first().ok_or(Problem::NoStart)?;
         let reader = DayReader::as_written(&source.zones);
         let first = reader.whole_days(event)?.ok_or(Problem::NoHolidays)?;
-        holidays.add(event, first, std::iter::empty(), &reader)?;
-        Ok(holidays)
+        Holidays::of_event(event, first, std::iter::empty(), &reader)
     }
 
-    /// Adds an event whose first occurrence takes the days `first`, less those that `changes` replace.
-    pub(super) fn add<'a>(
-        &mut self,
+    /// The days of an event whose first occurrence takes the days `first`, less those that `changes` replace.
+    pub(super) fn of_event<'a>(
         event: &Component,
         first: Range<i64>,
         changes: impl Iterator<Item = &'a Component>,
         reader: &DayReader<'_>,
-    ) -> Result<(), Problem> {
+    ) -> Result<Holidays, Problem> {
         let days = |properties: Vec<&Property>| {
             let each = |it| Property::stamps(it).map(move |stamp| Ok(reader.day(it, stamp?)));
             properties.into_iter().flat_map(each).collect::<Result<BTreeSet<_>, Problem>>()
@@ -63,12 +61,32 @@ impl Holidays {
         let (rule, length) = (event.one("RRULE")?, first.end - first.start);
         let mut starts = days(event.all("RDATE").collect())?;
         starts.extend(rule.is_none().then_some(first.start));
-        self.days.extend(starts.difference(&left_out).map(|&day| day..day + length));
-        at_most(MAX_DATES, "excluded dates and ranges", self.days.len())?;
+        let days = starts.difference(&left_out).map(|&day| day..day + length).collect();
+        let recurring = rule.map(|rule| {
+            let holiday = RecurringHoliday::new(&rule.value, first, left_out, reader);
+            holiday.map(Arc::new).map_err(|problem| problem.on_line(rule.line))
+        });
+        let recurring = Vec::from_iter(recurring.transpose()?);
+        check_recurring(&recurring)?;
+        Ok(Holidays { days, recurring, ..Holidays::default() })
+    }
 
-        let Some(rule) = rule else { return Ok(()) };
-        let holiday = RecurringHoliday::new(&rule.value, first, left_out, reader);
-        self.recurring.push(Arc::new(holiday.map_err(|problem| problem.on_line(rule.line))?));
+    /// Whether it has no day at all.
+    pub(super) fn is_empty(&self) -> bool {
+        let has_days = |holiday: &Arc<RecurringHoliday>| {
+            let mut starts = members(&holiday.starts, ALL_TIME, Way::Forward);
+            starts.any(|start| !holiday.left_out.contains(&start.div_euclid(DAY)))
+        };
+        self.days.is_empty() && !self.recurring.iter().any(has_days)
+    }
+
+    pub(super) fn extend(&mut self, more: Holidays) -> Result<(), Problem> {
+        self.days.extend(more.days);
+        at_most(MAX_DATES, "excluded dates and ranges", self.days.len())?;
+        if more.recurring.is_empty() {
+            return Ok(());
+        }
+        self.recurring.extend(more.recurring);
         check_recurring(&self.recurring)
     }
 

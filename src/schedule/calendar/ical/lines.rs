@@ -14,10 +14,13 @@ pub(super) fn unfold(text: &str) -> Vec<(usize, String)> {
     let is_typed = !physical().any(|(line, _)| starts_with_name(line.trim_start(), &["BEGIN"]));
     // A text that is indented as a whole is not one folded line.
     let margin = physical().next().map_or("", |(line, _)| line.split_at(indent(line)).0);
+    // Nor is white space at the end of every line a part of the folded ones.
+    let padding = physical().next().map_or("", |(line, _)| &line[line.trim_end().len()..]);
 
     let mut lines = Vec::<(usize, String)>::new();
     for (line, number) in physical() {
         let line = line.strip_prefix(margin).unwrap_or(line);
+        let line = line.strip_suffix(padding).filter(|_| !is_typed).unwrap_or(line);
         let pieces = if is_typed { split_at_names(line) } else { vec![line] };
         for piece in pieces.into_iter().filter(|piece| !piece.trim().is_empty()) {
             match piece.strip_prefix([' ', '\t']).zip(lines.last_mut()) {
