@@ -17,6 +17,9 @@ pub(super) const MAX_RECURRING_HOLIDAYS: usize = 200;
 /// Their lengths together.
 pub(super) const MAX_RECURRING_DAYS: usize = 1000;
 
+/// Bytes in a `TZID`.
+pub(super) const MAX_ZONE_NAME: usize = 256;
+
 /// `VTIMEZONE`s in a file, if one of them has to be read.
 pub(super) const MAX_ZONES: usize = 200;
 

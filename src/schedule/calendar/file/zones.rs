@@ -6,10 +6,11 @@ use std::{collections::HashMap, sync::OnceLock};
 
 use super::vtimezone;
 use crate::schedule::calendar::{
+    english::quote,
     error::{Problem, at_most},
     ical::{Component, Property},
-    limits::MAX_ZONES,
-    zone::Zone,
+    limits::{MAX_ZONE_NAME, MAX_ZONES},
+    zone::{UnknownZone, Zone},
 };
 
 /// In the database these never change their clocks, but programs also use them for zones that do.
@@ -41,6 +42,9 @@ impl FileZones {
     }
 
     fn named(&self, id: &str) -> Result<Zone, Problem> {
+        if id.len() > MAX_ZONE_NAME {
+            return Err(UnknownZone::Name(quote(id)).into());
+        }
         let (id, key) = (plain(id), plain(id).to_lowercase());
         let defined = || {
             let (definition, zone) = self.defined.get(&key)?;

@@ -1,5 +1,7 @@
 //! One logical line: a name, its parameters and a value.
 
+use std::collections::HashMap;
+
 use super::{lines::TIMING, stamp::Stamp};
 use crate::schedule::calendar::error::Problem;
 
@@ -7,7 +9,7 @@ pub(crate) struct Property {
     pub(crate) line: usize,
     /// In upper case.
     pub(crate) name: String,
-    parameters: Vec<(String, String)>,
+    parameters: HashMap<String, String>,
     pub(crate) value: String,
 }
 
@@ -28,14 +30,14 @@ impl Property {
         let parameters = match parameters {
             Some(parameters) => parameters,
             None if TIMING.contains(&&*name) || name == "RECURRENCE-ID" => return None,
-            None => Vec::new(),
+            None => HashMap::new(),
         };
         Some(Property { line, name, parameters, value: value.trim().to_owned() })
     }
 
     /// An empty one counts as none.
     pub(crate) fn parameter(&self, name: &str) -> Option<&str> {
-        self.parameters.iter().find(|it| it.0 == name && !it.1.is_empty()).map(|it| &*it.1)
+        self.parameters.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
     pub(crate) fn zone(&self) -> Option<&str> {
