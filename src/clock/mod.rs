@@ -123,11 +123,6 @@ impl Clock {
     }
 
     /// Call this inside the runtime that is to be woken.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
-    pub(crate) fn is_manual(&self) -> bool {
-        self.manual.is_some()
-    }
-
     pub(crate) fn alarm(&self) -> Result<Alarm, StartError> {
         Ok(match &self.manual {
             None => Alarm::System(platform::SystemAlarm::new(self.origin, self.delays)?),

@@ -41,10 +41,6 @@ const DROP_PATIENCE: Duration = Duration::from_secs(1);
 /// With nothing to wake for, a timer is still set, to learn when the `TimerActor` stops.
 const DISTANT: Duration = Duration::from_secs(100 * 365 * 86_400);
 
-/// How long after a renewal was due the store's thread wakes by itself, if the `TimerActor` has not
-/// woken it.
-const BACKSTOP: Duration = Duration::from_millis(20);
-
 struct PoolLinks(Vec<(Arc<dyn AnyExecutor>, RoomRequest)>);
 
 impl Pools for PoolLinks {
@@ -80,8 +76,6 @@ pub(super) struct ReplicaDriver<'a> {
     calls: BySlot<Option<Reply<'a, StoreReply>>>,
     /// On the monotonic clock and on the wall clock. `None` once the `TimerActor` has stopped.
     timers: Option<[RunnerTimer; 2]>,
-    /// Leases must be renewed even while users' code blocks the `TimerActor`'s thread.
-    backstop: Pin<Box<Sleep>>,
     drops: Option<Pin<Box<Sleep>>>,
     stopped: Option<Unfinished>,
     has_exited: bool,
@@ -136,7 +130,6 @@ impl<'a> ReplicaDriver<'a> {
             submitted: HashMap::default(),
             calls: Default::default(),
             timers: Some(Default::default()),
-            backstop: Box::pin(tokio::time::sleep(Duration::ZERO)),
             drops: None,
             stopped: None,
             has_exited: false,
@@ -171,20 +164,6 @@ impl<'a> ReplicaDriver<'a> {
         .await;
     }
 
-    /// `polled` is the time at which the runner was last asked what to do.
-    fn set_backstop(&mut self, polled: Instant, cx: &mut Context<'_>) {
-        let is_real = !self.mailbox.timers.clock().is_manual();
-        let Some(at) = self.runner.renewal_at().filter(|&at| is_real && at > polled) else {
-            return;
-        };
-        if self.backstop.deadline() != (at + BACKSTOP).into() {
-            self.backstop.as_mut().reset((at + BACKSTOP).into());
-        }
-        if self.backstop.poll_unpin(cx).is_ready() {
-            cx.waker().wake_by_ref();
-        }
-    }
-
     fn drive(&mut self, cx: &mut Context<'_>) {
         let mut has_begun_call = true;
         while std::mem::take(&mut has_begun_call) {
@@ -204,7 +183,6 @@ impl<'a> ReplicaDriver<'a> {
             }
             // Workers that were woken for each would run dry, and have to be woken for the next.
             self.pools.0.iter().filter(|_| has_submitted).for_each(|(pool, _)| pool.start_queued());
-            self.set_backstop(now, cx);
         }
         if let Some([timer, wall_timer]) = &mut self.timers {
             timer

@@ -63,6 +63,7 @@ mod replica;
 mod run;
 mod runner;
 mod service;
+mod start;
 mod status;
 mod store;
 mod tasks;

@@ -146,6 +146,8 @@ impl Service {
         // The first heartbeat starts before any look-up, so a store in memory lists it at once.
         let (upkeep, corrections) =
             (upkeep.run(&*database, stopping.clone()), corrector.run(clock_steps, &stopping));
+        // These are one task, so each heartbeat polls the runner too. Leases are then renewed even while
+        // users' code blocks the `TimerActor`'s thread.
         tokio::join!(running, calls, upkeep, tasks, corrections);
         // The store is closed before anyone is told, so that its file can be moved at once.
         drop((driver, committer, corrector));

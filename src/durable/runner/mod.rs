@@ -192,11 +192,6 @@ impl Runner {
             .min()
     }
 
-    /// When the leases that it holds are next to be renewed.
-    pub(super) fn renewal_at(&self) -> Option<Instant> {
-        (!self.claims.held.is_empty()).then_some(self.renew_at.max(self.resume_at))
-    }
-
     /// If the store goes by this machine's wall clock, the time at which that being set matters.
     pub(super) fn wall_wake(&self) -> Option<Micros> {
         let by_wall = self.is_serving() && self.setup.traits.local_clock;

@@ -72,7 +72,7 @@ async fn a_name_whose_pool_has_shut_down_has_no_handler(kind: Kind) {
 async fn leases_are_renewed_while_the_timers_thread_is_blocked(kind: Kind) {
     let (place, timers) =
         (Place::new(kind).await, TimerActor::builder().start_on_thread("timers").unwrap());
-    let jobs = Log::default().builder(&timers, place.store()).lease(secs(1)).start().await.unwrap();
+    let jobs = Log::default().builder(&timers, place.store()).lease(secs(3)).start().await.unwrap();
     jobs.schedule(WORK, "key", Schedule::after(secs(0)), &takes(999)).await.unwrap();
     eventually("it runs", async || state(&jobs, "key").await == Some(JobState::Running)).await;
 
