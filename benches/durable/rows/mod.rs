@@ -101,7 +101,7 @@ impl Row {
     }
 
     /// On a new server, or a new file.
-    async fn ours(self, is_postgres: bool, replicas: usize) -> f64 {
+    async fn ours(self, is_postgres: bool, replicas: Option<usize>) -> f64 {
         let server = is_postgres.then(|| Server::start("", &[]));
         let (place, count) = (Place::new(server.as_ref()).await, self.count(200_000, 200_000));
         match self {
@@ -111,7 +111,7 @@ impl Row {
         }
     }
 
-    async fn alone(self, name: &str, is_postgres: bool, replicas: usize) {
+    async fn alone(self, name: &str, is_postgres: bool, replicas: Option<usize>) {
         let mut figures = Vec::new();
         for _ in 0..rounds() {
             figures.push(self.ours(is_postgres, replicas).await);
@@ -123,7 +123,7 @@ impl Row {
         peers::install();
         let mut sides: [Vec<f64>; 4] = Default::default();
         for _ in 0..rounds() {
-            sides[0].push(self.ours(true, 1).await);
+            sides[0].push(self.ours(true, Some(1)).await);
             for (figures, (peer, to_run, to_store)) in sides[1..].iter_mut().zip(peers::PEERS) {
                 figures.push(peers::measure(peer, self, self.count(to_run, to_store)).await);
             }
@@ -147,8 +147,9 @@ async fn groups(name: &str, is_postgres: bool, limit: Limit) {
     for _ in 0..rounds() {
         for (figures, limit) in sides.iter_mut().zip([Some(limit), None]) {
             let server = is_postgres.then(|| Server::start("", &[]));
-            figures
-                .push(ours::run_rate(&Place::new(server.as_ref()).await, 200_000, 1, limit).await);
+            figures.push(
+                ours::run_rate(&Place::new(server.as_ref()).await, 200_000, Some(1), limit).await,
+            );
         }
     }
     let [grouped, plain] = sides.clone().map(median);
@@ -165,17 +166,20 @@ async fn measure(store: &str, wanted: impl Fn(&str) -> bool) {
     for (row, target) in [(Row::Run, 1.25), (Row::Store, 2.5), (Row::Start, 0.8)] {
         match named(row.name()) {
             Some(name) if is_postgres && env::var_os("CHIME_ALONE").is_some() => {
-                row.alone(&name, true, 1).await
+                row.alone(&name, true, Some(1)).await
             }
             Some(name) if is_postgres => row.against_peers(&name, target).await,
             // Between two `Jobs` on a file, a start waits for the poll.
-            Some(name) if row != Row::Start => row.alone(&name, false, 1).await,
+            Some(name) if row != Row::Start => row.alone(&name, false, Some(1)).await,
             _ => {}
         }
     }
+    if let Some(name) = named("default_pool") {
+        Row::Run.alone(&name, is_postgres, None).await;
+    }
     for replicas in [1, 2, 4].into_iter().filter(|_| is_postgres) {
         if let Some(name) = named(&format!("replicas_{replicas}")) {
-            Row::Run.alone(&name, true, replicas).await;
+            Row::Run.alone(&name, true, Some(replicas)).await;
         }
     }
     let server = || is_postgres.then(|| Server::start("", &[]));

@@ -9,10 +9,13 @@ use std::{
 };
 
 use actix_chime::{
-    Pool, Schedule, TimerActor,
+    Pool, Schedule, TimerActor, Timers,
     durable::{Jobs, JobsBuilder, Limit, LimitFor, Run},
 };
-use futures::future::{join_all, try_join_all};
+use futures::{
+    FutureExt,
+    future::{join_all, try_join_all},
+};
 use tokio::sync::{Notify, mpsc::unbounded_channel};
 
 use super::{JOB, MONTH, Place, Reminder, median, reminder, sql::Sql, store};
@@ -36,11 +39,19 @@ pub async fn replica(
 ) -> (JobsBuilder, Pool) {
     let timers = TimerActor::builder().start().unwrap();
     let pool = Pool::builder().workers(workers).start_tasks(&timers, "jobs").await.unwrap();
+    (with_default_workers(place, &timers, job).pool(&pool), pool)
+}
+
+fn with_default_workers(
+    place: &Place,
+    timers: &Timers,
+    job: impl Fn() + Send + Sync + 'static,
+) -> JobsBuilder {
     let handler = move |_: Run<Reminder>| {
         job();
         async { Ok(()) }
     };
-    (Jobs::builder(&timers, store(&place.location)).pool(&pool).handler(JOB, handler), pool)
+    Jobs::builder(timers, store(&place.location)).handler(JOB, handler)
 }
 
 /// Stores jobs that are due at once.
@@ -70,8 +81,14 @@ pub async fn store_rate(place: &Place, count: usize, groups: Option<usize>) -> f
 }
 
 /// From before the replicas start until they have recorded the last end and shut down. With a
-/// limit, the jobs are in 1,000 groups that each have it.
-pub async fn run_rate(place: &Place, count: usize, replicas: usize, limit: Option<Limit>) -> f64 {
+/// limit, the jobs are in 1,000 groups that each have it. With `None` for `replicas` there is one, which is
+/// given no pool.
+pub async fn run_rate(
+    place: &Place,
+    count: usize,
+    replicas: Option<usize>,
+    limit: Option<Limit>,
+) -> f64 {
     store_rate(place, count, limit.map(|_| 1000)).await;
     let (sql, started) = (Sql::open(place).await, Arc::new((AtomicUsize::new(0), Notify::new())));
     sql.settle().await;
@@ -83,7 +100,14 @@ pub async fn run_rate(place: &Place, count: usize, replicas: usize, limit: Optio
                 started.1.notify_one();
             }
         };
-        let (builder, pool) = replica(place, WORKERS / replicas, job).await;
+        let (builder, pool) = match replicas {
+            Some(replicas) => {
+                replica(place, WORKERS / replicas, job).map(|(it, pool)| (it, Some(pool))).await
+            }
+            None => {
+                (with_default_workers(place, &TimerActor::builder().start().unwrap(), job), None)
+            }
+        };
         (
             builder
                 .limit(JOB, LimitFor::EachGroup, limit.unwrap_or_default())
@@ -93,11 +117,11 @@ pub async fn run_rate(place: &Place, count: usize, replicas: usize, limit: Optio
             pool,
         )
     };
-    let replicas = join_all((0..replicas).map(start)).await;
+    let replicas = join_all((0..replicas.unwrap_or(1)).map(start)).await;
     started.1.notified().await;
     let unfinished = join_all(replicas.iter().map(|(jobs, _)| jobs.shutdown(MONTH))).await;
     let took = began.elapsed();
-    replicas.iter().for_each(|(_, pool)| _ = pool.shutdown_now());
+    replicas.iter().flat_map(|(_, pool)| pool).for_each(|pool| _ = pool.shutdown_now());
     assert!(unfinished.iter().all(|it| it.is_empty()) && started.0.load(Relaxed) == count);
     assert_eq!(sql.count("finished").await, count);
     count as f64 / took.as_secs_f64()
