@@ -208,7 +208,9 @@ impl<F: Fn(&Applied)> Committer<F> {
                 Err(error) => error,
             };
             let is_outage = matches!(error, StoreError::Unavailable(_));
-            if is_outage && batch.may_be_committed() {
+            // A job that has run and been forgotten by then would be stored again.
+            let is_remembered = self.rules.remember >= 2 * self.timeout;
+            if is_outage && is_remembered && batch.may_be_committed() {
                 (calls, doubtful) = (put_in_doubt(calls, &error), doubtful + 1);
             }
             let goes_on = is_outage && doubtful < DOUBTFUL_COMMITS;

@@ -62,7 +62,8 @@ impl Enqueue {
         payload: &T,
     ) -> Result<Self, StoreError> {
         let job = JobKey::new(name.as_str(), key)?;
-        let definition = Definition::new(when.plan, encode(payload)?, Instant::now())?;
+        let definition =
+            Definition::new(name.complete(when.plan), encode(payload)?, Instant::now())?;
         definition.to_argument(&job, Micros::reading(Timestamp::now())).map(Enqueue)
     }
 

@@ -50,8 +50,8 @@ use crate::{
 /// and makes it if not, for up to one more [call timeout](super::JobsBuilder::call_timeout). The job is
 /// stored once either way. A call that still answers [`Unavailable`](StoreError::Unavailable) may or may
 /// not have applied. It is safe to repeat, unless it starts a run: the first call's may have started or
-/// ended by then. So repeat `schedule` as `schedule_if_absent`, and look at the job before you repeat
-/// `retry`, `RunNow` or a backfill.
+/// ended by then. So repeat `schedule` as `schedule_if_absent` if the key was new. Otherwise, and before
+/// you repeat `retry`, `RunNow` or a backfill, [`get`](Jobs::get) the job to see which it was.
 #[derive(Clone)]
 pub struct Jobs(pub(super) Arc<JobsInner>);
 
@@ -100,7 +100,13 @@ impl Jobs {
         when: When<K>,
         payload: &T,
     ) -> impl Future<Output = Result<Stored, StoreError>> + Send + use<T, K> {
-        self.put(name.as_str(), key, when.traced().plan, encode(payload), Mode::Replace)
+        self.put(
+            name.as_str(),
+            key,
+            name.complete(when.traced().plan),
+            encode(payload),
+            Mode::Replace,
+        )
     }
 
     /// Stores a job unless this name and key have one, in which case the answer is
@@ -119,7 +125,13 @@ impl Jobs {
         when: When<K>,
         payload: &T,
     ) -> impl Future<Output = Result<Stored, StoreError>> + Send + use<T, K> {
-        self.put(name.as_str(), key, when.traced().plan, encode(payload), Mode::IfAbsent)
+        self.put(
+            name.as_str(),
+            key,
+            name.complete(when.traced().plan),
+            encode(payload),
+            Mode::IfAbsent,
+        )
     }
 
     /// Says that a repeating job should exist. Call it at every start, on every replica.
@@ -147,7 +159,7 @@ impl Jobs {
         self.put(
             name.as_str(),
             key,
-            when.traced().plan,
+            name.complete(when.traced().plan),
             encode(payload),
             Mode::Declare { revision },
         )

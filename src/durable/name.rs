@@ -2,16 +2,16 @@
 
 use std::{fmt, marker::PhantomData, time::Duration};
 
-use crate::schedule::{Attempts, Retry};
+use crate::schedule::{Attempts, Plan, Retry};
 
 /// The name under which jobs with payloads of type `T` are stored.
 ///
 /// The name is what finds the handler after a restart, so it must outlive any renaming of `T`. It
 /// is 1 to [`MAX_NAME`](super::MAX_NAME) bytes, and is compared exactly.
 ///
-/// It also carries its jobs' [retry policy](JobName::retry) and [timeout](JobName::timeout). The
-/// replica that runs a job takes them from the name that its handler was given, so they hold however
-/// the job was stored, and a deploy changes them for the jobs that wait.
+/// It also carries its jobs' [retry policy](JobName::retry) and [timeout](JobName::timeout). A job that
+/// is stored under it keeps them. One that has none, such as a job from SQL, gets those of the name that
+/// its handler was given.
 ///
 /// ```
 /// use actix_chime::durable::JobName;
@@ -34,7 +34,9 @@ impl<T> JobName<T> {
     /// How its jobs are retried, unless [one says otherwise](crate::When::retry).
     ///
     /// With no policy here or on its pool, a job has 20 attempts in about three days: the wait begins
-    /// at 2 s, and doubles up to 20 hours. For at most one attempt, give [`Retry::never`].
+    /// at 2 s, and doubles up to 20 hours. With [`Retry::never`], the first failure is final. An attempt
+    /// that a crash or a shutdown cuts short has not failed, and runs again under any policy: make its
+    /// effects idempotent with [`Run::id`](super::Run::id).
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
@@ -83,6 +85,15 @@ impl<T> JobName<T> {
     pub const fn timeout(mut self, timeout: Duration) -> Self {
         self.attempts.timeout = Some(timeout);
         self
+    }
+
+    /// Fills in what a call leaves open.
+    pub(super) fn complete(&self, mut plan: Plan) -> Plan {
+        if self.attempts != Attempts::default() {
+            let options = plan.options.get_or_insert_default();
+            options.attempts = options.attempts.or(self.attempts);
+        }
+        plan
     }
 
     /// The name as it is stored.

@@ -50,7 +50,8 @@ pub enum Action {
     },
     /// Ends the backfill that is under way. An attempt that is running goes on.
     StopBackfill,
-    /// Moves the run that waits, or else the next occurrence. A fixed rate goes on from there, and a
+    /// Moves the run that waits, or else the next occurrence. The retries of a schedule that goes on
+    /// keep their times. A fixed rate goes on from there, and a
     /// calendar with its first time after both the old time and the new. Occurrences that it passes
     /// over are recorded as skipped when it comes due. An occurrence is not moved past the end of its
     /// schedule, nor back to one that has run.
@@ -75,7 +76,8 @@ impl Action {
     /// Each has its own due time and id. Those from before the job was stored run too, and those
     /// that have run already run again, with the same id.
     ///
-    /// It runs even if the job itself is paused already. It is refused if the range has no occurrence,
+    /// It runs even if the job itself is paused already, and then takes over from the schedule up to
+    /// the end of the range. It is refused if the range has no occurrence,
     /// or another backfill is under way. [`StopBackfill`](Action::StopBackfill) ends it, and so does an
     /// edit of the schedule's times.
     ///

@@ -128,3 +128,23 @@ async fn its_own_replica_starts_it_without_waiting_for_the_poll() {
     jobs.schedule(WORK, "key", Schedule::after(secs(0)), &note(MARK)).await.unwrap();
     eventually("it runs", async || log.keys() == ["first", "key"]).await;
 }
+
+#[actix::test]
+async fn a_repeating_job_that_is_scheduled_again_is_changed_once() {
+    let (place, timers) =
+        (Place::new(Kind::Postgres).await, TimerActor::builder().start().unwrap());
+    let (log, losses) = (Log::default(), Arc::new(Mutex::new(vec![Loss::Answer])));
+    let _worker = log.builder(&timers, place.store()).start().await.unwrap();
+    let store = Store::postgres(proxy(&place.location, losses).await);
+    let jobs = Jobs::builder(&timers, store).call_timeout(PATIENCE).start().await.unwrap();
+    jobs.schedule(WORK, "key", Schedule::every(secs(999)), &note("")).await.unwrap();
+    let at_once = Schedule::every(secs(999)).first(secs(0));
+    assert_eq!(jobs.schedule(WORK, "key", at_once, &note(MARK)).await, Ok(Stored::Replaced));
+    let later = timers.wall_time() + secs(500);
+    let is_over = async || {
+        let job = info(&jobs, "key").await;
+        job.state() == JobState::Scheduled && job.due_time() > Some(later)
+    };
+    eventually("it waits for its second occurrence", is_over).await;
+    assert_eq!(log.keys(), ["key"]);
+}

@@ -65,11 +65,6 @@ impl DecodedJob {
         Acted::WrongState(self.stage().state()).into()
     }
 
-    /// The position of the oldest run that nobody holds.
-    pub(super) fn first_unclaimed(&self) -> Option<usize> {
-        self.progress.runs.iter().position(|run| run.lease.is_none() && !run.backfilled)
-    }
-
     fn pause(&mut self, now: Micros) -> Effect {
         if self.has_ended() {
             return self.wrong_state();
@@ -111,18 +106,21 @@ impl DecodedJob {
         let (generation, is_paused) = (self.row.generation, self.is_paused());
         let instead_of =
             |at: Micros| Effect::starting(1, format!("It runs now, instead of at {at}."));
-        if let Some(index) = self.first_unclaimed() {
-            let run = &mut self.progress.runs[index];
+        let is_asked_for =
+            |run: &StoredRun| run.generation == generation && (run.hurried || run.manual.is_some());
+        if self.progress.runs.iter().any(|run| run.lease.is_some() && is_asked_for(run)) {
+            return Acted::Unchanged.into();
+        }
+        if let Some(run) = self.progress.runs.iter_mut().find(|run| run.is_movable()) {
             let was_due = run.free_at();
             if was_due <= now && (!is_paused || run.passes_pause) {
                 return Acted::Unchanged.into();
             }
-            (run.retry_at, run.passes_pause) = (Some(now), is_paused);
+            (run.retry_at, run.passes_pause, run.hurried) = (Some(now), is_paused, true);
             return instead_of(was_due);
         }
-        let is_asked_for = |run: &StoredRun| run.generation == generation && run.manual.is_some();
         let is_due = !is_paused && self.next_deadline().is_some_and(|at| at <= now);
-        if is_due || self.progress.runs.iter().any(is_asked_for) {
+        if is_due {
             return Acted::Unchanged.into();
         }
         let (manual, effect) = if self.spec.repeats() {

@@ -1,9 +1,9 @@
 //! Running a job's past occurrences, one at a time, beside its schedule.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use super::{
-    Acted, DecodedJob, Effect, Micros, Refusal, Stage,
+    Acted, DecodedJob, Effect, Micros, Record, Refusal, RunOutcome, Stage,
     job::{Backfill, StoredRun},
 };
 use crate::{
@@ -28,8 +28,11 @@ impl DecodedJob {
         if under_way == Some((asked, pace_us)) {
             return Ok(Acted::Unchanged.into());
         }
-        // What the schedule has yet to reach is its own to run.
-        let end = asked.1.min(now).min(self.row.next_at.map_or(now, |next| Micros(next.0 - 1)));
+        // What the schedule has yet to reach is its own to run, unless it stands still in a pause.
+        let stands_still = self.is_paused() && self.progress.moved_from.is_none();
+        let reached =
+            self.row.next_at.filter(|_| !stands_still).map_or(now, |next| Micros(next.0 - 1));
+        let end = asked.1.min(now).min(reached);
         let Some(first) = self.occurrence_from(asked.0, now)?.filter(|&first| first <= end) else {
             return Ok(Effect::refused(Refusal::EmptyRange));
         };
@@ -37,6 +40,7 @@ impl DecodedJob {
             return Ok(Effect::refused(Refusal::BackfillUnderWay));
         }
         let runs = self.count_between(first, end)?;
+        let skipped = self.hand_over(first..=end, now)?;
         self.progress.backfill = Some(Box::new(Backfill {
             asked,
             pace_us,
@@ -48,7 +52,28 @@ impl DecodedJob {
         }));
         let text =
             format!("It gets {}, beginning with that of {first}.", english::amount(runs, "run"));
-        Ok(Effect::starting(runs, text))
+        let text = match skipped {
+            0 => text,
+            _ => format!(
+                "{text} That skips {} of its pause.",
+                english::amount(skipped, "earlier run")
+            ),
+        };
+        Ok(Effect::starting(runs, text).skipping(skipped))
+    }
+
+    /// Moves a paused schedule past what a backfill is to run, so that resuming does not run that again.
+    /// Returns how many earlier occurrences that leaves without a run. An error changes nothing.
+    fn hand_over(&mut self, range: RangeInclusive<Micros>, now: Micros) -> Result<u64, StoreError> {
+        let Some(next) = self.row.next_at.filter(|next| next <= range.end()) else { return Ok(0) };
+        let before = Micros(range.start().0 - 1);
+        let skipped = if next <= before { self.count_between(next, before)? } else { 0 };
+        self.row.next_at = self.occurrence_from(Micros(range.end().0 + 1), now)?;
+        let end = self.progress.end;
+        self.progress.cut_at = self.row.next_at.take_if(|at| end.is_some_and(|end| end < *at));
+        self.history
+            .extend((skipped > 0).then(|| Record::not_run(RunOutcome::Paused, next, skipped, now)));
+        Ok(skipped)
     }
 
     /// An attempt that is running goes on.

@@ -88,7 +88,14 @@ impl Definition {
     /// What this very call did, if it is the one that stored the row.
     pub(super) fn has_stored(&self, row: &Row) -> Option<Stored> {
         let stored = if row.generation & 1 == 1 { Stored::Replaced } else { Stored::Created };
-        (row.generation & !1 == self.generation).then_some(stored)
+        let has_edited = || {
+            let progress = Progress::read(row, row.generation);
+            progress.is_ok_and(|it| it.edited_by == Some(self.generation))
+        };
+        match row.generation & !1 == self.generation {
+            true => Some(stored),
+            false => (self.spec.repeats() && has_edited()).then_some(Stored::Replaced),
+        }
     }
 
     /// Whether the only times in its new row are `next_at` and `wake_at`, and are a delay from now.
@@ -170,7 +177,7 @@ impl Definition {
                 job.resume_fixed_delay(now)?;
             }
         }
-        job.row.spec = self.spec_json.clone();
+        (job.row.spec, job.progress.edited_by) = (self.spec_json.clone(), Some(self.generation));
         (job.row.priority, job.row.group, job.row.ticket) =
             (self.priority, self.group.clone(), self.ticket);
         job.row.payload = Some(self.payload.clone());

@@ -4,6 +4,8 @@
 //! 2040. The times that a user gave stay as they are. Those that were counted from the wrong reading
 //! count again from now.
 
+use std::time::Duration;
+
 use super::{DecodedJob, Micros, Row, Rules, job::LONGEST_LEASE};
 use crate::{durable::StoreError, schedule::CLOCK_CORRECTION};
 
@@ -32,9 +34,10 @@ impl DecodedJob {
         now: Micros,
         rules: &Rules,
     ) -> Result<(), StoreError> {
-        let latest = self.progress.latest.as_mut().filter(|(_, ended)| ended.is_far_after(now));
-        let ended = latest.map(|(_, ended)| std::mem::replace(ended, now));
-        let has_moved_on = self.progress.last.is_some_and(|last| last.is_far_after(now));
+        let ended = self.latest().map(|(_, ended)| ended).filter(|ended| ended.is_far_after(now));
+        self.progress.latest.iter_mut().filter(|_| ended.is_some()).for_each(|it| it.1 = now);
+        let has_moved_on =
+            self.progress.advanced_at.or(self.progress.last).is_some_and(|at| at.is_far_after(now));
         if has_moved_on || ended.is_some() && self.spec.is_fixed_delay() {
             let next = match self.spec.is_fixed_delay() {
                 true => None,
@@ -44,6 +47,11 @@ impl DecodedJob {
             self.row.next_at =
                 next.filter(|&at| left != Some(0) && end.is_none_or(|end| at <= end));
             (self.progress.last, self.progress.moved_from) = (None, None);
+            self.progress.advanced_at = Some(now);
+        }
+        if let Some(backfill) = &mut self.progress.backfill {
+            backfill.not_before =
+                backfill.not_before.min(now.plus(Duration::from_micros(backfill.pace_us)));
         }
         self.row.forget_at.take_if(|_| ended.is_some());
         for run in &mut self.progress.runs {

@@ -23,8 +23,7 @@ impl DecodedJob {
 
         let keeps_phase = !restarts && self.spec.has_same_phase(spec);
         if !keeps_phase || self.row.next_at.is_none() {
-            self.end_move(now).ok();
-            self.progress.moved_from = None;
+            self.keep_postponed(now);
         }
 
         let old = std::mem::replace(&mut self.spec, spec.clone());

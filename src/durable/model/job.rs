@@ -66,6 +66,12 @@ pub(crate) struct Progress {
     /// The occurrence that was next when an edit ended the schedule.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) cut_at: Option<Micros>,
+    /// What the store's clock read when the schedule last moved on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) advanced_at: Option<Micros>,
+    /// The call that last scheduled it again, which keeps its generation.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) edited_by: Option<i64>,
     /// The own time of the next occurrence, if somebody has moved that.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) moved_from: Option<Micros>,
@@ -122,6 +128,9 @@ pub(crate) struct StoredRun {
     pub(super) manual: Option<i64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) backfilled: bool,
+    /// Somebody has brought its next attempt forward, or the one that is running.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) hurried: bool,
     /// Its next attempt was asked for during the job's pause.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) passes_pause: bool,
@@ -188,6 +197,11 @@ impl StoredRun {
     /// Whether nothing has happened to it yet, so that a later occurrence may take its place.
     pub(super) fn is_waiting(&self) -> bool {
         self.lease.is_none() && self.retry_at.is_none() && self.attempts() == 0
+    }
+
+    /// Whether an action may give it another time.
+    pub(super) fn is_movable(&self) -> bool {
+        self.lease.is_none() && !self.backfilled
     }
 
     /// Whether it is beside the schedule, which must go on as if it were not there.

@@ -84,7 +84,7 @@ impl DecodedJob {
         if series.repeats() {
             self.progress.last =
                 Some(Micros::deadline(fires.last().map_or(own.nanos(), |it| it.due)));
-            self.progress.cut_at = None;
+            (self.progress.cut_at, self.progress.advanced_at) = (None, Some(now));
         }
         fires.iter_mut().filter(|it| it.due == own.nanos()).for_each(|it| it.due = first.nanos());
         Ok(fires)

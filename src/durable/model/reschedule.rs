@@ -10,7 +10,7 @@
 //!
 //! A fixed rate goes on from the new time.
 
-use super::{Acted, DecodedJob, Effect, Micros, Record, Refusal, RunOutcome};
+use super::{Acted, DecodedJob, Effect, Micros, Record, Refusal, RunOutcome, job::StoredRun};
 use crate::{
     durable::StoreError,
     schedule::{Cadence, Gap, calendar::english},
@@ -19,7 +19,12 @@ use crate::{
 impl DecodedJob {
     pub(super) fn reschedule(&mut self, at: Micros, now: Micros) -> Result<Effect, StoreError> {
         let moves = |from: Micros| format!("Its next run moves from {from} to {at}.");
-        if let Some(index) = self.first_unclaimed() {
+        // A retry or an extra run that goes on beside the schedule does not stand for its next run.
+        let is_next = |run: &StoredRun| {
+            let is_aside = self.retries_aside(run) || run.is_extra();
+            run.is_movable() && !(is_aside && self.next_occurrence().is_some())
+        };
+        if let Some(index) = self.progress.runs.iter().position(is_next) {
             let run = &mut self.progress.runs[index];
             let from = run.free_at();
             if from == at {
@@ -58,6 +63,23 @@ impl DecodedJob {
             return Ok(Gap::default());
         };
         Ok(Gap { count: self.count_between(first, until)?, first: first.nanos() })
+    }
+
+    /// Before an edit gives the schedule new times. An occurrence that was put off from a time which has
+    /// passed is due by the old schedule, so it becomes a run, for the time that it was given.
+    pub(super) fn keep_postponed(&mut self, now: Micros) {
+        let postponed = self.progress.moved_from.filter(|&own| own <= now).and(self.row.next_at);
+        // The old schedule may be one that this build cannot read.
+        self.end_move(now).ok();
+        self.progress.moved_from = None;
+        if let Some(due) = postponed {
+            self.progress.runs.push(StoredRun {
+                generation: self.row.generation,
+                due,
+                ..StoredRun::default()
+            });
+            self.progress.taken += 1;
+        }
     }
 
     /// Forgets that the next occurrence was moved, and records those that it has passed over by now.

@@ -352,6 +352,7 @@ impl DecodedJob {
         let run = &mut self.progress.runs[index];
         let was_unread = has_started && std::mem::take(&mut run.unread) > 0;
         run.passes_pause &= !has_started;
+        run.hurried &= !has_started;
         match ending {
             Ending::Done => _ = self.progress.runs.remove(index),
             Ending::Failed { retry_in, .. } => {

@@ -235,10 +235,13 @@ impl Claimer {
         let (Room::Free(room) | Room::Turn(room)) = self.room else { return None };
         let mut queues = self.due_queues(slot, clock.read(now));
         // A name with much less room than another would fill the claim with jobs that cannot start. It
-        // is claimed for once the others have no jobs due, or about as many workers.
+        // is claimed for once the others have no jobs to take, or about as many workers.
         let rooms = queues.iter().map(|(queue, _)| self.room_in_share(&queue.name));
         let most = rooms.max().unwrap_or(0).max(1);
-        queues.retain(|(queue, _)| self.room_in_share(&queue.name) >= most.div_ceil(2));
+        let others_are_locked = self.fruitless > 0;
+        queues.retain(|(queue, _)| {
+            others_are_locked || self.room_in_share(&queue.name) >= most.div_ceil(2)
+        });
         let (room, free) = match room.min(most) {
             room if self.room == Room::Turn(room) => (room, room),
             room => (room + self.ahead / 2, room.saturating_sub(self.ahead.div_ceil(2))),

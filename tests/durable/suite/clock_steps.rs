@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use actix_chime::{
-    Cron, Schedule,
+    Cron, Missed, Schedule,
     durable::{Jobs, Limit, LimitFor},
 };
 use jiff::Timestamp;
@@ -17,6 +17,7 @@ on_both_stores!(
     schedules_and_retries_go_on_from_the_corrected_time,
     that_holds_if_no_replica_saw_the_step,
     after_a_small_step_back_nothing_runs_twice,
+    what_never_ran_ahead_or_ended_there_comes_back_too,
 );
 
 const HOUR: Duration = secs(3600);
@@ -89,4 +90,21 @@ async fn after_a_small_step_back_nothing_runs_twice(kind: Kind) {
         world.jump(HOUR).await;
     }
     assert_eq!(world.log.map(|it| it.due / 3600), [1, 2, 3]);
+}
+
+async fn what_never_ran_ahead_or_ended_there_comes_back_too(kind: Kind) {
+    let world = World::new(kind).await;
+    let (jobs, punctual) = (world.start().await, Missed::SkipAfter(secs(300)));
+    jobs.declare(WORK, "punctual", 1, Schedule::every(HOUR).missed(punctual), &note(""))
+        .await
+        .unwrap();
+    jobs.schedule(WORK, "once", Schedule::after(HOUR), &note("")).await.unwrap();
+    set_clock(&world, "2040-01-01T00:20:00Z".parse().unwrap()).await;
+    world.pass(6).await;
+    set_clock(&world, at(60)).await;
+    world.pass(6).await;
+    world.jump(HOUR - secs(66)).await;
+    assert_eq!(world.log.map(|it| (it.key, it.at)).pop(), Some(("punctual".into(), 3600)));
+    world.jump(24 * HOUR).await;
+    assert_eq!(state(&jobs, "once").await, None, "it is not forgotten");
 }

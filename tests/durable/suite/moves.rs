@@ -15,6 +15,9 @@ on_both_stores!(
     the_runs_that_a_move_passes_over_are_recorded_as_skipped,
     a_backfill_that_is_refused_leaves_the_one_under_way,
     a_backfill_passes_the_pause_that_its_job_had_and_obeys_a_later_one,
+    a_backfill_runs_the_occurrences_of_a_pause_and_resuming_does_not_repeat_them,
+    an_old_retry_is_not_taken_for_the_next_run_nor_hurried_twice,
+    an_edit_keeps_a_run_that_was_put_off,
     retiring_leaves_the_jobs_of_another_service,
 );
 
@@ -80,6 +83,7 @@ async fn the_runs_that_a_move_passes_over_are_recorded_as_skipped(kind: Kind) {
     world.jump(secs((SIX + 2 * DAY) as u64)).await;
     jobs.declare(WORK, "edited", 2, Schedule::every(secs(999 * 86_400)), &note("")).await.unwrap();
     assert_eq!(past(&jobs, "edited").await, [format!("{} skipped x2", SIX + DAY)]);
+    jobs.cancel(WORK, "edited").await.unwrap();
     for _ in 0..4 {
         world.jump(secs(86_400)).await;
     }
@@ -132,6 +136,51 @@ async fn a_backfill_passes_the_pause_that_its_job_had_and_obeys_a_later_one(kind
     change(&jobs, "later", Action::Pause).await;
     world.pass(5).await;
     assert_eq!(past(&jobs, "later").await.len(), 1);
+}
+
+async fn a_backfill_runs_the_occurrences_of_a_pause_and_resuming_does_not_repeat_them(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.start().await;
+    jobs.declare(WORK, "key", 1, daily(), &note("")).await.unwrap();
+    change(&jobs, "key", Action::Pause).await;
+    world.jump(secs(3 * 86_400)).await;
+    change(&jobs, "key", Action::backfill(at(DAY)..=at(9 * DAY), secs(0))).await;
+    world.pass(1).await;
+    change(&jobs, "key", Action::Resume).await;
+    world.jump(secs(86_400)).await;
+    let line = |day, outcome| format!("{} {outcome}", SIX + day * DAY);
+    let expected =
+        [line(0, "paused x1"), line(1, "finished"), line(2, "finished"), line(3, "finished")];
+    assert_eq!(past(&jobs, "key").await, expected);
+}
+
+async fn an_old_retry_is_not_taken_for_the_next_run_nor_hurried_twice(kind: Kind) {
+    let world = World::new(kind).await;
+    let (jobs, script) =
+        (world.start().await, Script { takes: 2, ..fails(1, How::RetryAfter(600)) });
+    jobs.declare(WORK, "key", 1, Schedule::every(secs(10)), &script).await.unwrap();
+    world.pass(23).await;
+    change(&jobs, "key", Action::Reschedule(at(90))).await;
+    for expected in [Acted::Changed, Acted::Unchanged] {
+        assert_eq!(jobs.act(WORK, "key", Action::RunNow).await, Ok(expected));
+        world.settle().await;
+    }
+    world.pass(12).await;
+    assert_eq!(world.log.map(|it| (it.due, it.at)), [(10, 10), (20, 20), (10, 23)]);
+}
+
+async fn an_edit_keeps_a_run_that_was_put_off(kind: Kind) {
+    let world = World::new(kind).await;
+    let (jobs, nine) = (world.start().await, SIX + 3 * HOUR);
+    jobs.schedule(WORK, "key", daily(), &note("old")).await.unwrap();
+    change(&jobs, "key", Action::Reschedule(at(nine))).await;
+    pass_hours(&world, 19).await;
+    jobs.schedule(WORK, "key", daily(), &note("new")).await.unwrap();
+    pass_hours(&world, 23).await;
+    assert_eq!(
+        world.log.map(|it| (it.at, it.note)),
+        [nine, SIX + DAY].map(|at| (at, "new".into()))
+    );
 }
 
 async fn retiring_leaves_the_jobs_of_another_service(kind: Kind) {

@@ -33,10 +33,12 @@ async fn a_call_overrides_the_name_and_the_name_the_pool(kind: Kind) {
     jobs.schedule(NAMED, "name", now(), &hangs).await.unwrap();
     jobs.schedule(NAMED, "call", now().retry(attempts(4)), &hangs).await.unwrap();
     jobs.schedule(NAMED, "timeout", now().timeout(secs(3)), &hangs).await.unwrap();
+    jobs.schedule(NAMED.retry(Retry::never()), "stored", now(), &hangs).await.unwrap();
     world.pass(14).await;
     for (key, times) in [
         ("pool", &[1, 3][..]),
         ("name", &[1, 4, 7]),
+        ("stored", &[1]),
         ("call", &[1, 4, 7, 10]),
         ("timeout", &[1, 5, 9]),
     ] {
