@@ -158,7 +158,7 @@ async fn start_jobs(timers: &Timers, pool: &Pool, store: Store) -> Result<Jobs, 
 async fn work(timers: Timers, run: Run<Value>) -> JobResult {
     let steps = run.payload()["rows"].as_u64().map_or(1, |rows| rows / 100);
     for step in 0..steps {
-        timers.sleep(ms(fastrand::u64(20..300))).await?;
+        timers.sleep(ms(fastrand::u64(20..300))).await;
         if steps > 1 {
             run.report_progress((step + 1) * 100, steps * 100);
         }
@@ -241,8 +241,6 @@ async fn produce(timers: Timers, jobs: Jobs) {
         }
         // A store that is down shows on the pages, and the load goes on when it is back.
         join_all(batch).await;
-        if timers.sleep(ms(500)).await.is_err() {
-            return;
-        }
+        timers.sleep(ms(500)).await;
     }
 }

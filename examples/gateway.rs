@@ -1,5 +1,7 @@
 //! A WebSocket gateway on actix-ws: heartbeats, idle timeouts, deadlines for calls, and reconnects.
 //!
+//! Its timers need no set-up: each worker of the server starts a `TimerActor` on first use.
+//!
 //! `cargo run --example gateway -- [PORT]`, then connect to `ws://127.0.0.1:8080/`. Each text
 //! message is a call to a backend, which the example also runs:
 //!
@@ -11,10 +13,10 @@
 
 use std::{collections::HashMap, error::Error, net::SocketAddr, time::Duration};
 
-use actix_chime::{Retry, TimeoutError, TimerActor, Timers};
+use actix_chime::{Retry, time};
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
 use actix_ws::{CloseCode, Message, MessageStream, Session};
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
@@ -41,7 +43,6 @@ const CALLS: usize = 64;
 type Call = (String, oneshot::Sender<String>);
 
 struct Gateway {
-    timers: Timers,
     limits: Limits,
     backend: mpsc::Sender<Call>,
 }
@@ -57,18 +58,18 @@ impl Gateway {
             self.backend.send((request.clone(), reply)).await.ok()?;
             answer.await.ok()
         };
-        match self.timers.timeout(self.limits.call, call).await {
+        match time::timeout(self.limits.call, call).await {
             Ok(Some(answer)) => format!("{request}: {answer}"),
             Ok(None) => format!("{request}: backend lost"),
-            Err(TimeoutError::Elapsed) => format!("{request}: timed out"),
-            Err(error) => format!("{request}: {error}"),
+            Err(_) => format!("{request}: timed out"),
         }
     }
 
     /// One client. When it returns, its timers and its calls' deadlines are cancelled.
     async fn serve_client(&self, mut session: Session, mut messages: MessageStream) -> Outcome {
-        let mut heartbeat = self.timers.interval(self.limits.heartbeat)?;
-        let (mut idle, mut calls) = (self.timers.sleep(self.limits.idle), FuturesUnordered::new());
+        let mut heartbeat = time::interval(self.limits.heartbeat);
+        heartbeat.set_missed_tick_behavior(time::MissedTickBehavior::Skip);
+        let (mut idle, mut calls) = (time::sleep(self.limits.idle), FuturesUnordered::new());
         let code = loop {
             tokio::select! {
                 message = messages.recv(), if calls.len() < CALLS => {
@@ -82,11 +83,8 @@ impl Gateway {
                     }
                 }
                 Some(answer) = calls.next() => session.text(answer).await?,
-                tick = heartbeat.tick() => {
-                    tick?;
-                    session.ping(b"").await?;
-                }
-                elapsed = &mut idle => break elapsed.map(|()| CloseCode::Away)?,
+                _ = heartbeat.tick() => session.ping(b"").await?,
+                () = &mut idle => break CloseCode::Away,
             }
         };
         Ok(session.close(Some(code.into())).await?)
@@ -104,18 +102,14 @@ async fn accept(
 }
 
 /// Keeps a connection to the backend, for as long as there is a gateway.
-async fn stay_connected(
-    timers: Timers,
-    backend: SocketAddr,
-    mut calls: mpsc::Receiver<Call>,
-) -> Outcome {
+async fn stay_connected(backend: SocketAddr, mut calls: mpsc::Receiver<Call>) {
     let backoff =
         Retry::attempts(u32::MAX).backoff(Duration::from_millis(50), Duration::from_secs(5));
     let mut failures = 0;
     while let Some(delay) = backoff.delay_after(failures) {
-        timers.sleep(delay).await?;
+        time::sleep(delay).await;
         if let Ok(Ok(stream)) =
-            timers.timeout(Duration::from_secs(1), TcpStream::connect(backend)).await
+            time::timeout(Duration::from_secs(1), TcpStream::connect(backend)).await
         {
             println!("backend connected");
             let Err(error) = forward(stream, &mut calls, &mut failures).await else { break };
@@ -123,7 +117,6 @@ async fn stay_connected(
         }
         failures += 1;
     }
-    Ok(())
 }
 
 /// Sends calls as `NUMBER REQUEST`, and matches the answers. Those still open fail with it.
@@ -158,7 +151,7 @@ async fn forward(
 }
 
 /// The backend, for one connection.
-async fn work(timers: &Timers, stream: TcpStream) -> Outcome {
+async fn work(stream: TcpStream) -> Outcome {
     let (reader, mut writer) = stream.into_split();
     let (mut requests, mut working) = (BufReader::new(reader).lines(), FuturesUnordered::new());
     loop {
@@ -171,30 +164,28 @@ async fn work(timers: &Timers, stream: TcpStream) -> Outcome {
                 }
                 let millis = request.strip_prefix("work ").and_then(|it| it.trim().parse::<u16>().ok());
                 let answer = format!("{number} {}\n", millis.map_or("not understood", |_| "done"));
-                let done = timers.sleep(Duration::from_millis(millis.unwrap_or(0).into()));
-                working.push(async { done.await.map(|()| answer) });
+                let done = time::sleep(Duration::from_millis(millis.unwrap_or(0).into()));
+                working.push(done.map(|()| answer));
             }
-            Some(answer) = working.next() => writer.write_all(answer?.as_bytes()).await?,
+            Some(answer) = working.next() => writer.write_all(answer.as_bytes()).await?,
         }
     }
 }
 
 /// Starts the backend and the gateway. Returns the gateway's address, and the server to await.
 pub async fn start(
-    timers: Timers,
     port: u16,
     limits: Limits,
 ) -> std::io::Result<(SocketAddr, actix_web::dev::Server)> {
     let (listener, (backend, calls)) =
         (TcpListener::bind("127.0.0.1:0").await?, mpsc::channel(1024));
-    actix::spawn(stay_connected(timers.clone(), listener.local_addr()?, calls));
-    let backends_timers = timers.clone();
+    actix::spawn(stay_connected(listener.local_addr()?, calls));
     actix::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            work(&backends_timers, stream).await.ok();
+            work(stream).await.ok();
         }
     });
-    let gateway = web::Data::new(Gateway { timers, limits, backend });
+    let gateway = web::Data::new(Gateway { limits, backend });
     let app = move || App::new().app_data(gateway.clone()).route("/", web::get().to(accept));
     let server = HttpServer::new(app).shutdown_timeout(1).bind(("127.0.0.1", port))?;
     Ok((server.addrs()[0], server.run()))
@@ -204,11 +195,8 @@ pub async fn start(
 async fn main() -> Outcome {
     let port = std::env::args().nth(1).map_or(Ok(8080), |port| port.trim().parse());
     let [heartbeat, idle, call] = [5, 15, 2].map(Duration::from_secs);
-    // One actor serves every worker: setting a wait sends it no message.
-    let timers = TimerActor::builder().start()?;
     let limits = Limits { heartbeat, idle, call };
-    let (address, server) =
-        start(timers, port.map_err(|why| format!("PORT: {why}"))?, limits).await?;
+    let (address, server) = start(port.map_err(|why| format!("PORT: {why}"))?, limits).await?;
     println!("listening on ws://{address}/");
     Ok(server.await?)
 }

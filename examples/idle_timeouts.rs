@@ -95,7 +95,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         // In a task, as connections are: a busy arbiter polls `main` only once in 61 turns.
         postponed +=
             actix::spawn(traffic(timers.clone(), idle.clone(), connections, timeout)).await??;
-        timers.sleep(timeout / 4).await?;
+        timers.sleep(timeout / 4).await;
     }
 
     let alive = timers.send(CancelTopic::new(&idle)).await?;

@@ -32,7 +32,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let id = timers.send(Schedule::after(ms(450)).to(&topic, "never printed")).await??;
     println!("cancel: {:?}", timers.send(Cancel::new(id)).await?);
 
-    timers.sleep(ms(500)).await?;
+    timers.sleep(ms(500)).await;
     let stats = timers.send(Shutdown).await?;
     println!("{} fired, {} cancelled", stats.total().fired(), stats.total().cancelled());
     Ok(())

@@ -4,17 +4,18 @@
 use std::{collections::HashMap, error::Error, time::Duration};
 
 use actix::prelude::*;
-use actix_chime::{Cancel, Fired, Schedule, Shutdown, TimeoutError, TimerActor, Timers};
+use actix_chime::{Cancel, Fired, Schedule, Shutdown, TimerActor, Timers, time};
 use futures::{channel::oneshot, future::join_all};
 
 const CALLS: u64 = 1000;
 const DEADLINE: Duration = Duration::from_millis(300);
 
 /// A backend that answers in a few milliseconds, but never answers one call in a hundred.
-async fn backend(timers: Timers, call: u64) -> u64 {
-    if call.is_multiple_of(100) || timers.sleep(Duration::from_millis(call % 10)).await.is_err() {
+async fn backend(call: u64) -> u64 {
+    if call.is_multiple_of(100) {
         std::future::pending::<()>().await;
     }
+    time::sleep(Duration::from_millis(call % 10)).await;
     call * 2
 }
 
@@ -54,7 +55,7 @@ impl Handler<Call> for Client {
         self.waiting.insert(call, caller);
         self.timers.do_send(Schedule::after(DEADLINE).to_actor(&ctx.address(), call).key(call));
 
-        let (client, reply) = (ctx.address(), backend(self.timers.clone(), call));
+        let (client, reply) = (ctx.address(), backend(call));
         actix::spawn(async move { client.do_send(Reply(call, reply.await)) });
         Box::pin(async { answer.await.ok().flatten() })
     }
@@ -79,13 +80,12 @@ impl Handler<Fired<u64>> for Client {
 
 #[actix::main]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let timers = TimerActor::builder().start()?;
-
-    let calls = (0..CALLS).map(|call| timers.timeout(DEADLINE, backend(timers.clone(), call)));
+    let calls = (0..CALLS).map(|call| time::timeout(DEADLINE, backend(call)));
     let results = join_all(calls).await;
-    let late = results.iter().filter(|result| matches!(result, Err(TimeoutError::Elapsed))).count();
+    let late = results.iter().filter(|result| result.is_err()).count();
     println!("futures: {} answered, {late} timed out", results.iter().flatten().count());
 
+    let timers = TimerActor::builder().start()?;
     let client = Client { timers: timers.clone(), waiting: HashMap::new() }.start();
     let results = join_all((0..CALLS).map(|call| client.send(Call(call)))).await;
     let late = results.iter().filter(|result| matches!(result, Ok(None))).count();

@@ -111,6 +111,6 @@ async fn send(jobs: &Jobs, words: &[&str]) -> Result<String, Box<dyn Error>> {
 async fn deliver(timers: Timers, run: Run<Call>) -> JobResult {
     let (tenant, (key, millis)) = (run.group().unwrap_or_default(), run.payload());
     writeln!(io::stdout(), "began {tenant} {key}")?;
-    timers.sleep(Duration::from_millis((*millis).into())).await?;
+    timers.sleep(Duration::from_millis((*millis).into())).await;
     Ok(writeln!(io::stdout(), "ended {tenant} {key}")?)
 }

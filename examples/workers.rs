@@ -75,7 +75,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     pool.subscribe_events(Watcher.start().recipient());
     let retry = Retry::attempts(5).backoff(ms(20), ms(100));
     timers.send(Schedule::after(ms(10)).retry(retry).to(&chores, Chore::Upload)).await??;
-    timers.sleep(ms(300)).await?;
+    timers.sleep(ms(300)).await;
 
     println!("A worker that panics is replaced");
     pool.post(Chore::Crash).await?;
@@ -85,7 +85,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     for name in ["daily", "weekly", "monthly"] {
         pool.post(Chore::Report(name)).await?;
     }
-    timers.sleep(ms(10)).await?;
+    timers.sleep(ms(10)).await;
     pool.post(Chore::Report("urgent")).priority(-1).await?.await?;
 
     println!("A graceful stop finishes the queue, then runs the last job");

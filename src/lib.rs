@@ -14,7 +14,8 @@
 //! | change one, by id or by your own key | [`Cancel`], [`Postpone`], [`Reschedule`], [`Batch`] |
 //! | cancel many | [`CancelGroup`], [`CancelActor`], [`CancelTopic`] |
 //! | replace `ctx.run_later` | [`ActorTimers`] |
-//! | wait in async code | [`Timers::sleep`], [`Timers::timeout`], [`Timers::interval`], [`Timers::stream`] |
+//! | replace `tokio::time` | [`time`] |
+//! | wait on an actor that you hold | [`Timers::sleep`], [`Timers::timeout`], [`Timers::interval`], [`Timers::stream`] |
 //! | run jobs, with retries and timeouts | [`Pool`], [`When::run`], [`Retry`] |
 //! | follow the calendar | [`Cron`], [`Calendar`], [`Exclusions`] |
 //! | see what goes on | [`GetStats`], [`List`], [`Event`] |
@@ -48,6 +49,7 @@ mod observe;
 mod panic;
 mod pool;
 mod schedule;
+pub mod time;
 mod wait;
 mod wheel;
 
@@ -75,7 +77,9 @@ pub use schedule::{
     CalendarWarning, Cron, CronError, Deadline, Dialect, Exclusions, Missed, Once, Overlap,
     Repeating, Retry, TraceContext, When,
 };
-pub use wait::{ActorTimers, Fires, Interval, Keyed, Sleep, Timeout, TimeoutError};
+#[doc(no_inline)]
+pub use time::{Interval, Sleep, Timeout};
+pub use wait::{ActorTimers, Fires, Keyed};
 
 /// The manual's Rust blocks, as doctests.
 #[cfg(doctest)]

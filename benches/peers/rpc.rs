@@ -29,6 +29,10 @@ pub async fn run(side: &str) -> Figures {
                     timers.timeout(DEADLINE, reply),
                     |reply| reply.is_ok(),
                 )),
+                None if side == "free" => actix::spawn(futures::FutureExt::map(
+                    actix_chime::time::timeout(DEADLINE, reply),
+                    |reply| reply.is_ok(),
+                )),
                 None => actix::spawn(futures::FutureExt::map(
                     tokio::time::timeout(DEADLINE, reply),
                     |reply| reply.is_ok(),

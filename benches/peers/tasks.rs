@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use actix_chime::{TimerActor, Timers};
+use actix_chime::{TimerActor, Timers, time};
 use futures::future::join_all;
 use tokio::task::yield_now;
 
@@ -24,6 +24,11 @@ async fn call_under_timeouts(side: &'static str, timers: Option<Timers>) {
         (_, Some(timers)) => {
             for _ in 0..CALLS {
                 timers.timeout(LIMIT, yield_now()).await.unwrap();
+            }
+        }
+        ("free", _) => {
+            for _ in 0..CALLS {
+                time::timeout(LIMIT, yield_now()).await.unwrap();
             }
         }
         ("pingora", _) => {
@@ -60,7 +65,7 @@ pub async fn timeouts_on_threads(side: &'static str) -> Figures {
     figure("cpu", each(cpu, TASKS * CALLS))
 }
 
-pub async fn sleeps(ours: bool) -> Figures {
+pub async fn sleeps(side: &str) -> Figures {
     const SLEEPERS: usize = 100_000;
     let mut random = fastrand::Rng::with_seed(8);
     let delays: Vec<[Duration; 4]> = (0..SLEEPERS)
@@ -71,15 +76,22 @@ pub async fn sleeps(ours: bool) -> Figures {
     let (mut tasks, before) = (Vec::with_capacity(SLEEPERS), cpu_time());
     for delays in delays {
         let (timers, lateness) = (timers.clone(), lateness.clone());
-        tasks.push(match ours {
-            true => actix::spawn(async move {
+        tasks.push(match side {
+            "free" => actix::spawn(async move {
                 for delay in delays {
                     let deadline = Instant::now() + delay;
-                    timers.sleep(deadline).await.unwrap();
+                    time::sleep_until(deadline.into()).await;
                     lateness.borrow_mut().record(deadline);
                 }
             }),
-            false => actix::spawn(async move {
+            "ours" => actix::spawn(async move {
+                for delay in delays {
+                    let deadline = Instant::now() + delay;
+                    timers.sleep(deadline).await;
+                    lateness.borrow_mut().record(deadline);
+                }
+            }),
+            _ => actix::spawn(async move {
                 for delay in delays {
                     let deadline = Instant::now() + delay;
                     tokio::time::sleep_until(deadline.into()).await;
@@ -159,13 +171,18 @@ async fn connection<S: Future>(socket: Rc<Socket>, idle: S, reset: impl Fn(Pin<&
     }
 }
 
-pub async fn resets(ours: bool) -> Figures {
+pub async fn resets(side: &str) -> Figures {
     let (picks, timers) = (packet_picks(), TimerActor::builder().start().unwrap());
     let sockets = Vec::from_iter((0..CONNECTIONS).map(|_| Rc::<Socket>::default()));
     let before = cpu_time();
-    let start = |socket| match ours {
-        true => actix::spawn(connection(socket, timers.sleep(IDLE), |mut idle| idle.reset(IDLE))),
-        false => actix::spawn(connection(socket, tokio::time::sleep(IDLE), |idle| {
+    let start = |socket| match side {
+        "ours" => {
+            actix::spawn(connection(socket, timers.sleep(IDLE), |idle| idle.get_mut().reset(IDLE)))
+        }
+        "free" => actix::spawn(connection(socket, time::sleep(IDLE), |idle| {
+            idle.reset(time::Instant::now() + IDLE);
+        })),
+        _ => actix::spawn(connection(socket, tokio::time::sleep(IDLE), |idle| {
             idle.reset(tokio::time::Instant::now() + IDLE);
         })),
     };

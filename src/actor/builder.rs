@@ -102,7 +102,7 @@ impl TimerBuilder {
     /// let slack = |slack| TimerActor::builder().slack(slack).start();
     /// let (timers, delay) = (slack(Duration::ZERO)?, Duration::from_millis(1));
     /// let start = timers.now();
-    /// timers.sleep(delay).await?;
+    /// timers.sleep(delay).await;
     /// assert!(timers.now() >= start + delay);
     /// assert!(matches!(slack(Duration::from_secs(7200)), Err(StartError::Setting(_))));
     /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
@@ -111,7 +111,8 @@ impl TimerBuilder {
         TimerBuilder { slack: Some(slack), ..self }
     }
 
-    /// The most timers held at once, up to a billion. The default is 50 million.
+    /// The most timers held at once, up to a billion. The default is 50 million. Sleeps,
+    /// timeouts, intervals and [`ActorTimers`](crate::ActorTimers) do not count.
     pub fn max_timers(self, max_timers: usize) -> Self {
         TimerBuilder { max_timers, ..self }
     }
@@ -194,20 +195,38 @@ impl TimerBuilder {
         self,
     ) -> Result<(Timers, impl FnOnce() -> Result<Driver, StartError> + Send), StartError> {
         let limits = self.limits().map_err(StartError::Setting)?;
+        let clock = Clock::new(self.clock.clone(), self.count_sleep)?;
+        Ok(self.prepare_with(limits, clock))
+    }
+
+    /// An actor with the default settings: its handle, and what makes its task where that will run.
+    pub(super) fn prepare_default(
+        clock: Clock,
+    ) -> (Timers, impl FnOnce() -> Result<Driver, StartError> + Send) {
+        let builder = TimerBuilder::default();
+        let limits = builder.limits().expect("the default settings are valid");
+        builder.prepare_with(limits, clock)
+    }
+
+    fn prepare_with(
+        self,
+        limits: Limits,
+        clock: Clock,
+    ) -> (Timers, impl FnOnce() -> Result<Driver, StartError> + Send) {
         let gap = saturating_nanos(self.wake_gap);
         let slack = self.slack.map_or((4 * gap).min(1_000_000), saturating_nanos);
-        let pacing = match self.clock {
-            Some(_) => Pacing::new(0, 0, false),
-            None => Pacing::new(gap, slack, self.precise),
+        let pacing = match clock.is_manual() {
+            true => Pacing::new(0, 0, false),
+            false => Pacing::new(gap, slack, self.precise),
         };
-        let table = Arc::new(WaitTable::new(self.max_timers, slack, self.clock.is_some()));
-        let clock = Clock::new(self.clock, self.count_sleep)?;
+        let table = Arc::new(WaitTable::new(slack, clock.is_manual()));
         // A mailbox of capacity 0 is never full, so a `do_send` cannot overtake a `send`.
         let (sender, mailbox) = channel::channel(0);
         let timers = Timers::new(Addr::new(sender), clock.clone(), table.clone());
-        Ok((timers, move || {
+        // It is made here, so that the table is closed if the actor never starts.
+        let waits = WaitWheel::new(table, limits.geometry, limits.record_lateness);
+        (timers, move || {
             let alarm = clock.alarm()?;
-            let waits = WaitWheel::new(table, limits.geometry, limits.record_lateness);
             let mut engine = Engine::new::<Box<dyn DirectPayload>>(limits);
             for (topic, timers, reserve) in &self.reserved {
                 reserve(&mut engine, topic, *timers as u32)?;
@@ -222,7 +241,7 @@ impl TimerBuilder {
                 wake_ups: 0,
             };
             Ok(Driver::new(actor, mailbox, alarm, pacing))
-        }))
+        })
     }
 
     fn limits(&self) -> Result<Limits, &'static str> {

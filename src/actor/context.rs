@@ -134,10 +134,6 @@ impl<M: Request> EnvelopeProxy<TimerActor> for RequestEnvelope<M> {
         } else if let Some(message) = self.message.take() {
             ctx.awaited = self.reply.as_ref().is_some_and(|reply| !reply.is_closed());
             let answer = message.apply(actor, ctx);
-            if ctx.awaited {
-                // A wait that the sender sets next must find the limit as this message left it.
-                actor.waits.set_engine_timers(actor.engine.pending());
-            }
             // A payload that is handed back to nobody is dropped in here.
             let _ = contain(|| M::reply(answer, self.reply.take(), ctx));
         }

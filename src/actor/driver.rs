@@ -15,7 +15,7 @@ use std::{
 use actix::dev::{Envelope, EnvelopeProxy, OneshotSender, channel::AddressReceiver};
 use futures::StreamExt;
 
-use super::{MAX_BATCH, TickAt, TimerActor, TimerContext, pacing::Pacing};
+use super::{TickAt, TimerActor, TimerContext, pacing::Pacing};
 use crate::{
     clock::Alarm,
     engine::{Engine, Signal},
@@ -87,11 +87,6 @@ impl Driver {
                 self.actor.engine.signal(signal, &self.ctx.now);
             }
             self.look_ahead();
-            if !self.ahead.is_empty() {
-                self.actor.waits.set_engine_timers(self.actor.engine.pending());
-                let taken = self.actor.waits.pending_near_limit(MESSAGES_PER_TURN + MAX_BATCH);
-                self.actor.engine.set_taken(taken);
-            }
             while self.ctx.work < MESSAGES_PER_TURN
                 && let Some(mut envelope) = self.ahead.pop_front()
             {
@@ -140,7 +135,6 @@ impl Driver {
             self.tick_engine();
         }
         let more = self.actor.engine.turn(&self.ctx.now);
-        self.actor.waits.set_engine_timers(self.actor.engine.pending());
         self.actor.publish_events();
         self.actor.waits.turn(&self.ctx.now) || more || changes_left
     }
@@ -230,7 +224,7 @@ impl Future for Driver {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<ShutdownReply> {
         // Users' code is contained where it is called, so this panic is ours, and the state is
-        // not to be trusted. Dropping the driver fails every wait and request with `ShutDown`.
+        // not to be trusted. Dropping the driver fails every request, and sends waits to the standby.
         catch_unwind(AssertUnwindSafe(|| self.get_mut().turn(cx))).unwrap_or_else(|panic| {
             let cause = panic_message(&*panic);
             tracing::error!(?cause, "the TimerActor has panicked, and stops with all its timers");
@@ -246,10 +240,7 @@ mod tests {
     use actix::{MailboxError, Message};
 
     use super::*;
-    use crate::{
-        actor::{GetStats, Request},
-        error::Error,
-    };
+    use crate::actor::{GetStats, Request};
 
     struct Fault;
 
@@ -264,14 +255,14 @@ mod tests {
     }
 
     #[actix::test]
-    async fn a_panic_of_the_actors_own_stops_it() {
+    async fn a_panic_of_the_actors_own_stops_it_and_not_its_waits() {
         for timers in [TimerActor::builder().start(), TimerActor::builder().start_on_thread("t")] {
             let timers = timers.unwrap();
-            let sleep = actix::spawn(timers.sleep(Duration::from_secs(20)));
+            let sleep = actix::spawn(timers.sleep(Duration::from_millis(50)));
             timers.send(GetStats).await.unwrap();
             assert_eq!(timers.send(Fault).await, Err(MailboxError::Closed));
             assert_eq!(timers.send(GetStats).await.err(), Some(MailboxError::Closed));
-            assert_eq!(sleep.await.unwrap(), Err(Error::ShutDown));
+            sleep.await.unwrap();
         }
     }
 }

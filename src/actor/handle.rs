@@ -1,6 +1,10 @@
 //! The handle to a running `TimerActor`.
 
-use std::{ops::Deref, sync::Arc, time::Instant};
+use std::{
+    ops::Deref,
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
 
 use actix::Addr;
 use jiff::Timestamp;
@@ -15,18 +19,28 @@ use crate::{
 ///
 /// It dereferences to `Addr<TimerActor>`, so `send` and `do_send` work as usual. Cloning is cheap.
 #[derive(Debug, Clone)]
-pub struct Timers(Arc<TimersInner>);
+pub struct Timers(pub(super) Arc<TimersInner>);
 
 #[derive(Debug)]
-struct TimersInner {
+pub(super) struct TimersInner {
     addr: Addr<TimerActor>,
     clock: Clock,
     waits: Arc<WaitTable>,
+    /// Where its waits go on, once its actor has stopped.
+    pub(super) standby: OnceLock<Timers>,
 }
 
 impl Timers {
     pub(super) fn new(addr: Addr<TimerActor>, clock: Clock, waits: Arc<WaitTable>) -> Self {
-        Timers(Arc::new(TimersInner { addr, clock, waits }))
+        Timers(Arc::new(TimersInner { addr, clock, waits, standby: OnceLock::new() }))
+    }
+
+    /// A clone with a reference count of its own, for one thread to clone without contending.
+    pub(crate) fn for_this_thread(&self) -> Self {
+        let copy = Timers::new((**self).clone(), self.0.clock.clone(), self.0.waits.clone());
+        // This keeps the original, by which a shared actor is found.
+        copy.0.standby.get_or_init(|| self.clone());
+        copy
     }
 
     /// The actor's monotonic time: `Instant::now()`, or that of its manual clock.

@@ -6,6 +6,7 @@ mod direct;
 mod driver;
 mod fired;
 mod handle;
+mod implicit;
 mod messages;
 mod pacing;
 mod route;
@@ -39,7 +40,7 @@ pub use messages::*;
 pub(crate) use route::{Probe, Reader, Signals, take_payload};
 pub use subscriber::FiredBatch;
 pub use topic::{KeyScope, Topic};
-pub(crate) use waits::{AtLimit, Due, Ticket, WaitTable};
+pub(crate) use waits::{Closed, Due, Ticket, WaitTable};
 
 /// The actor that owns the alarm and every timer. Start one with [`TimerActor::builder`], and talk
 /// to it through the [`Timers`] that you get.

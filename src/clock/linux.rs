@@ -64,6 +64,28 @@ fn monotonic_offset(origin: Instant) -> i128 {
     (0..8).map(estimate).max().unwrap_or(0)
 }
 
+/// The monotonic clock as of the kernel's last tick, which is several times cheaper to read.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct CoarseClock {
+    /// Our time minus the kernel's, plus the longest tick.
+    offset: i64,
+}
+
+impl CoarseClock {
+    pub(super) fn new(origin: Instant) -> Self {
+        const LONGEST_TICK: i128 = 10_000_000;
+        CoarseClock { offset: (monotonic_offset(origin) + LONGEST_TICK) as i64 }
+    }
+
+    /// The latest that it may now be.
+    #[inline]
+    pub(super) fn latest_now(self) -> Option<u64> {
+        let time = clock_gettime(time::ClockId::CLOCK_MONOTONIC_COARSE).ok()?;
+        (time.tv_sec() as u64 * 1_000_000_000 + time.tv_nsec() as u64)
+            .checked_add_signed(self.offset)
+    }
+}
+
 impl SystemAlarm {
     pub(super) fn new(origin: Instant, delays: Base) -> Result<Self, StartError> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)

@@ -6,6 +6,7 @@ mod manual;
 mod thread;
 
 use std::{
+    sync::LazyLock,
     task::Context,
     time::{Duration, Instant, SystemTime},
 };
@@ -15,7 +16,7 @@ use manual::ManualAlarm;
 pub use manual::ManualClock;
 pub(crate) use manual::{Hold, Holder, TrackedTask, mark_idle, work};
 pub use thread::ThreadPriority;
-pub(crate) use thread::spawn_system;
+pub(crate) use thread::{spawn_detached, spawn_system, started_from};
 
 use crate::{
     error::{Error, StartError},
@@ -27,8 +28,9 @@ use crate::{
 
 #[derive(Debug, Clone)]
 pub(crate) struct Clock {
-    /// Where the system's monotonic time counts from.
+    /// Where monotonic time counts from.
     origin: Instant,
+    coarse: platform::CoarseClock,
     manual: Option<ManualClock>,
     delays: Base,
 }
@@ -40,13 +42,42 @@ fn origin(now: Instant) -> Instant {
     now.checked_sub(HISTORY).unwrap_or(now)
 }
 
+/// A deadline that the coarse clock puts further ahead than this has surely not passed.
+const SURELY_AHEAD: u64 = 50_000_000;
+
 impl Clock {
     pub(crate) fn new(manual: Option<ManualClock>, count_sleep: bool) -> Result<Self, StartError> {
         if count_sleep && manual.is_none() && platform::boot_time().is_none() {
             return Err(StartError::Setting("count_sleep needs Linux's boot clock"));
         }
         let delays = if count_sleep { Base::Boot } else { Base::Monotonic };
-        Ok(Clock { origin: origin(Instant::now()), manual, delays })
+        let origin = manual.as_ref().map_or(Clock::system().origin, ManualClock::origin);
+        Ok(Clock { origin, manual, delays, ..Clock::system() })
+    }
+
+    /// The clock of an actor with the default settings.
+    pub(crate) fn system() -> Self {
+        // There is one origin, so that a deadline can move to another actor.
+        static SYSTEM: LazyLock<Clock> = LazyLock::new(|| {
+            let origin = origin(Instant::now());
+            Clock {
+                origin,
+                coarse: platform::CoarseClock::new(origin),
+                manual: None,
+                delays: Base::Monotonic,
+            }
+        });
+        SYSTEM.clone()
+    }
+
+    pub(crate) fn is_manual(&self) -> bool {
+        self.manual.is_some()
+    }
+
+    /// Whether an actor on one can keep the deadlines of the other.
+    pub(crate) fn is_same(&self, other: &Clock) -> bool {
+        let address = |clock: &Clock| clock.manual.as_ref().map(ManualClock::address);
+        self.delays == other.delays && address(self) == address(other)
     }
 
     pub(crate) fn now(&self) -> Now {
@@ -56,12 +87,6 @@ impl Clock {
         // The monotonic clock comes last, so that a time converted to it is never early.
         let wall = SystemTime::UNIX_EPOCH.elapsed().map_or(0, saturating_nanos);
         let boot = if self.delays == Base::Boot { platform::boot_time().unwrap_or(0) } else { 0 };
-        self.read_monotonic(boot, wall)
-    }
-
-    /// The system's monotonic time, beside these readings of its other clocks.
-    #[inline]
-    fn read_monotonic(&self, boot: u64, wall: u64) -> Now {
         let instant = Instant::now();
         let nanos = [saturating_nanos(instant - self.origin), boot, wall];
         Now { nanos, instant, delays: self.delays }
@@ -81,13 +106,43 @@ impl Clock {
         }
     }
 
-    /// A deadline's clock, its time there, and how far ahead that is; `None` if it never comes.
+    /// How far ahead a time is; 0 if it has come. A distant one may be put a few milliseconds too
+    /// near, which saves most of the cost of reading the clock.
     #[inline]
-    pub(crate) fn resolve(&self, deadline: Deadline) -> Result<Option<(Base, u64, u64)>, Error> {
-        match deadline.0 {
-            Point::After(delay) => self.after(delay).map(Some),
-            _ => self.resolve_time(deadline),
+    pub(crate) fn ahead(&self, base: Base, at: u64) -> u64 {
+        if let (None, Base::Monotonic) = (&self.manual, base)
+            && let Some(ahead) = self.coarse.latest_now().and_then(|now| at.checked_sub(now))
+            && ahead > SURELY_AHEAD
+        {
+            return ahead;
         }
+        at.saturating_sub(self.on(base))
+    }
+
+    /// A deadline's clock, its time there, and how far [`ahead`](Self::ahead) that is. `None` if it
+    /// never comes, or is too far away to count.
+    #[inline]
+    pub(crate) fn resolve(&self, deadline: Deadline) -> Option<(Base, u64, u64)> {
+        let (base, at) = match deadline.0 {
+            Point::After(delay) => return self.after(delay).ok(),
+            Point::Instant(instant) => {
+                (Base::Monotonic, saturating_nanos(instant.saturating_duration_since(self.origin)))
+            }
+            Point::Wall(_) => self.now().resolve(deadline).ok()?,
+            Point::Never => return None,
+        };
+        (at < u64::MAX).then(|| (base, at, self.ahead(base, at)))
+    }
+
+    /// The instant of a time. For another clock than the monotonic one, it is as far from now.
+    #[inline]
+    pub(crate) fn instant_of(&self, base: Base, at: u64) -> Option<Instant> {
+        let at = if base == Base::Monotonic {
+            at
+        } else {
+            self.now().convert(at, base, Base::Monotonic)
+        };
+        self.origin.checked_add(Duration::from_nanos(at))
     }
 
     /// As `resolve`, for a delay.
@@ -105,16 +160,6 @@ impl Clock {
         }
         let now = self.now();
         Ok((now.resolve_on(base, deadline)?, now.on(base)))
-    }
-
-    fn resolve_time(&self, deadline: Deadline) -> Result<Option<(Base, u64, u64)>, Error> {
-        let now = match (&self.manual, deadline.0) {
-            (_, Point::Never) => return Ok(None),
-            (None, Point::Instant(_)) => self.read_monotonic(0, 0),
-            _ => self.now(),
-        };
-        let (base, at) = now.resolve(deadline)?;
-        Ok(Some((base, at, at.saturating_sub(now.on(base)))))
     }
 
     #[inline]

@@ -22,6 +22,20 @@ pub(crate) struct SystemAlarm {
     armed: bool,
 }
 
+/// There is none here, so every reading is of the precise clock.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct CoarseClock;
+
+impl CoarseClock {
+    pub(super) fn new(_: Instant) -> Self {
+        CoarseClock
+    }
+
+    pub(super) fn latest_now(self) -> Option<u64> {
+        None
+    }
+}
+
 pub(super) fn boot_time() -> Option<u64> {
     None
 }

@@ -1,9 +1,10 @@
 //! Threads of our own, each with an actix `System` so that it can be started from anywhere.
 
-use std::{future::pending, io, pin::pin, sync::mpsc, thread};
+use std::{cell::Cell, future::pending, io, pin::pin, sync::mpsc, thread};
 
 use actix::System;
 use futures::{FutureExt, channel::oneshot, future::select};
+use tokio::runtime::{Handle, Id};
 
 use super::platform;
 use crate::error::StartError;
@@ -24,10 +25,37 @@ pub enum ThreadPriority {
 /// a runtime, the others would wait unstarted. Threads are made only as they are needed.
 const BLOCKING_THREADS: usize = 16_384;
 
+thread_local! {
+    static STARTED_FROM: Cell<Option<Id>> = const { Cell::new(None) };
+}
+
+/// On a thread of our own, the application's runtime that started it.
+pub(crate) fn started_from() -> Option<Id> {
+    STARTED_FROM.get()
+}
+
 /// Runs a future on a new thread until it ends, or until the caller's `System`, if it has one,
 /// does. `start` runs on the thread; its error is returned here. `finish` gets the future's output
 /// once the thread's runtime is gone.
 pub(crate) fn spawn_system<F: Future<Output: 'static>>(
+    name: String,
+    priority: Option<ThreadPriority>,
+    start: impl FnOnce() -> Result<F, StartError> + Send + 'static,
+    finish: impl FnOnce(F::Output) + Send + 'static,
+) -> Result<(), StartError> {
+    spawn_under(System::try_current(), name, priority, start, finish)
+}
+
+/// As [`spawn_system`], for a thread that outlives the caller's `System`.
+pub(crate) fn spawn_detached<F: Future<Output: 'static>>(
+    name: &str,
+    start: impl FnOnce() -> Result<F, StartError> + Send + 'static,
+) -> Result<(), StartError> {
+    spawn_under(None, name.into(), None, start, drop)
+}
+
+fn spawn_under<F: Future<Output: 'static>>(
+    parent: Option<System>,
     name: String,
     priority: Option<ThreadPriority>,
     start: impl FnOnce() -> Result<F, StartError> + Send + 'static,
@@ -42,11 +70,12 @@ pub(crate) fn spawn_system<F: Future<Output: 'static>>(
             "a nice value is -20 to 19, and a realtime priority 1 to 99",
         ));
     }
-    let parent = System::try_current();
+    let from = started_from().or_else(|| Some(Handle::try_current().ok()?.id()));
     let parent_ended = ended(parent.as_ref());
     let (report, started) = mpsc::channel();
     let report_error = report.clone();
     let run = move || {
+        STARTED_FROM.set(from);
         priority.map_or(Ok(()), platform::set_priority)?;
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().max_blocking_threads(BLOCKING_THREADS).build();

@@ -22,7 +22,7 @@ impl Engine {
         now: &Now,
     ) -> Result<TimerId, T> {
         let (Limits { timers, per_topic, .. }, pending) = (&self.lanes.limits, self.lanes.pending);
-        let most = if pending + self.taken < *timers { *per_topic } else { 0 };
+        let most = if pending < *timers { *per_topic } else { 0 };
         let Some(lane) = self.lanes.find(topic) else { return Err(payload) };
         self.lanes.edit(lane, |lane| match lane.table.len < most {
             true => lane.insert_plain(at, priority, payload, now),
@@ -63,7 +63,7 @@ impl Engine {
         now: &Now,
     ) -> Result<TimerId, Error> {
         let Limits { timers, per_topic, .. } = self.lanes.limits;
-        let pending = self.lanes.pending + self.taken;
+        let pending = self.lanes.pending;
         self.lanes.edit(lane, |lane| {
             let room = match lane.held_by(owner) {
                 _ if pending >= timers => Err(Error::Full(timers)),
@@ -85,11 +85,6 @@ impl Engine {
         let lane = id.issuer.index();
         self.lanes.edit(lane, |lane| lane.table.payloads.typed().put(id.index, payload));
         id
-    }
-
-    /// Says how many timers that it does not hold count against its limit.
-    pub(crate) fn set_taken(&mut self, taken: usize) {
-        self.taken = taken;
     }
 
     /// Counts a refusal that was made before the engine was asked.

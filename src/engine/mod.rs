@@ -113,8 +113,6 @@ pub(crate) struct Engine {
     hints: Hints,
     /// The time of a tick that found more lanes due than it could start.
     ticking: Option<Now>,
-    /// How much of the limit on timers is taken by others than the engine.
-    taken: usize,
 }
 
 impl Engine {

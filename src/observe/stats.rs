@@ -154,10 +154,11 @@ impl Lateness {
     /// ```
     /// # use actix_chime::*;
     /// # actix::System::new().block_on(async {
-    /// let timers = TimerActor::builder().record_lateness(true).start()?;
+    /// let (clock, second) = (ManualClock::new(), std::time::Duration::from_secs(1));
+    /// let timers = TimerActor::builder().clock(&clock).record_lateness(true).start()?;
     /// let mut readings = Vec::new();
     /// for _ in 0..3 {
-    ///     timers.sleep(std::time::Duration::from_millis(1)).await?;
+    ///     futures::join!(timers.sleep(second), clock.advance(second));
     ///     readings.extend(timers.send(GetStats).await?.total().lateness().cloned());
     /// }
     /// assert_eq!((readings[2].count(), readings[2].since(&readings[0]).count()), (3, 2));

@@ -1,7 +1,7 @@
 //! A pool's timeouts, retries, restarts and grace periods.
 //!
 //! A pool outlives its `TimerActor` by a graceful shutdown. The deadlines that are left then move
-//! to a standby actor on a thread of its own, and run out in real time.
+//! to the standby actor of the system clock, and run out in real time.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -11,7 +11,8 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    actor::{TimerActor, Timers, WeakTimers},
+    actor::{Timers, WeakTimers},
+    clock::Clock,
     error::Error,
     wait::Callback,
 };
@@ -43,16 +44,15 @@ impl PoolTimers {
             (Some(_), Ok(())) => run(),
             (Some(on_standby), Err(_)) => {
                 let mut standby = standby.lock();
-                let start = || TimerActor::builder().start_on_thread("chime-standby");
-                match standby.take().map_or_else(start, Ok) {
-                    Ok(timers) => {
+                match standby.take().or_else(|| Timers::shared(&Clock::system())) {
+                    Some(timers) => {
                         let left = delay.saturating_sub(set.elapsed()).into();
                         let run = |result: Result<(), Error>| result.map_or((), |()| run());
                         on_standby.get_or_init(|| {
                             Callback::at(&standby.insert(timers).weak(), left, run)
                         });
                     }
-                    Err(error) => tracing::error!(%error, "a pool cannot keep a deadline"),
+                    None => tracing::error!("a pool cannot keep a deadline"),
                 }
             }
         };

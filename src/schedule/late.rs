@@ -49,7 +49,7 @@ pub enum Missed {
 /// let sleeper = timers.clone();
 /// let slow = Schedule::every(minute).overlap(Overlap::Skip).run(&jobs, move |_| {
 ///     let work = sleeper.sleep(10 * minute);
-///     async { Ok(work.await?) }
+///     futures::FutureExt::map(work, Ok)
 /// });
 /// timers.send(slow).await??;
 /// clock.advance(3 * minute).await;

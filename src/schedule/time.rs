@@ -18,7 +18,7 @@ pub(crate) const CLOCK_CORRECTION: Duration = Duration::from_secs(3 * 3600);
 
 /// When a timer is due: after a `Duration`, at an `Instant`, or at a wall-clock time.
 ///
-/// Pass any of `Duration`, `Instant` (std's or tokio's), `SystemTime`, [`Timestamp`] and
+/// Pass any of `Duration`, `Instant` (std's, tokio's or [ours](crate::time::Instant)), `SystemTime`, [`Timestamp`] and
 /// [`ZonedDateTime`] where one is asked for. A `Duration` counts from when the request is handled.
 /// The last three follow the wall clock when it is set. An `Option<Duration>`, as settings often
 /// have, is [`NEVER`](Deadline::NEVER) if it is `None`.
@@ -30,8 +30,8 @@ pub(crate) const CLOCK_CORRECTION: Duration = Duration::from_secs(3 * 3600);
 /// # let timers = TimerActor::builder().clock(&clock).start()?;
 /// # let minute = std::time::Duration::from_secs(60);
 /// let start = timers.now();
-/// assert_eq!(timers.sleep(minute).deadline(), Some(start + minute));
-/// assert_eq!(timers.sleep(start + minute).deadline(), Some(start + minute));
+/// assert_eq!(timers.sleep(minute).deadline().into_std(), start + minute);
+/// assert_eq!(timers.sleep(start + minute).deadline().into_std(), start + minute);
 /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,17 +47,16 @@ pub(crate) enum Point {
 
 impl Deadline {
     /// No deadline: a [`Sleep`](crate::Sleep) that waits to be reset, or a timeout with no limit.
-    /// Such a wait still ends when the actor stops. Messages refuse it: to hold a timer, send
-    /// [`Pause`](crate::Pause).
+    /// Messages refuse it: to hold a timer, send [`Pause`](crate::Pause).
     ///
     /// ```
     /// # use actix_chime::*;
     /// # actix::System::new().block_on(async {
-    /// # let timers = TimerActor::builder().start().unwrap();
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
     /// let sleep = timers.sleep(Deadline::NEVER);
-    /// assert_eq!(sleep.deadline(), None);
-    /// timers.do_send(Shutdown);
-    /// assert_eq!(sleep.await, Err(Error::ShutDown));
+    /// clock.advance(std::time::Duration::from_secs(86_400)).await;
+    /// assert!(!sleep.is_elapsed());
     /// # });
     /// ```
     pub const NEVER: Deadline = Deadline(Point::Never);

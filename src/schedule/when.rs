@@ -156,7 +156,7 @@ impl<K> When<K> {
     /// let sleeper = timers.clone();
     /// let stuck = Schedule::after(minute).timeout(minute).run(&jobs, move |_| {
     ///     let work = sleeper.sleep(60 * minute);
-    ///     async { Ok(work.await?) }
+    ///     futures::FutureExt::map(work, Ok)
     /// });
     /// timers.send(stuck).await??;
     /// clock.advance(3 * minute).await;
@@ -339,7 +339,7 @@ impl When<Repeating> {
     /// let sleeper = timers.clone();
     /// let slow = Schedule::every(minute).overlap(Overlap::Allow).run(&jobs, move |_| {
     ///     let work = sleeper.sleep(10 * minute);
-    ///     async { Ok(work.await?) }
+    ///     futures::FutureExt::map(work, Ok)
     /// });
     /// timers.send(slow).await??;
     /// clock.advance(3 * minute).await;

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    actor::{AtLimit, Due, Ticket, WaitTable, WeakTimers},
+    actor::{Due, Ticket, WaitTable, WeakTimers},
     error::Error,
     schedule::Deadline,
 };
@@ -43,7 +43,7 @@ impl<F: FnOnce(Result<(), Error>) + Send + 'static> Wake for CallbackWaker<F> {
 impl Callback {
     /// Calls `run` once: on the actor's thread at the deadline, or with an error as soon as that
     /// cannot happen, which may be before this returns. It must be quick. A callback that is
-    /// dropped at its deadline may still run. It is never refused because the scheduler is full.
+    /// dropped at its deadline may still run.
     pub(crate) fn at(
         timers: &WeakTimers,
         deadline: Deadline,
@@ -52,11 +52,10 @@ impl Callback {
         let waits = timers.waits.clone();
         let closure =
             Arc::new(CallbackWaker { waits: Arc::downgrade(&waits), run: Some(run).into() });
-        let ticket = timers.clock.resolve(deadline).and_then(|resolved| {
-            let due = resolved.map_or(Due::NEVER, |(base, at, ahead)| waits.due(base, at, ahead));
-            waits.set(due, Waker::from(closure.clone()), AtLimit::Accept)
-        });
-        Callback { ticket: ticket.map_err(|error| closure.run(Err(error))).ok(), waits }
+        let resolved = timers.clock.resolve(deadline);
+        let due = resolved.map_or(Due::NEVER, |(base, at, ahead)| waits.due(base, at, ahead));
+        let ticket = waits.set(due, Waker::from(closure.clone()));
+        Callback { ticket: ticket.map_err(|_| closure.run(Err(Error::ShutDown))).ok(), waits }
     }
 }
 

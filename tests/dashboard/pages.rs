@@ -24,7 +24,7 @@ async fn it_works_with_no_store() {
     let idle = Topic::new("idle");
     (0..30u32).for_each(|key| timers.do_send(Schedule::after(HOUR).to(&idle, ()).key(key)));
     pool.post(Task::new(async |_| Ok(()))).await.unwrap().await.unwrap();
-    timers.sleep(Duration::from_millis(1)).await.unwrap();
+    timers.sleep(Duration::from_millis(1)).await;
 
     let first = http.json("process?topic=idle").await;
     let second = http.json(first["next"].as_str().unwrap()).await;

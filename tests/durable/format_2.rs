@@ -27,7 +27,8 @@ async fn write_fixtures() {
             async move {
                 run.report_progress(1, 4);
                 run.save_checkpoint(&"page 7").await?;
-                Ok(sleep.await?)
+                sleep.await;
+                Ok(())
             }
         };
         let builder = world.builder().pool(&pool(&world.timers, Pool::builder().workers(8)).await);

@@ -36,7 +36,7 @@ impl Script {
         let mut random = Rng::with_seed(self.seed << 32 | due.as_secs() << 8 | u64::from(attempt));
         let fate = random.u8(..16);
         let length = if fate == 0 && self.may_hang { 1000 } else { random.u64(..25) };
-        self.timers.sleep(secs(length) + ODD).await?;
+        self.timers.sleep(secs(length) + ODD).await;
         match fate {
             1..=4 => Err(JobError::new("down")),
             5 => Err(JobError::new("busy").retry_after(secs(random.u64(1..30)))),

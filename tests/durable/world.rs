@@ -158,7 +158,7 @@ impl Log {
             first_missed: run.first_missed_time().map(since),
         });
         if script.takes > 0 {
-            timers.sleep(secs(script.takes)).await.ok();
+            timers.sleep(secs(script.takes)).await;
         }
         self.ended.lock().unwrap().push((run.key().into(), run.is_cancelled()));
         let error = format!("attempt {} failed{}", run.attempt(), script.note);

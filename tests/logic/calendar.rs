@@ -236,7 +236,10 @@ async fn cron_goes_on_when_a_clock_that_was_far_ahead_is_corrected() {
     rig.set(hourly().first(time("2045-01-01T00:00:00Z")), 1).await;
     let (stream, streamed) = (rig.timers.stream(hourly()).await.unwrap(), Log::default());
     let log = streamed.clone();
-    actix::spawn(futures::StreamExt::for_each(stream, move |_| std::future::ready(log.push(()))));
+    actix::spawn(futures::StreamExt::for_each(stream, move |_| {
+        log.push(());
+        std::future::ready(())
+    }));
     rig.clock.set_wall_time(time("2040-01-01T00:00:00Z")).await;
     (0..500).for_each(|_| rig.timers.do_send(hourly().to(&rig.topic, 2)));
     rig.set(hourly().first(secs(600)), 3).await;

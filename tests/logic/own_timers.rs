@@ -292,7 +292,7 @@ async fn the_clock_waits_for_every_task_that_it_woke_on_a_busy_arbiter() {
         for task in 0..500 {
             let (sleep, log) = (timers.sleep(secs(1)), theirs.clone());
             actix::spawn(async move {
-                sleep.await.unwrap();
+                sleep.await;
                 // The first holds the arbiter while the others are woken, and the last is slow.
                 std::thread::sleep(ms(if task % 499 == 0 { 50 } else { 0 }));
                 log.push(task);
@@ -458,21 +458,25 @@ async fn jitter_is_drawn_again_when_a_timer_moves() {
 }
 
 #[actix::test]
-async fn an_actor_hears_that_its_timers_are_lost() {
+async fn an_actors_timers_go_on_after_a_shutdown() {
     let rig = Rig::new();
     let (owner, log) = owner(&rig);
     inside(&owner, |owner, ctx| {
-        owner.timers.notify_interval(ctx, Note(1), secs(1)).unwrap();
-        owner.timers.on_shutdown(|owner, ctx| {
-            assert_eq!(owner.timers.notify_later(ctx, Note(2), secs(1)), Err(Error::ShutDown));
-            owner.log.push(100 + owner.timers.len() as u64);
-        });
+        owner.timers.keyed("idle").notify_later(ctx, Note(1), secs(3)).unwrap();
+        let minutely = Schedule::cron("* * * * *".parse().unwrap());
+        owner.timers.schedule(ctx, minutely, |owner, _| owner.log.push(3)).unwrap();
     })
     .await;
     rig.advance(secs(1)).await;
     rig.ask(Shutdown).await;
-    rig.advance(secs(5)).await;
-    assert_eq!(log.take(), [1, 100]);
+    inside(&owner, |owner, ctx| _ = owner.timers.notify_later(ctx, Note(2), secs(9)).unwrap())
+        .await;
+    for (after, note) in [(2, 1), (7, 2), (50, 3)] {
+        rig.advance(secs(after) - ms(1)).await;
+        assert!(log.take().is_empty());
+        rig.advance(ms(1)).await;
+        assert_eq!(log.take(), [note]);
+    }
 }
 
 #[actix::test]

@@ -28,9 +28,9 @@ impl Handler<Fired<u64, JobResult>> for Quitter {
     type Result = ResponseActFuture<Self, JobResult>;
 
     fn handle(&mut self, _: Fired<u64, JobResult>, _: &mut Context<Self>) -> Self::Result {
-        Box::pin(self.0.sleep(secs(1)).into_actor(self).map(|slept, _, ctx| {
+        Box::pin(self.0.sleep(secs(1)).into_actor(self).map(|(), _, ctx| {
             ctx.stop();
-            Ok(slept?)
+            Ok(())
         }))
     }
 }

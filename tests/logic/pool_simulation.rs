@@ -17,7 +17,7 @@ fn erratic(rig: &Rig, seed: u64, successes: &Log<TimerId>) -> Task {
             blow_up("at once");
         }
         async move {
-            work.await?;
+            work.await;
             match fate {
                 2 => blow_up("later"),
                 3 => return Err(JobError::permanent("declined")),

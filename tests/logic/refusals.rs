@@ -102,7 +102,6 @@ async fn shutdown_counts_what_was_pending_and_refuses_what_follows() {
     assert_eq!(second.await.unwrap().total().pending(), 1);
     assert_eq!(behind.await.unwrap().unwrap_err().error(), &Error::ShutDown);
     assert_eq!(rig.timers.send(Tick).await, Err(MailboxError::Closed));
-    assert_eq!(rig.timers.sleep(ms(1)).await, Err(Error::ShutDown));
 }
 
 #[derive(Debug, Hash, Eq)]

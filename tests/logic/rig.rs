@@ -202,7 +202,7 @@ impl Rig {
         Task::new(move |_| {
             starts.push(timers.now() - start);
             let work = timers.sleep(length);
-            async { Ok(work.await?) }
+            futures::FutureExt::map(work, Ok)
         })
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use actix_chime::*;
-use futures::{FutureExt, StreamExt, future::FusedFuture, stream::FusedStream};
+use futures::{FutureExt, StreamExt, future::FusedFuture};
 
 use crate::rig::*;
 
@@ -20,7 +20,7 @@ async fn a_sleep_counts_from_its_creation_and_is_cancelled_when_dropped() {
     rig.advance(secs(6) - ms(1)).await;
     assert_eq!((&mut kept).now_or_never(), None);
     rig.advance(ms(1)).await;
-    assert_eq!(kept.now_or_never(), Some(Ok(())));
+    assert_eq!(kept.now_or_never(), Some(()));
     assert_eq!(rig.counts().await, [0, 1, 1, 0]);
 }
 
@@ -30,7 +30,8 @@ async fn advance_follows_a_task_from_sleep_to_sleep() {
     let (timers, wakes) = (rig.timers.clone(), Log::default());
     let log = wakes.clone();
     actix::spawn(async move {
-        while timers.sleep(secs(60)).await.is_ok() {
+        loop {
+            timers.sleep(secs(60)).await;
             log.push(());
         }
     });
@@ -39,51 +40,86 @@ async fn advance_follows_a_task_from_sleep_to_sleep() {
 }
 
 #[actix::test]
-async fn a_timeout_gives_the_output_or_says_why_not() {
-    let rig = Rig::with(TimerActor::builder().max_timers(3));
+async fn a_timeout_gives_the_output_or_says_that_its_time_is_up() {
+    let rig = Rig::new();
     let timers = &rig.timers;
     assert_eq!(timers.timeout(secs(0), async { 7 }).await, Ok(7));
     let in_time = actix::spawn(timers.timeout(secs(2), timers.sleep(secs(1))));
     let late = actix::spawn(timers.timeout(secs(2), pending::<()>()));
-    rig.settle().await;
-    assert_eq!(
-        timers.timeout(secs(2), pending::<()>()).await,
-        Err(TimeoutError::Refused(Error::Full(3)))
-    );
     rig.advance(secs(2)).await;
-    assert_eq!(
-        (in_time.await.unwrap(), late.await.unwrap()),
-        (Ok(Ok(())), Err(TimeoutError::Elapsed))
-    );
+    assert!(in_time.await.unwrap().is_ok() && late.await.unwrap().is_err());
     assert_eq!(rig.counts().await, [0, 2, 1, 0]);
 }
 
 #[actix::test]
-async fn a_stream_folds_what_is_not_taken_and_cancels_when_dropped() {
+async fn a_wait_whose_deadline_has_passed_is_ready_at_its_first_poll() {
     let rig = Rig::new();
-    let mut beats = rig.timers.stream(Schedule::every(secs(1))).await.unwrap();
-    rig.advance(secs(5)).await;
-    let taken: Vec<_> = beats.by_ref().take(2).collect().await;
-    assert_eq!(
-        taken.iter().map(|beat| (beat.due() - rig.start, beat.missed())).collect::<Vec<_>>(),
-        [(secs(1), 0), (secs(5), 3)]
+    let (timers, wall) = (&rig.timers, rig.clock.wall_time());
+    let (sleeps, timeout) = (
+        [timers.sleep(secs(1)), timers.sleep(wall + secs(1))],
+        timers.timeout(secs(1), pending::<()>()),
     );
-    drop(beats);
-    assert_eq!(rig.counts().await, [0, 0, 1, 0]);
-    assert_eq!(rig.timers.stream(Schedule::every(secs(0))).await.unwrap_err(), Error::ZeroPeriod);
+    let mut ticks = timers.interval(secs(1)).unwrap();
+    assert!(ticks.tick().now_or_never().is_some());
+    rig.advance(secs(1)).await;
+    assert_eq!(sleeps.map(FutureExt::now_or_never), [Some(()); 2]);
+    assert!(timeout.now_or_never().unwrap().is_err() && ticks.tick().now_or_never().is_some());
+
+    let mut moved = timers.sleep(secs(9));
+    assert_eq!((&mut moved).now_or_never(), None);
+    moved.reset(rig.start);
+    assert_eq!(moved.now_or_never(), Some(()));
 }
 
 #[actix::test]
-async fn a_stream_ends_with_its_timer_or_its_actor() {
-    let rig = Rig::new();
-    let limited =
-        actix::spawn(rig.timers.stream(Schedule::every(secs(1)).limit(3)).await.unwrap().count());
-    let endless = actix::spawn(rig.timers.stream(Schedule::every(secs(1))).await.unwrap().count());
-    let sleeper = actix::spawn(rig.timers.sleep(secs(60)));
-    rig.advance(secs(10)).await;
-    assert_eq!(limited.await.unwrap(), 3);
+async fn a_select_loop_with_a_backlog_leaves_at_its_deadline() {
+    let (rig, (sender, mut backlog)) = (Rig::new(), tokio::sync::mpsc::unbounded_channel());
+    (0..10_000).for_each(|n| sender.send(n).unwrap());
+    let deadline = rig.start + secs(100);
+    loop {
+        tokio::select! {
+            biased;
+            _ = rig.timers.sleep(deadline) => break,
+            Some(_) = backlog.recv() => rig.advance(secs(1)).await,
+        }
+    }
+    assert_eq!((rig.clock.now(), backlog.len()), (deadline, 9900));
+}
+
+#[actix::test]
+async fn a_loop_of_waits_that_are_ready_lets_other_tasks_run() {
+    let (rig, other) = (Rig::new(), actix::spawn(async {}));
+    for _ in 0..1000 {
+        rig.timers.sleep(secs(0)).await;
+    }
+    assert!(other.is_finished());
+}
+
+#[actix::test]
+async fn after_a_shutdown_each_wait_ends_at_its_own_time() {
+    let (rig, ended) = (Rig::new(), Log::default());
+    let spawn = |name: &'static str, wait: futures::future::LocalBoxFuture<'static, ()>| {
+        let (ended, clock, start) = (ended.clone(), rig.clock.clone(), rig.start);
+        actix::spawn(wait.map(move |()| ended.push((name, (clock.now() - start).as_secs()))));
+    };
+    let (timers, mut ticks) = (&rig.timers, rig.timers.interval(secs(2)).unwrap());
+    ticks.reset();
+    spawn("answered", timers.timeout(secs(9), timers.sleep(secs(3))).map(Result::unwrap).boxed());
+    spawn(
+        "timed out",
+        timers.timeout(secs(4), pending::<()>()).map(|it| _ = it.unwrap_err()).boxed(),
+    );
+    spawn("wall", timers.sleep(rig.clock.wall_time() + secs(5)).boxed());
+    spawn("ticked", ticks.take(3).count().map(drop).boxed());
+    spawn("never", timers.sleep(Deadline::NEVER).boxed());
+    rig.advance(secs(1)).await;
     rig.ask(Shutdown).await;
-    assert_eq!((endless.await.unwrap(), sleeper.await.unwrap()), (10, Err(Error::ShutDown)));
+    spawn("made later", timers.sleep(secs(6)).boxed());
+    rig.advance(secs(60)).await;
+    assert_eq!(
+        ended.take(),
+        [("answered", 3), ("timed out", 4), ("wall", 5), ("ticked", 6), ("made later", 7)]
+    );
 }
 
 #[actix::test]
@@ -96,7 +132,7 @@ async fn a_sleep_is_reset_either_way_while_it_is_awaited_and_after_it_has_ended(
         let task = actix::spawn(poll_fn(move |cx| shared.borrow_mut().poll_unpin(cx)));
         rig.advance(secs(wait)).await;
         sleep.borrow_mut().reset(secs(reset_to));
-        assert_eq!(sleep.borrow().deadline(), Some(rig.start + secs(ends)));
+        assert_eq!(sleep.borrow().deadline(), (rig.start + secs(ends)).into());
         if reset_to > 0 {
             rig.advance(secs(reset_to) - ms(1)).await;
             assert!(
@@ -110,27 +146,32 @@ async fn a_sleep_is_reset_either_way_while_it_is_awaited_and_after_it_has_ended(
             task.is_finished() && sleep.borrow().is_elapsed() && sleep.borrow().is_terminated()
         );
     }
-    assert_eq!(rig.counts().await, [0, 3, 0, 0]);
+    // A reset to a time that has come needs nothing of the actor.
+    assert_eq!(rig.counts().await, [0, 2, 1, 0]);
 }
 
 #[actix::test]
-async fn a_wait_may_have_no_deadline_but_not_a_huge_one() {
+async fn a_deadline_that_is_too_far_away_never_comes() {
     let rig = Rig::new();
     let unlimited = actix::spawn(rig.timers.timeout(None, pending::<()>()));
-    let mut sleep = rig.timers.sleep(Deadline::NEVER);
-    assert_eq!(((&mut sleep).now_or_never(), sleep.deadline()), (None, None));
-    rig.advance(secs(400 * 365 * 86_400)).await;
-    assert!(!unlimited.is_finished() && !sleep.is_elapsed());
+    let far: [Deadline; 4] = [
+        Deadline::NEVER,
+        Duration::MAX.into(),
+        (rig.start + secs(1 << 40)).into(),
+        jiff::Timestamp::MAX.into(),
+    ];
+    let mut sleeps = far.map(|far| rig.timers.sleep(far));
+    for _ in 0..2 {
+        assert!(sleeps.iter_mut().all(|it| it.now_or_never().is_none() && !it.is_elapsed()));
+        rig.advance(secs(200 * 365 * 86_400)).await;
+    }
+    assert!(!unlimited.is_finished());
 
-    sleep.reset(Duration::MAX);
-    assert!(!sleep.is_terminated());
-    assert_eq!((&mut sleep).await, Err(Error::Overflow("delay")));
+    let [mut sleep, ..] = sleeps;
     sleep.reset(tokio::time::Instant::from(rig.clock.now()));
-    assert_eq!(sleep.await, Ok(()));
+    sleep.await;
     let refused = rig.ask(Schedule::at(Deadline::NEVER).to(&rig.topic, 0)).await.unwrap_err();
     assert!(matches!(refused.error(), Error::Invalid(_)));
-    rig.ask(Shutdown).await;
-    assert_eq!(unlimited.await.unwrap(), Err(TimeoutError::Refused(Error::ShutDown)));
 }
 
 #[actix::test]
@@ -177,20 +218,15 @@ async fn a_sleep_until_a_wall_time_follows_that_clock_and_is_listed() {
 }
 
 #[actix::test]
-async fn waits_and_other_timers_share_the_limit() {
-    let rig = Rig::with(TimerActor::builder().max_timers(2));
-    let id = rig.set(Schedule::after(secs(9)), 0).await;
-    let mut first = rig.timers.sleep(secs(9));
-    assert_eq!((&mut first).now_or_never(), None);
-    assert_eq!(rig.timers.sleep(secs(9)).await, Err(Error::Full(2)));
-    let refused = rig.ask(Schedule::after(secs(9)).to(&rig.topic, 0)).await.unwrap_err();
-    assert_eq!(refused.error(), &Error::Full(2));
-    rig.ask(Cancel::new(id)).await;
-    assert_eq!(rig.timers.sleep(secs(9)).now_or_never(), None);
-    drop(first);
+async fn waits_neither_count_against_the_limit_nor_are_stopped_by_it() {
+    let rig = Rig::with(TimerActor::builder().max_timers(1));
+    let call = || actix::spawn(rig.timers.timeout(secs(3600), rig.timers.sleep(secs(5))));
+    let before = call();
+    rig.settle().await;
     rig.set(Schedule::after(secs(9)), 0).await;
-    rig.set(Schedule::after(secs(9)), 0).await;
-    assert_eq!(rig.ask(GetStats).await.total().refused(), 2);
+    let after = call();
+    rig.advance(secs(5)).await;
+    assert_eq!((before.await.unwrap(), after.await.unwrap()), (Ok(()), Ok(())));
 }
 
 #[actix::test]
@@ -202,7 +238,7 @@ async fn an_interval_keeps_its_rate_folds_and_is_reset() {
         let early = interval.tick().now_or_never();
         rig.advance(secs(after)).await;
         let tick = early.or_else(|| interval.tick().now_or_never());
-        tick.map(|tick| (tick.unwrap() - rig.start).as_secs())
+        tick.map(|tick| (tick.into_std() - rig.start).as_secs())
     };
     assert_eq!(next(&mut interval, 0).await, Some(0));
     assert_eq!(next(&mut interval, 9).await, None);
@@ -210,13 +246,10 @@ async fn an_interval_keeps_its_rate_folds_and_is_reset() {
     assert_eq!(next(&mut interval, 7).await, Some(40));
     interval.reset();
     assert_eq!(next(&mut interval, 10).await, Some(52));
-    assert_eq!(interval.reset_at(Duration::MAX), Err(Error::Overflow("delay")));
-    interval.reset_at(Deadline::NEVER).unwrap();
+    interval.reset_after(Duration::MAX);
     assert_eq!(next(&mut interval, 48).await, None);
-    interval.reset_at(rig.start + secs(101)).unwrap();
+    interval.reset_at((rig.start + secs(101)).into());
     assert_eq!(next(&mut interval, 12).await, Some(111));
-    rig.ask(Shutdown).await;
-    assert_eq!((interval.next().await, FusedStream::is_terminated(&interval)), (None, true));
 }
 
 #[actix::test]
@@ -235,73 +268,12 @@ async fn timeouts_and_streams_are_fused() {
     assert_eq!(seen, 8);
 }
 
-/// When a consumer that works for 3.5 s after each fire gets them: at, due, and missed.
-async fn slowly(when: When<Repeating>) -> Vec<(u128, u128, u64)> {
-    let (rig, log) = (Rig::new(), Log::default());
-    let (mut fires, timers, start, seen) = (
-        rig.timers.stream(when.limit(3)).await.unwrap(),
-        rig.timers.clone(),
-        rig.start,
-        log.clone(),
-    );
-    let consumer = actix::spawn(async move {
-        while let Some(fired) = fires.next().await {
-            seen.push((
-                (timers.now() - start).as_millis(),
-                (fired.due() - start).as_millis(),
-                fired.missed(),
-            ));
-            drop(fired);
-            timers.sleep(ms(3500)).await.unwrap();
-        }
-    });
-    rig.advance(secs(60)).await;
-    assert!(consumer.is_finished());
-    assert_eq!(rig.counts().await, [0, 4, 0, 0]);
-    log.take()
-}
-
-#[actix::test]
-async fn a_streams_policy_holds_for_a_slow_consumer() {
-    let every = || Schedule::every(secs(1));
-    assert_eq!(
-        slowly(every().missed(Missed::Restart)).await,
-        [(1000, 1000, 0), (4500, 4000, 2), (8000, 7500, 2)]
-    );
-    assert_eq!(
-        slowly(every().missed(Missed::SkipAfter(ms(100)))).await,
-        [(1000, 1000, 0), (5000, 5000, 3), (9000, 9000, 3)]
-    );
-    assert_eq!(
-        slowly(every().one_at_a_time()).await,
-        [(1000, 1000, 0), (4500, 4000, 2), (8000, 8000, 3)]
-    );
-    assert_eq!(
-        slowly(Schedule::fixed_delay(secs(1))).await,
-        [(1000, 1000, 0), (5500, 5500, 0), (10_000, 10_000, 0)]
-    );
-    let cron = Schedule::cron("* * * * * *".parse().unwrap()).missed(Missed::SkipAfter(ms(600)));
-    assert_eq!(slowly(cron).await, [(1000, 1000, 0), (4500, 4000, 2), (8000, 8000, 3)]);
-}
-
-#[actix::test]
-async fn a_stale_fire_does_not_undo_a_change_to_its_stream() {
-    let rig = Rig::new();
-    let fires = rig.timers.stream(Schedule::every(secs(1)).missed(Missed::Restart)).await.unwrap();
-    rig.advance(secs(3)).await;
-    rig.ask(Postpone::new(fires.id(), secs(7))).await.unwrap();
-    let seen = |it: Fired<()>| (it.due(), it.missed(), it.occurrence());
-    let seen = actix::spawn(fires.take(2).map(seen).collect::<Vec<_>>());
-    rig.advance(secs(7)).await;
-    assert_eq!(seen.await.unwrap(), [(rig.start + secs(3), 2, 3), (rig.start + secs(10), 0, 4)]);
-}
-
 /// Counts the seconds that it has slept, passing each through a channel to another task.
 fn count_seconds(timers: Timers, count: Log<()>) {
     let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
-    tokio::spawn(async move {
-        while timers.sleep(secs(1)).await.is_ok() && sender.send(()).await.is_ok() {}
-    });
+    tokio::spawn(
+        async move { while timers.sleep(secs(1)).then(|()| sender.send(())).await.is_ok() {} },
+    );
     tokio::spawn(async move {
         while receiver.recv().await.is_some() {
             count.push(());
@@ -328,38 +300,4 @@ async fn advance_follows_sleeps_on_a_multi_threaded_runtime() {
 #[tokio::test]
 async fn advance_follows_sleeps_on_a_single_threaded_runtime() {
     advance_follows_tokio_tasks().await;
-}
-
-#[actix::test]
-async fn a_sleep_at_the_limit_lets_the_actor_make_room() {
-    let rig = Rig::with(TimerActor::builder().max_timers(1));
-    let (id, timers) = (rig.set(Schedule::after(secs(9)), 0).await, rig.timers.clone());
-    let sleeper = actix::spawn(async move {
-        timers.do_send(Cancel::new(id));
-        timers.sleep(secs(1)).await
-    });
-    rig.advance(secs(1)).await;
-    assert_eq!((sleeper.await.unwrap(), rig.ask(GetStats).await.total().refused()), (Ok(()), 0));
-}
-
-#[actix::test]
-async fn a_stale_fire_takes_neither_a_fresh_one_along_nor_a_pause_away() {
-    let rig = Rig::new();
-    let every = || Schedule::every(secs(10)).one_at_a_time();
-    let mut fires = rig.timers.stream(every().limit(2)).await.unwrap();
-    rig.advance(secs(12)).await;
-    rig.ask(Reschedule::new(fires.id(), secs(13))).await.unwrap();
-    rig.advance(secs(13)).await;
-    let fired = fires.next().await.unwrap();
-    assert_eq!((fired.due() - rig.start, fired.missed()), (secs(25), 1));
-
-    // At 19 s the second fire has mostly come, and with this jitter the first is not stale yet.
-    let mut fires = rig.timers.stream(every().first(secs(0)).jitter(secs(10))).await.unwrap();
-    rig.advance(ms(19_999)).await;
-    rig.ask(Pause::new(fires.id())).await.unwrap();
-    assert_eq!(fires.next().await.unwrap().occurrence(), 1);
-    rig.advance(secs(100)).await;
-    let next = actix::spawn(async move { fires.next().await });
-    rig.advance(secs(100)).await;
-    assert!(!next.is_finished());
 }

@@ -63,7 +63,6 @@ async fn the_clocks_can_take_turns() {
                 }
                 None => soon(near).await,
             }
-            .unwrap();
         }
     }
 }
@@ -99,7 +98,7 @@ async fn it_does_not_wake_without_a_reason() {
     tokio::time::sleep(ms(50)).await;
     assert_eq!(wake_ups().await, 0);
 
-    soon(timers.sleep(ms(300))).await.unwrap();
+    soon(timers.sleep(ms(300))).await;
     tokio::time::sleep(ms(50)).await;
     assert!(wake_ups().await <= 2);
 }
@@ -108,13 +107,15 @@ async fn it_does_not_wake_without_a_reason() {
 async fn a_thread_of_its_own_works_from_plain_tokio() {
     assert!(matches!(TimerActor::builder().start(), Err(StartError::NoArbiter)));
     let (timers, start) = (TimerActor::builder().start_on_thread("t").unwrap(), Instant::now());
-    soon(tokio::spawn(timers.sleep(ms(10)))).await.unwrap().unwrap();
+    soon(tokio::spawn(timers.sleep(ms(10)))).await.unwrap();
     assert!(start.elapsed() >= ms(10));
 
     let pool = Pool::builder().start_tasks(&timers, "jobs").await.unwrap();
     soon(pool.post(Task::blocking(|_| Ok(()))).await.unwrap()).await.unwrap();
     soon(timers.send(Shutdown)).await.unwrap();
-    assert_eq!(timers.sleep(ms(1)).await, Err(Error::ShutDown));
+    let start = Instant::now();
+    soon(timers.sleep(ms(10))).await;
+    assert!(start.elapsed() >= ms(10));
 }
 
 #[test]

@@ -20,7 +20,8 @@ type Client = WebSocketStream<MaybeTlsStream<TcpStream>>;
 async fn connect(heartbeat: Duration, idle: Duration, call: Duration) -> (Timers, Client) {
     let (timers, limits) =
         (TimerActor::builder().start().unwrap(), example::Limits { heartbeat, idle, call });
-    let (address, server) = example::start(timers.clone(), 0, limits).await.unwrap();
+    actix_chime::time::set_default(&timers).unwrap();
+    let (address, server) = example::start(0, limits).await.unwrap();
     actix::spawn(server);
     (timers, soon(tokio_tungstenite::connect_async(format!("ws://{address}/"))).await.unwrap().0)
 }
@@ -58,6 +59,7 @@ async fn a_silent_client_is_closed_and_leaves_no_timer() {
     assert!(soon(client.next()).await.unwrap().unwrap().is_ping());
     let start = Instant::now();
     assert_eq!(call(&mut client, "work 1").await, "work 1: done");
+    assert!(timers.send(GetStats).await.unwrap().total().accepted() > 0);
     let Message::Close(Some(close)) = receive(&mut client).await else { panic!("not closed") };
     assert!(close.code == CloseCode::Away && start.elapsed() >= ms(500));
     soon(async { while timers.send(GetStats).await.unwrap().total().pending() > 0 {} }).await;

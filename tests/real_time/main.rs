@@ -3,6 +3,8 @@
 //! None has a tight time limit. They wait for a condition, and give up after a long while.
 
 mod alarm;
+#[cfg(target_os = "linux")]
+mod drop_in;
 mod floods;
 mod gateway;
 mod mailboxes;

@@ -92,7 +92,7 @@ fn a_process_out_of_descriptors_is_refused_and_running_timers_go_on() {
             matches!(error, StartError::Os { .. }) && error.to_string().contains("open files")
         };
         assert!(is_clear(&Pool::builder().start_tasks(&timers, "jobs").await.unwrap_err()));
-        soon(timers.sleep(std::time::SystemTime::now() + ms(5))).await.unwrap();
+        soon(timers.sleep(std::time::SystemTime::now() + ms(5))).await;
 
         // One more descriptor each time, so that every step of the start gets to fail.
         let mut refusals = 0;
@@ -105,7 +105,7 @@ fn a_process_out_of_descriptors_is_refused_and_running_timers_go_on() {
             taken.pop().unwrap();
         };
         assert!(refusals >= 2);
-        soon(second.sleep(ms(1))).await.unwrap();
+        soon(second.sleep(ms(1))).await;
         second.send(Shutdown).await.unwrap();
         drop(taken);
         eventually("all is given back", || descriptors_and_threads() == before);

@@ -13,12 +13,15 @@ use std::{
 use actix::prelude::*;
 use actix_chime::*;
 use futures::{FutureExt, StreamExt, executor::block_on, future::join_all};
+use tokio::task::coop::unconstrained;
 
 use crate::support::{HOUR, PATIENCE, ms, soon};
 
 fn set(timers: &Timers, delay: Duration) -> Sleep {
-    let mut sleep = timers.sleep(delay);
-    assert_eq!((&mut sleep).now_or_never(), None);
+    // One whose deadline has passed by its first poll would set no timer.
+    let mut sleep = timers.sleep(HOUR);
+    assert_eq!(unconstrained(&mut sleep).now_or_never(), None);
+    sleep.reset(delay);
     sleep
 }
 
@@ -38,7 +41,7 @@ async fn a_sleep_ends_on_another_thread_when_the_one_that_set_it_is_blocked_or_g
         hand_over.send(set(&theirs, ms(30))).unwrap();
         released.recv_timeout(PATIENCE)
     });
-    assert_eq!(soon(join_all(sleeps.iter().take(2))).await, [Ok(()), Ok(())]);
+    soon(join_all(sleeps.iter().take(2))).await;
     assert!(start.elapsed() >= ms(30));
     release.send(()).unwrap();
     blocked.join().unwrap().unwrap();
@@ -66,14 +69,14 @@ async fn a_sleep_that_is_moved_a_little_at_a_time_is_not_early() {
             tokio::time::sleep(ms(2)).await;
             sleep.reset(ms(40));
         }
-        let deadline = sleep.deadline().unwrap();
-        soon(&mut sleep).await.unwrap();
+        let deadline = sleep.deadline().into_std();
+        soon(&mut sleep).await;
         assert!(Instant::now() >= deadline && sleep.is_elapsed());
     }
     let mut sleep = set(&timers, HOUR);
     timers.send(Tick).await.unwrap();
     sleep.reset(tokio::time::Instant::now() + ms(1));
-    soon(sleep).await.unwrap();
+    soon(sleep).await;
 }
 
 #[test]
@@ -81,7 +84,7 @@ fn threads_that_set_move_and_drop_waits_lose_none_and_get_none_early() {
     let timers = TimerActor::builder().start_on_thread("t").unwrap();
     let churn = |seed| {
         let (mut random, mut sleeps) = (fastrand::Rng::with_seed(seed), Vec::new());
-        let mut delay = move || Duration::from_micros(random.u64(..3000));
+        let mut delay = move || Duration::from_micros(random.u64(1..3000));
         for round in 0..20_000 {
             sleeps.push(set(&timers, delay()));
             let at = round % sleeps.len();
@@ -91,8 +94,9 @@ fn threads_that_set_move_and_drop_waits_lose_none_and_get_none_early() {
                 _ => {}
             }
             for sleep in sleeps.extract_if(.., |_| round % 200 == 199) {
-                let deadline = sleep.deadline().unwrap();
-                assert!(block_on(sleep).is_ok() && Instant::now() >= deadline);
+                let deadline = sleep.deadline().into_std();
+                block_on(sleep);
+                assert!(Instant::now() >= deadline);
             }
         }
     };
@@ -116,7 +120,7 @@ async fn long_waits_that_are_due_close_together_share_wake_ups() {
     let timers = TimerActor::builder().wake_gap(ms(0)).slack(ms(5)).start().unwrap();
     let start = Instant::now() + ms(3500);
     let sleeps = (0..1000).map(|n| actix::spawn(timers.sleep(start + ms(n) / 2)));
-    soon(join_all(sleeps)).await.into_iter().for_each(|slept| slept.unwrap().unwrap());
+    soon(join_all(sleeps)).await.into_iter().for_each(|slept| slept.unwrap());
     // They are due over 500 ms. A busy machine only makes the wake-ups fewer.
     assert!(timers.send(GetStats).await.unwrap().wake_ups() <= 500 / 5 + 10);
 }
@@ -152,6 +156,6 @@ impl Actor for Overloaded {
 async fn overloaded_intervals_leave_the_arbiter_to_others() {
     let (timers, has_ended) = (TimerActor::builder().start().unwrap(), Arc::default());
     Overloaded(ActorTimers::new(&timers), Arc::clone(&has_ended), 0).start();
-    soon(timers.sleep(ms(20))).await.unwrap();
+    soon(timers.sleep(ms(20))).await;
     assert!(!has_ended.load(Relaxed));
 }

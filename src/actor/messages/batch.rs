@@ -10,7 +10,7 @@ use crate::{
     panic::discard,
 };
 
-pub(in crate::actor) const MAX_BATCH: usize = 4096;
+const MAX_BATCH: usize = 4096;
 
 /// Messages are applied this many at a time, while the timers of those behind them are loaded.
 const STEP: usize = 8;

@@ -14,7 +14,8 @@ use crate::{
 #[derive(Debug, Clone, Copy)]
 pub struct Tick;
 
-/// Stops the actor. Timers that are still pending do not fire.
+/// Stops the actor. Timers that are still pending do not fire, and streams end. Sleeps, timeouts,
+/// intervals and [`ActorTimers`](crate::ActorTimers) go on, under a standby actor on the same clock.
 ///
 /// It does not wait for jobs, so await [`Pool::shutdown`](crate::Pool::shutdown) first. A pool that
 /// is still open begins a graceful shutdown of its own.

@@ -34,7 +34,6 @@ mod inspect;
 mod schedule;
 mod topics;
 
-pub(super) use batch::MAX_BATCH;
 pub use batch::{Batch, Batchable};
 pub use cancel_many::{CancelActor, CancelGroup};
 pub use change::{Cancel, Pause, Postpone, Reschedule, Resume};

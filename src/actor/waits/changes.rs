@@ -27,7 +27,7 @@ const BACKLOG: u32 = 1024;
 
 /// The actor has stopped, and may not look at this change. The cell must not be set again.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Closed;
+pub(crate) struct Closed;
 
 pub(super) struct Changes {
     newest: AtomicU32,

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `cell` | one wait's state, and who may touch it when |
 //! | `changes` | how the actor learns of a new or earlier deadline |
-//! | `table`, `local` | taking and freeing cells, counts and the limit |
+//! | `table`, `local` | taking and freeing cells, and counts |
 //! | `wheel` | filing cells, and waking them |
 
 mod cell;
@@ -20,5 +20,6 @@ mod table;
 mod wheel;
 
 pub(crate) use cell::Due;
-pub(crate) use table::{AtLimit, Ticket, WaitTable};
+pub(crate) use changes::Closed;
+pub(crate) use table::{Ticket, WaitTable};
 pub(super) use wheel::WaitWheel;

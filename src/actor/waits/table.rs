@@ -4,7 +4,7 @@ use std::{
     fmt,
     num::NonZero,
     sync::atomic::{
-        AtomicBool, AtomicU64, AtomicUsize,
+        AtomicBool, AtomicU64,
         Ordering::{Relaxed, SeqCst},
         fence,
     },
@@ -19,7 +19,7 @@ use super::{
     changes::{Changes, Closed, END},
     local::{Counter, Local, Locals},
 };
-use crate::{error::Error, schedule::Base};
+use crate::schedule::Base;
 
 /// Cells are made, and passed between threads, this many at a time.
 const CHUNK: u32 = 64;
@@ -42,13 +42,9 @@ pub(crate) struct WaitTable {
     /// Every change is announced, so that waits with equal deadlines end in the order they were set.
     /// That costs time, and matters only on a clock that stands still.
     pub(crate) keeps_order: bool,
-    /// The limit on these waits and the engine's timers together, and how many those are.
-    max_timers: usize,
-    pub(super) engine_timers: AtomicUsize,
     /// The actor has no address left, and stops when its last wait has ended.
     pub(super) orphaned: AtomicBool,
     pub(super) completed: CachePadded<Counter>,
-    pub(super) refused: AtomicU64,
 }
 
 /// The ownership of a cell that is set, in the table that gave it out.
@@ -66,18 +62,8 @@ impl Ticket {
     }
 }
 
-/// Whether a wait is refused at the limit. It counts towards it either way.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum AtLimit {
-    Refuse,
-    /// It is refused without being counted as that, and will be tried again.
-    Defer,
-    /// For the crate's own waits, whose number is bounded by something else.
-    Accept,
-}
-
 impl WaitTable {
-    pub(crate) fn new(max_timers: usize, slack: u64, keeps_order: bool) -> Self {
+    pub(crate) fn new(slack: u64, keeps_order: bool) -> Self {
         WaitTable {
             cells: boxcar::Vec::new(),
             locals: Locals::new(),
@@ -87,11 +73,8 @@ impl WaitTable {
             corrected_at: AtomicU64::new(0),
             long: if slack == 0 { u64::MAX } else { slack.saturating_mul(SLACK_RATIO) },
             keeps_order,
-            max_timers,
-            engine_timers: AtomicUsize::new(0),
             orphaned: AtomicBool::new(false),
             completed: CachePadded::default(),
-            refused: AtomicU64::new(0),
         }
     }
 
@@ -112,12 +95,9 @@ impl WaitTable {
 
     /// Starts a wait.
     #[inline]
-    pub(crate) fn set(&self, due: Due, waker: Waker, at_limit: AtLimit) -> Result<Ticket, Error> {
+    pub(crate) fn set(&self, due: Due, waker: Waker) -> Result<Ticket, Closed> {
         if self.is_closed() {
-            return Err(Error::ShutDown);
-        }
-        if at_limit != AtLimit::Accept && self.may_reach_limit(0) {
-            self.check_limit(at_limit)?;
+            return Err(Closed);
         }
         let (index, cell) = self.locals.with(|local| {
             local.accepted.increment();
@@ -155,7 +135,7 @@ impl WaitTable {
         ticket: Ticket,
         due: Due,
         waker: Waker,
-    ) -> Result<Option<Ticket>, Error> {
+    ) -> Result<Option<Ticket>, Closed> {
         let cell = self.cell(ticket.index());
         // SAFETY: the ticket shows that the caller owns the cell and has set it.
         match unsafe { cell.unset() } {
@@ -167,11 +147,11 @@ impl WaitTable {
             Ok(None) => self.free(ticket.index()),
             Err(()) => {}
         }
-        if self.is_closed() { Err(Error::ShutDown) } else { Ok(None) }
+        if self.is_closed() { Err(Closed) } else { Ok(None) }
     }
 
     #[inline]
-    fn announce(&self, announce: Announce, ticket: Ticket, due: Due) -> Result<Ticket, Error> {
+    fn announce(&self, announce: Announce, ticket: Ticket, due: Due) -> Result<Ticket, Closed> {
         if announce == Announce::Nothing {
             Ok(ticket)
         } else {
@@ -179,7 +159,7 @@ impl WaitTable {
         }
     }
 
-    fn tell_actor(&self, announce: Announce, ticket: Ticket, due: Due) -> Result<Ticket, Error> {
+    fn tell_actor(&self, announce: Announce, ticket: Ticket, due: Due) -> Result<Ticket, Closed> {
         let deadline = due.base().map(|base| (base as usize, due.deadline));
         match self.changes.announce(announce, (self.cell(ticket.index()), ticket.index()), deadline)
         {
@@ -188,14 +168,14 @@ impl WaitTable {
                 // The actor's last look may have missed it, and then its task is still to be woken.
                 // SAFETY: the callers' tickets are from this table.
                 unsafe { self.unset(ticket) }.into_iter().for_each(Waker::wake);
-                Err(Error::ShutDown)
+                Err(Closed)
             }
         }
     }
 
     /// `due` is what the ticket was last given.
     #[inline]
-    pub(crate) fn poll(&self, ticket: &Ticket, due: Due) -> Poll<Result<(), Error>> {
+    pub(crate) fn poll(&self, ticket: &Ticket, due: Due) -> Poll<Result<(), Closed>> {
         // Most polls are for something else, and this spares them a cache miss. The actor writes
         // it before it wakes a task, so the poll that follows sees it.
         if due.deadline > self.woken_until[due.clock()].load(Relaxed) {
@@ -204,7 +184,7 @@ impl WaitTable {
         match self.cell(ticket.index()).woken() {
             None => Poll::Pending,
             Some(WakeCause::Deadline) => Poll::Ready(Ok(())),
-            Some(WakeCause::Stopped) => Poll::Ready(Err(Error::ShutDown)),
+            Some(WakeCause::Stopped) => Poll::Ready(Err(Closed)),
         }
     }
 
@@ -268,7 +248,8 @@ impl WaitTable {
         let reserve = Some(local.reserve.swap(END, Relaxed)).filter(|&first| first != END);
         reserve.or_else(|| self.spare.lock().pop()).unwrap_or_else(|| {
             let chunk = self.cells.push(Box::new(std::array::from_fn(|_| WaitCell::default())));
-            let first = u32::try_from(chunk * CHUNK as usize).expect("the limits fit in a u32");
+            let first = u32::try_from(chunk * CHUNK as usize)
+                .expect("memory runs out before four billion waits");
             (first..first + CHUNK).for_each(|at| self.cell(at).next_free.store(at + 1, Relaxed));
             first
         })
@@ -291,23 +272,6 @@ impl WaitTable {
         if older != END {
             self.spare.lock().push(older);
         }
-    }
-
-    /// Whether `more` timers could reach the limit, were every cell in use. Until then nobody
-    /// needs the exact count, which is spread over the threads.
-    #[inline]
-    pub(super) fn may_reach_limit(&self, more: usize) -> bool {
-        self.cells.count() * CHUNK as usize + self.engine_timers.load(Relaxed) + more
-            >= self.max_timers
-    }
-
-    #[cold]
-    fn check_limit(&self, at_limit: AtLimit) -> Result<(), Error> {
-        if self.pending() + self.engine_timers.load(Relaxed) >= self.max_timers {
-            self.refused.fetch_add(u64::from(at_limit == AtLimit::Refuse), Relaxed);
-            return Err(Error::Full(self.max_timers));
-        }
-        Ok(())
     }
 
     /// Accepted, completed and cancelled. A wait is counted as accepted before it can end, so in

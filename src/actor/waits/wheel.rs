@@ -314,18 +314,6 @@ impl WaitWheel {
         self.filed > count && (self.woken > count || self.table.pending() > count)
     }
 
-    /// How many waits count against the limit, if `more` timers could otherwise pass it.
-    pub(crate) fn pending_near_limit(&self, more: usize) -> usize {
-        if self.table.may_reach_limit(more) { self.table.pending() } else { 0 }
-    }
-
-    /// Tells the waits how much of the limit the engine has taken.
-    pub(crate) fn set_engine_timers(&self, timers: usize) {
-        if self.table.engine_timers.load(Relaxed) != timers {
-            self.table.engine_timers.store(timers, Relaxed);
-        }
-    }
-
     /// For an actor with no address: whether a wait is pending. It is woken when one ends.
     pub(crate) fn has_future(&self, waker: &Waker) -> bool {
         self.table.orphaned.store(true, Relaxed);
@@ -346,7 +334,6 @@ impl WaitWheel {
             pending,
             completed,
             cancelled,
-            refused: self.table.refused.load(Relaxed),
             fired: completed,
             ready: self.ready.len() as u64,
             receivers: u64::from(pending > 0),

@@ -122,6 +122,15 @@ impl ManualClock {
         timestamp(self.read(Base::Monotonic).on(Base::Wall))
     }
 
+    pub(super) fn origin(&self) -> Instant {
+        self.0.origin
+    }
+
+    /// Tells it from other clocks.
+    pub(super) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     pub(super) fn read(&self, delays: Base) -> Now {
         let nanos = self.0.state.lock().nanos;
         Now { nanos, instant: self.0.origin + Duration::from_nanos(nanos[0]), delays }

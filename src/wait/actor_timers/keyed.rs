@@ -213,9 +213,6 @@ impl<A: Actor<Context: AsyncContext<A>>> Keyed<'_, A> {
     ) -> Result<TimerId, Error> {
         let Times { base, now, deadline, period, series } = times;
         let mut state = self.state.borrow_mut();
-        if state.timers().waits().is_closed() {
-            return Err(Error::ShutDown);
-        }
         let mut replaced = match self.key.as_ref().and_then(|key| state.find(key)) {
             Some((old_base, old)) if old_base == base => state.queue(base).table.remove(old),
             Some((_, old)) => state.remove(old),

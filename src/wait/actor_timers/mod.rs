@@ -36,6 +36,7 @@ pub use keyed::Keyed;
 /// - Cancelling, replacing and postponing are final: the old deadline is never handled.
 /// - All of them run in deadline order, and their number does not slow the actor's messages.
 /// - They keep the actor alive, as `run_later` does, and are freed when it stops or restarts.
+/// - They go on if the `TimerActor` stops.
 /// - Inside an interval's callback, `ctx.cancel_future(ctx.handle())` ends that interval. Anywhere
 ///   else, use its id or key.
 ///
@@ -87,8 +88,7 @@ pub use keyed::Keyed;
 ///
 /// # Errors
 ///
-/// The methods that set a timer refuse a zero period, a duration over 500 years, and a `TimerActor`
-/// that has shut down.
+/// The methods that set a timer refuse a zero period, and a duration over 500 years.
 pub struct ActorTimers<A: Actor> {
     state: Rc<RefCell<TimersState<A>>>,
 }
@@ -280,37 +280,6 @@ impl<A: Actor<Context: AsyncContext<A>>> ActorTimers<A> {
     /// Whether no timer is pending.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
-    }
-
-    /// Runs a closure if the `TimerActor` stops while timers are pending, which drops them. Without
-    /// one, that is logged as a warning. It replaces the last one, and does not keep the actor alive.
-    ///
-    /// With no timer pending nothing is lost, and the next one is refused.
-    ///
-    /// ```
-    /// # use actix_chime::*;
-    /// # use std::time::Duration;
-    /// # use actix::prelude::*;
-    /// # struct Session(ActorTimers<Self>);
-    /// # impl Actor for Session { type Context = Context<Self>; }
-    /// # actix::System::new().block_on(async {
-    /// # let clock = ManualClock::new();
-    /// # let timers = TimerActor::builder().clock(&clock).start().unwrap();
-    /// let session = Session::create(|ctx| {
-    ///     let own = ActorTimers::new(&timers);
-    ///     own.run_interval(ctx, Duration::from_secs(5), |_, _| ()).unwrap();
-    ///     own.on_shutdown(|_: &mut Session, ctx| ctx.stop());
-    ///     Session(own)
-    /// });
-    /// clock.advance(Duration::ZERO).await;
-    /// timers.send(Shutdown).await?;
-    /// clock.advance(Duration::ZERO).await;
-    /// assert!(!session.connected());
-    /// # Ok::<(), Error>(()) }).unwrap();
-    /// ```
-    pub fn on_shutdown(&self, run: impl FnOnce(&mut A, &mut A::Context) + 'static) {
-        let replaced = self.state.borrow_mut().on_shutdown().replace(Box::new(run));
-        drop(replaced);
     }
 }
 

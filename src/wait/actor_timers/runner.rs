@@ -17,7 +17,7 @@ use std::{
 use actix::{Actor, ActorFuture, AsyncContext};
 
 use super::state::TimersState;
-use crate::{error::Error, schedule::Base};
+use crate::schedule::Base;
 
 /// The most timers that run before the actor's mailbox gets a turn.
 const PER_TURN: u8 = 64;
@@ -111,18 +111,6 @@ impl<A: Actor<Context: AsyncContext<A>>> TimersRunner<A> {
             drop((state, ended, action));
         }
     }
-
-    #[cold]
-    fn lose_timers(&self, error: &Error, actor: &mut A, ctx: &mut A::Context) {
-        let mut state = self.state.borrow_mut();
-        let (timers, tables, on_shutdown) =
-            (state.len(), state.clear(), state.on_shutdown().take());
-        drop((state, tables));
-        match on_shutdown {
-            Some(on_shutdown) => on_shutdown(actor, ctx),
-            None => tracing::warn!(%error, timers, "an actor's own timers are dropped"),
-        }
-    }
 }
 
 impl<A: Actor<Context: AsyncContext<A>>> ActorFuture<A> for TimersRunner<A> {
@@ -160,12 +148,8 @@ impl<A: Actor<Context: AsyncContext<A>>> ActorFuture<A> for TimersRunner<A> {
                 RunnerRole::Active => {}
             }
             state.runners.is_new = false;
-            if state.runners.woken_at.is_none()
-                && let Err(error) = std::task::ready!(state.poll(cx))
-            {
-                drop(state);
-                this.lose_timers(&error, actor, ctx);
-                continue;
+            if state.runners.woken_at.is_none() {
+                std::task::ready!(state.poll(cx));
             }
             drop(state);
             if !this.run_due(actor, ctx, cx) {

@@ -13,7 +13,7 @@ use actix::Actor;
 
 use super::{key::OwnKey, table::OwnTable, timer::OwnTimer};
 use crate::{
-    actor::{AtLimit, Due, Timers},
+    actor::{Due, Timers},
     clock::Clock,
     error::Error,
     id::KeyTypes,
@@ -23,7 +23,6 @@ use crate::{
 
 /// A closure. One that captures nothing takes no memory, whether it runs once or often.
 pub(super) type TimerAction<A> = Box<dyn Invoke<A>>;
-pub(super) type OnShutdown<A> = Box<dyn FnOnce(&mut A, &mut <A as Actor>::Context)>;
 
 pub(super) trait Invoke<A: Actor> {
     /// Returns itself if it can run again.
@@ -46,7 +45,6 @@ pub(super) struct TimersState<A: Actor> {
 
 struct Rare<A: Actor> {
     other_clocks: Vec<(Base, ClockTimers<A>)>,
-    on_shutdown: Option<OnShutdown<A>>,
     /// The last correction of the wall clock that its timers have followed.
     corrected_at: u64,
 }
@@ -99,8 +97,8 @@ impl<A: Actor> ClockTimers<A> {
         }
     }
 
-    fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
-        if self.table.len() == 0 { Poll::Pending } else { self.wakeup.poll(cx, AtLimit::Accept) }
+    fn poll(&mut self, cx: &Context<'_>) -> Poll<()> {
+        if self.table.len() == 0 { Poll::Pending } else { self.wakeup.poll(cx) }
     }
 }
 
@@ -138,13 +136,7 @@ impl<A: Actor> TimersState<A> {
 
     fn rare(&mut self) -> &mut Rare<A> {
         let corrected_at = self.timers().waits().corrected_at();
-        self.rare.get_or_insert_with(|| {
-            Box::new(Rare { other_clocks: Vec::new(), on_shutdown: None, corrected_at })
-        })
-    }
-
-    pub(super) fn on_shutdown(&mut self) -> &mut Option<OnShutdown<A>> {
-        &mut self.rare().on_shutdown
+        self.rare.get_or_insert_with(|| Box::new(Rare { other_clocks: Vec::new(), corrected_at }))
     }
 
     fn other_clocks(&self) -> &[(Base, ClockTimers<A>)] {
@@ -273,7 +265,7 @@ impl<A: Actor> TimersState<A> {
     }
 
     /// Ready when any wake-up goes off.
-    pub(super) fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
+    pub(super) fn poll(&mut self, cx: &Context<'_>) -> Poll<()> {
         match (self.delays.poll(cx), &mut self.rare) {
             (Poll::Pending, Some(rare)) => {
                 rare.follow_correction();

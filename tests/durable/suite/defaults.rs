@@ -158,9 +158,9 @@ async fn progress_and_checkpoints_each_give_an_attempt_another_hour() {
     let export = move |run: Run<()>| {
         let timers = sleeper.clone();
         async move {
-            drop(timers.sleep(50 * MINUTE).await);
+            timers.sleep(50 * MINUTE).await;
             run.report_progress(1, 2);
-            drop(timers.sleep(50 * MINUTE).await);
+            timers.sleep(50 * MINUTE).await;
             drop(run.save_checkpoint(&1));
             timers.sleep(9 * HOUR).map(|_| Ok(())).await
         }

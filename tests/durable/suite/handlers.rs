@@ -80,7 +80,7 @@ async fn the_next_attempt_reads_the_checkpoint(kind: Kind) {
         ));
         run.save_checkpoint(&(done + 1)).await?;
         (0..=500_000).for_each(|it| run.report_progress(it, 1_000_000));
-        timers.sleep(secs(3)).await?;
+        timers.sleep(secs(3)).await;
         // One that is not awaited goes with the attempt's end.
         drop(run.save_checkpoint(&(done + 10)));
         if run.attempt() < 3 { Err(JobError::new("again").retry_after(secs(0))) } else { Ok(()) }
@@ -148,7 +148,10 @@ async fn a_name_with_its_own_pool_takes_no_other_worker(kind: Kind) {
     let (timers, own) = (world.timers.clone(), one().await);
     let slow = move |_| {
         let sleep = timers.sleep(secs(600));
-        async { Ok(sleep.await?) }
+        async {
+            sleep.await;
+            Ok(())
+        }
     };
     let jobs = world
         .builder()

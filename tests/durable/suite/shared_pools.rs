@@ -20,7 +20,10 @@ async fn busy_pool(world: &World, jobs: usize, length: Duration) -> Pool {
         (pool(&world.timers, Pool::builder().workers(1)).await, world.timers.clone());
     let job = Task::new(move |_| {
         let work = timers.sleep(length);
-        async { Ok(work.await?) }
+        async {
+            work.await;
+            Ok(())
+        }
     });
     (0..jobs).for_each(|_| _ = pool.post(job.clone()).detach().unwrap());
     world.settle().await;

@@ -101,8 +101,8 @@ fn on_a_thread(futures: Vec<BoxFuture<'static, ()>>) -> Box<dyn FnOnce()> {
 
 /// Is still waiting when its thread ends.
 async fn linger(world: Arc<World>) {
-    let ended = world.timers.sleep(HOUR).await;
-    world.check("an hour's sleep does not end", false, || format!("{ended:?}"));
+    world.timers.sleep(HOUR).await;
+    world.check("an hour's sleep does not end", false, String::new);
 }
 
 async fn tell_stories(world: Arc<World>, shift: Arc<Shift>, mut random: Rng) {
