@@ -21,6 +21,11 @@ use crate::{
 pub(crate) trait DirectPayload: Any + Send {
     /// The fire is outstanding exactly if `header` is called.
     fn deliver(&mut self, header: &mut dyn FnMut() -> Header, last: bool) -> Sent;
+
+    /// See [`Sink::recall`].
+    fn recall(&mut self) -> bool {
+        false
+    }
 }
 
 /// An actor that a direct timer can go to: its `Addr`, or a `Recipient`.
@@ -145,7 +150,12 @@ impl TimerActor {
         let window = if reader == Reader::Stream { 1 } else { MAILBOX_RUN };
         let route = |receiver| Route::new(&self.signals, &self.clock, receiver, reader, to.probe());
         let sink = |receiver| Box::new(DirectSink(route(receiver))) as _;
-        self.engine.admit_direct(Subscription { identity, window, paces: false }, sink, timer, now)
+        self.engine.admit_direct(
+            Subscription { identity, window, paces: false, recalls: reader == Reader::Stream },
+            sink,
+            timer,
+            now,
+        )
     }
 }
 
@@ -159,6 +169,13 @@ impl Sink for DirectSink {
         let mut header =
             || Header::sent(&self.0, fire.take().expect("a payload takes its header once"));
         direct.ok_or(Error::Gone)?.deliver(&mut header, last)
+    }
+
+    fn recall(&mut self, timer: TimerId, payloads: &mut (dyn Payloads + 'static)) -> bool {
+        payloads
+            .typed::<Box<dyn DirectPayload>>()
+            .get_mut(timer.index)
+            .is_some_and(|it| it.recall())
     }
 
     fn has_room(&mut self, outstanding: u32) -> bool {

@@ -56,7 +56,7 @@ impl Bench {
     }
 
     fn subscribe(&mut self, topic: &Name, identity: usize) {
-        let subscription = Subscription { identity, window: 240, paces: false };
+        let subscription = Subscription { identity, window: 240, paces: false, recalls: false };
         let sink = |receiver| Box::new(Collector(self.fired.clone(), receiver)) as _;
         self.engine.subscribe::<()>(topic, subscription, sink).unwrap();
     }

@@ -72,6 +72,8 @@ pub(crate) struct Subscription {
     pub(crate) window: u32,
     /// Whether every fixed delay waits for it. Of the other receivers, one waits only for the quickest.
     pub(crate) paces: bool,
+    /// Whether it can give a fire back, so that a change to its timer leaves none from before.
+    pub(crate) recalls: bool,
 }
 
 /// What a key is unique within.

@@ -56,6 +56,7 @@ pub(super) struct ReceiverRecord {
     /// Its direct timers.
     pub(super) timers: ListHead,
     pub(super) key_types: KeyTypes,
+    pub(super) recalls: bool,
     turn: Turn,
     /// Who has the turn after it, unless it is the last.
     next_turn: u32,
@@ -172,10 +173,10 @@ impl Receivers {
     }
 
     pub(super) fn open(&mut self, receiver: u32, subscription: Subscription, sink: Box<dyn Sink>) {
-        let Subscription { identity, window, .. } = subscription;
+        let Subscription { identity, window, recalls, .. } = subscription;
         let record = &mut self.records[receiver];
         (record.role, record.identity, record.window) = (Role::Open, identity, window);
-        record.sink = Some(sink);
+        (record.sink, record.recalls) = (Some(sink), recalls);
         if receiver != 0 {
             self.others.get_or_insert_default().by_identity.insert(identity, receiver);
         }

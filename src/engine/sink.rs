@@ -32,6 +32,12 @@ pub(crate) trait Sink {
     /// Learns that this many occurrences will get no fire of their own.
     fn skipped(&mut self, _timer: TimerId, _key: Option<&Key>, _count: usize) {}
 
+    /// Takes back the outstanding fire of a direct timer if nobody has seen it, and says whether it
+    /// did. That fire is then answered for like any other. See [`Subscription::recalls`](super::Subscription).
+    fn recall(&mut self, _timer: TimerId, _payloads: &mut (dyn Payloads + 'static)) -> bool {
+        false
+    }
+
     /// Takes back the outstanding fires of a cancelled timer, as far as it can.
     fn revoke(&mut self, _timer: TimerId) -> Revoked {
         Revoked::default()

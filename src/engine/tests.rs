@@ -179,7 +179,8 @@ impl Rig {
             Limits { geometry, timers: LIMIT, per_topic: usize::MAX, record_lateness: false };
         let (mut engine, topic, mailbox) =
             (Engine::new::<()>(limits), Name::from("topic"), Rc::<RefCell<Mailbox>>::default());
-        let subscription = Subscription { identity: 1, window: window as u32, paces: false };
+        let subscription =
+            Subscription { identity: 1, window: window as u32, paces: false, recalls: false };
         engine
             .subscribe::<usize>(&topic, subscription, |receiver| {
                 Box::new(Recorder(mailbox.clone(), receiver))

@@ -45,7 +45,8 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Request for PoolSink<T, V> {
         if actor.engine.is_paced::<T>(&topic)? {
             return Err(Error::PoolExists);
         }
-        let subscription = Subscription { identity: IDENTITY, window: u32::MAX, paces: true };
+        let subscription =
+            Subscription { identity: IDENTITY, window: u32::MAX, paces: true, recalls: false };
         actor.engine.subscribe::<T>(&topic, subscription, |receiver| {
             self.0.route.get_or_init(|| (actor.signals.clone(), receiver));
             Box::new(self)

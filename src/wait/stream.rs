@@ -6,11 +6,12 @@ use std::{
     fmt,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
     time::Duration,
 };
 
-use futures::{Stream, StreamExt, channel::mpsc, stream::FusedStream};
+use futures::{Stream, stream::FusedStream};
+use parking_lot::Mutex;
 use smallbox::smallbox;
 
 use crate::{
@@ -18,6 +19,7 @@ use crate::{
     engine::{KeySpace, Sent, Target},
     error::Error,
     id::{Key, TimerId},
+    panic::contain,
     schedule::{Cadence, Missed, Options, When},
 };
 
@@ -29,6 +31,9 @@ impl Timers {
     /// [`Missed::Restart`], [`Missed::SkipAfter`] or [`When::one_at_a_time`] none waits: the policy is
     /// applied when the stream is next polled. A fixed delay counts from when the next fire is
     /// asked for.
+    ///
+    /// A `Postpone`, `Reschedule`, `Pause` or `Cancel` that succeeds also takes back the fires that
+    /// nobody has taken. The next one counts them as missed.
     ///
     /// ```
     /// # use actix_chime::*;
@@ -53,13 +58,12 @@ impl Timers {
             };
             options.clone()
         });
-        let (sender, headers) = mpsc::unbounded();
         // This exists before the timer does, so that dropping this future cancels it too.
-        let owner = CancelOnDrop { timers: self.clone(), token: Arc::new(()) };
-        let stream = Box::new(StreamSender { sender, token: owner.token.clone() });
+        let owner = CancelOnDrop { timers: self.clone(), handover: Arc::default() };
+        let stream = Box::new(StreamSender(owner.handover.clone()));
         // It is the only timer of its receiver, so any key will do.
         let id = self.send(when.for_stream(stream).key(())).await??;
-        Ok(Fires { id, owner, headers, taken: None, options, patience: Duration::ZERO })
+        Ok(Fires { id, owner, has_ended: false, taken: None, options, patience: Duration::ZERO })
     }
 }
 
@@ -69,7 +73,7 @@ pub struct Fires {
     id: TimerId,
     // The timer is cancelled before the last fire is released, so that no other follows.
     owner: CancelOnDrop,
-    headers: mpsc::UnboundedReceiver<Header>,
+    has_ended: bool,
     /// The last fire of a fixed delay, which the consumer is working on.
     taken: Option<Header>,
     options: Option<Box<Options>>,
@@ -116,7 +120,7 @@ impl Stream for Fires {
         let follower = self.owner.timers.clock().follow(cx.waker());
         let cx = &mut Context::from_waker(follower.as_ref().unwrap_or(cx.waker()));
         self.taken.take().into_iter().for_each(|mut header| header.release(true));
-        while let Some(header) = ready!(self.headers.poll_next_unpin(cx)) {
+        while let Some(header) = ready!(self.owner.handover.poll(cx)) {
             let mut fired = Fired::new(header, ());
             if self.is_stale(&fired) {
                 fired.header.hand_back();
@@ -129,13 +133,14 @@ impl Stream for Fires {
             }
             return Poll::Ready(Some(fired));
         }
+        self.has_ended = true;
         Poll::Ready(None)
     }
 }
 
 impl FusedStream for Fires {
     fn is_terminated(&self) -> bool {
-        self.headers.is_terminated()
+        self.has_ended
     }
 }
 
@@ -145,31 +150,69 @@ impl fmt::Debug for Fires {
     }
 }
 
-struct CancelOnDrop {
-    timers: Timers,
-    token: Arc<()>,
+/// Where a fire waits to be taken. A stream has one outstanding at most.
+#[derive(Default)]
+struct Handover(Mutex<HandoverState>);
+
+#[derive(Default)]
+struct HandoverState {
+    header: Option<Header>,
+    consumer: Option<Waker>,
+    /// The timer is gone.
+    is_closed: bool,
 }
 
-/// The timer shares this allocation, so no other receiver has its address meanwhile.
-fn identity(token: &Arc<()>) -> usize {
-    Arc::as_ptr(token) as usize
+impl Handover {
+    /// The timer shares this allocation, so no other receiver has its address meanwhile.
+    fn identity(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    fn poll(&self, cx: &Context<'_>) -> Poll<Option<Header>> {
+        let mut state = self.0.lock();
+        if state.header.is_some() || state.is_closed {
+            return Poll::Ready(state.header.take());
+        }
+        let _replaced = state.consumer.replace(cx.waker().clone());
+        // Dropping a waker may run users' code.
+        drop(state);
+        Poll::Pending
+    }
+
+    /// Makes a change, and wakes the consumer.
+    fn change<R>(&self, change: impl FnOnce(&mut HandoverState) -> R) -> R {
+        let mut state = self.0.lock();
+        let (result, consumer) = (change(&mut state), state.consumer.take());
+        drop(state);
+        let _ = contain(|| consumer.map(Waker::wake));
+        result
+    }
+}
+
+struct CancelOnDrop {
+    timers: Timers,
+    handover: Arc<Handover>,
 }
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        let scope = KeySpace::Receiver(identity(&self.token));
+        let scope = KeySpace::Receiver(self.handover.identity());
+        // The cancel also takes back a fire that is waiting.
         self.timers.do_send(Cancel(Target::Key(scope, Key::new(()))));
     }
 }
 
-struct StreamSender {
-    sender: mpsc::UnboundedSender<Header>,
-    token: Arc<()>,
+struct StreamSender(Arc<Handover>);
+
+impl Drop for StreamSender {
+    fn drop(&mut self) {
+        self.0.change(|state| state.is_closed = true);
+    }
 }
 
 impl Address<()> for StreamSender {
     fn identity(&self) -> usize {
-        identity(&self.token)
+        self.0.identity()
     }
 
     fn reader(&self) -> Reader {
@@ -187,7 +230,13 @@ impl Address<()> for StreamSender {
 
 impl DirectPayload for StreamSender {
     fn deliver(&mut self, header: &mut dyn FnMut() -> Header, _: bool) -> Sent {
-        let _ = self.sender.unbounded_send(header());
+        let header = header();
+        self.0.change(|state| state.header.replace(header));
         Ok(())
+    }
+
+    fn recall(&mut self) -> bool {
+        let header = self.0.0.lock().header.take();
+        header.is_some()
     }
 }

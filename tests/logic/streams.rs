@@ -1,5 +1,5 @@
 use actix_chime::*;
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 
 use crate::rig::*;
 
@@ -80,35 +80,60 @@ async fn a_streams_policy_holds_for_a_slow_consumer() {
 }
 
 #[actix::test]
-async fn a_stale_fire_does_not_undo_a_change_to_its_stream() {
-    let rig = Rig::new();
-    let fires = rig.timers.stream(Schedule::every(secs(1)).missed(Missed::Restart)).await.unwrap();
-    rig.advance(secs(3)).await;
-    rig.ask(Postpone::new(fires.id(), secs(7))).await.unwrap();
-    let seen = |it: Fired<()>| (it.due(), it.missed(), it.occurrence());
-    let seen = actix::spawn(fires.take(2).map(seen).collect::<Vec<_>>());
-    rig.advance(secs(7)).await;
-    assert_eq!(seen.await.unwrap(), [(rig.start + secs(3), 2, 3), (rig.start + secs(10), 0, 4)]);
+async fn no_change_to_a_stream_is_followed_by_a_fire_from_before_it() {
+    let every = || Schedule::every(secs(1)).limit(20);
+    let policies =
+        [Missed::default(), Missed::Restart, Missed::Burst(5), Missed::SkipAfter(secs(60))];
+    let schedules = policies.map(|it| (every().missed(it), 3)).into_iter();
+    let delay = (Schedule::fixed_delay(secs(1)).limit(20), 1);
+    for (when, missed) in schedules.chain([(every().one_at_a_time(), 3), delay]) {
+        for change in 0..3 {
+            let rig = Rig::new();
+            let mut fires = rig.timers.stream(when.clone()).await.unwrap();
+            rig.advance(secs(3)).await;
+            match change {
+                0 => rig.ask(Postpone::new(fires.id(), secs(7))).await.unwrap(),
+                1 => rig.ask(Reschedule::new(fires.id(), secs(7))).await.unwrap(),
+                _ => rig.ask(Pause::new(fires.id())).await.unwrap(),
+            }
+            rig.advance(secs(6)).await;
+            assert!(fires.next().now_or_never().is_none(), "{when:?} {change}");
+            rig.ask(Resume::new(fires.id())).await.unwrap();
+
+            let seen = |it: Fired<()>| (it.due(), it.missed(), it.occurrence());
+            let seen = actix::spawn(fires.map(seen).collect::<Vec<_>>());
+            rig.advance(secs(60)).await;
+            let seen = seen.await.unwrap();
+            assert_eq!(seen[0], (rig.start + secs(10), missed, missed + 1), "{when:?} {change}");
+            assert_eq!((seen.len(), rig.counts().await), (20, [0, 1, 0, 0]));
+            assert_eq!(rig.ask(GetStats).await.total().missed(), missed);
+        }
+    }
 }
 
 #[actix::test]
-async fn a_stale_fire_takes_neither_a_fresh_one_along_nor_a_pause_away() {
+async fn a_cancel_takes_back_the_fire_that_a_stream_has_not_yielded() {
     let rig = Rig::new();
-    let every = || Schedule::every(secs(10)).one_at_a_time();
-    let mut fires = rig.timers.stream(every().limit(2)).await.unwrap();
+    let once = rig.timers.stream(Schedule::after(secs(1))).await.unwrap();
+    let often = rig.timers.stream(Schedule::every(secs(1))).await.unwrap();
+    rig.advance(secs(3)).await;
+    for fires in [once, often] {
+        assert_eq!(rig.ask(Cancel::new(fires.id())).await, CancelOutcome::Cancelled);
+        assert_eq!(fires.count().await, 0);
+    }
+    assert_eq!(rig.counts().await, [0, 0, 2, 0]);
+}
+
+#[actix::test]
+async fn a_fire_that_is_taken_back_is_missed_and_leaves_the_limit_to_the_next() {
+    let rig = Rig::new();
+    let mut fires =
+        rig.timers.stream(Schedule::every(secs(10)).one_at_a_time().limit(2)).await.unwrap();
     rig.advance(secs(12)).await;
     rig.ask(Reschedule::new(fires.id(), secs(13))).await.unwrap();
     rig.advance(secs(13)).await;
     let fired = fires.next().await.unwrap();
     assert_eq!((fired.due() - rig.start, fired.missed()), (secs(25), 1));
-
-    // At 19 s the second fire has mostly come, and with this jitter the first is not stale yet.
-    let mut fires = rig.timers.stream(every().first(secs(0)).jitter(secs(10))).await.unwrap();
-    rig.advance(ms(19_999)).await;
-    rig.ask(Pause::new(fires.id())).await.unwrap();
-    assert_eq!(fires.next().await.unwrap().occurrence(), 1);
-    rig.advance(secs(100)).await;
-    let next = actix::spawn(async move { fires.next().await });
-    rig.advance(secs(100)).await;
-    assert!(!next.is_finished());
+    rig.advance(secs(10)).await;
+    assert_eq!(fires.count().await, 1);
 }

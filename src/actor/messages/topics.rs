@@ -90,7 +90,8 @@ impl<T: Clone + Send + 'static> Subscribe<T> {
             return Err(Error::ReceiverStopped);
         }
         let Subscribe { topic, subscriber, window } = self;
-        let subscription = Subscription { identity: subscriber.identity(), window, paces: false };
+        let subscription =
+            Subscription { identity: subscriber.identity(), window, paces: false, recalls: false };
         let reader = match subscriber {
             Subscriber::Single(_) if window <= MAILBOX_RUN => Reader::Mailbox,
             _ => Reader::Bulk,

@@ -85,7 +85,8 @@ impl Lane {
 
     /// Takes back what can be taken back of a timer that has sent a fire.
     fn revoke(&mut self, index: u32, outstanding: u32, repeats: bool) -> CancelOutcome {
-        let (id, mut waiting, mut running) = (self.timer_id(index), 0, 0);
+        let (id, mut waiting, mut running) =
+            (self.timer_id(index), u32::from(self.recall(index)), 0);
         for &receiver in &self.subscribers {
             let revoked = self.receivers[receiver].sink.as_mut().map(|sink| sink.revoke(id));
             let revoked = revoked.unwrap_or_default();

@@ -25,13 +25,27 @@ impl Lane {
     ) -> Result<(), Error> {
         match change {
             Change::Postpone(to) => self.postpone(index, to, now),
-            Change::Reschedule(to) => self.reschedule(index, to, None, &self.local(now)),
-            Change::Pause => self.pause(index, &self.local(now)),
+            Change::Reschedule(to) => {
+                self.recalling(index, now, |lane, local| lane.reschedule(index, to, None, local))
+            }
+            Change::Pause => self.recalling(index, now, |lane, local| lane.pause(index, local)),
             Change::Resume => {
                 self.resume(index, &self.local(now));
                 Ok(())
             }
         }
+    }
+
+    /// Makes a change, and if that succeeds takes back the fires from before it that can be.
+    #[inline(never)]
+    fn recalling(
+        &mut self,
+        index: u32,
+        now: &Now,
+        change: impl FnOnce(&mut Self, &Now) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let local = self.local(now);
+        change(self, &local).map(|()| self.recall_series(index, &local))
     }
 
     #[inline(always)]
@@ -43,7 +57,8 @@ impl Lane {
             || entry.base() != base
             || base == Base::Wall
         {
-            return self.postpone_by_moving(index, to, &self.local(now));
+            return self
+                .recalling(index, now, |lane, local| lane.postpone_by_moving(index, to, local));
         }
         // The wheel files it again when its old slot comes up.
         if deadline > entry.deadline {

@@ -1,8 +1,8 @@
-//! Putting a repeating timer back to an earlier occurrence.
+//! Taking fires back, and putting a repeating timer back to an earlier occurrence.
 
 use super::Lane;
 use crate::{
-    engine::table::EntryState,
+    engine::{column::NONE, table::EntryState},
     schedule::{Base, Now},
 };
 
@@ -30,6 +30,36 @@ impl Lane {
             self.disarm(index);
         }
         self.arm(index, (base, sent.due), local);
+    }
+
+    /// Takes back a direct timer's outstanding fire, if its receiver can give it back unseen.
+    pub(super) fn recall(&mut self, index: u32) -> bool {
+        let (id, owner) = (self.timer_id(index), self.table.owner(index));
+        let sink = (owner != NONE).then(|| self.receivers[owner].sink.as_mut()).flatten();
+        sink.is_some_and(|sink| sink.recall(id, &mut *self.table.payloads))
+    }
+
+    /// Takes back every fire of a repeating timer that has not been seen, if its receiver can give
+    /// them back. They count as missed by the next, and not against its limit.
+    pub(super) fn recall_series(&mut self, index: u32, local: &Now) {
+        let owner = self.table.owner(index);
+        if owner == NONE || !self.receivers[owner].recalls || self.table.repeating(index).is_none()
+        {
+            return;
+        }
+        let is_recalled = self.recall(index);
+        let Some(state) = self.table.series.get_mut(index) else { return };
+        let backlog = state.backlog(owner);
+        let sent = backlog.sent.take_if(|_| is_recalled).map(|sent| *sent);
+        self.counts.missed =
+            self.counts.missed.saturating_sub(sent.map_or(0, |it| it.missed.count));
+        backlog.queued.take().inspect(|rank| _ = self.receivers.dequeue(owner, rank));
+        let waiting = std::mem::take(&mut backlog.waiting.occurrences);
+        for occurrence in sent.into_iter().chain(waiting).rev() {
+            state.series.skipped = occurrence.into_gap().then(state.series.skipped);
+            state.series.refund();
+        }
+        self.settle_series(index, local);
     }
 
     /// Has the cron schedules that count from a time still to come go on from the present.

@@ -121,7 +121,8 @@ impl Lane {
         let overlap = record.overlap(&state.series.options);
         let backlog = state.backlog(receiver);
         let occurrence = backlog.waiting.occurrences.pop_front().expect("it was queued");
-        backlog.sent = (overlap == Overlap::QueueOne).then(|| Box::new(occurrence));
+        backlog.sent =
+            (overlap == Overlap::QueueOne || record.recalls).then(|| Box::new(occurrence));
         state.outstanding += 1;
         let is_counted = overlap != Overlap::Allow || self.pacer == NonZero::new(record.identity);
         if is_counted {
