@@ -16,6 +16,9 @@ use crate::{
 /// Half of Prometheus's usual timeout for a scrape.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// The most fires whose lateness one refresh reports. Recorders take and keep each one by itself.
+const SAMPLES: u64 = 10_000;
+
 type PoolReader = Arc<dyn Fn() -> PoolStats + Send + Sync>;
 
 /// Sends figures named `chime_…` to the recorder of the [`metrics`](https://docs.rs/metrics/0.25)
@@ -141,7 +144,8 @@ impl Metrics {
             let new =
                 told.replace(now.clone()).map_or_else(|| now.clone(), |told| now.since(&told));
             let histogram = histogram!("chime_timer_lateness_seconds");
-            new.counts().for_each(|(late, count)| histogram.record_many(late, count as usize));
+            new.sample(SAMPLES)
+                .for_each(|(late, count)| histogram.record_many(late, count as usize));
         }
     }
 
@@ -217,5 +221,32 @@ fn describe() {
 impl fmt::Debug for Metrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Metrics").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use metrics_exporter_prometheus::PrometheusBuilder;
+
+    use super::*;
+    use crate::actor::TimerActor;
+
+    #[actix::test]
+    async fn a_refresh_reports_a_bounded_sample_with_the_same_percentiles() {
+        let recorder = PrometheusBuilder::new().set_buckets(&[0.01]).unwrap().build_recorder();
+        let metrics = Metrics::new(&TimerActor::builder().start().unwrap());
+        let mut stats = Stats::default();
+        for (fires, in_time, all) in [(300, 297, 300), (500_000, 297 + 9900, 300 + 10_000)] {
+            let lateness = stats.total.lateness.get_or_insert_with(Lateness::new);
+            (0..fires).for_each(|n| {
+                lateness.record(Duration::from_millis(if n % 100 == 0 { 50 } else { n % 7 }))
+            });
+            metrics::with_local_recorder(&recorder, || metrics.record_timers(&stats));
+            let text = recorder.handle().render();
+            for (bound, count) in [("0.01", in_time), ("+Inf", all)] {
+                let line = format!("chime_timer_lateness_seconds_bucket{{le=\"{bound}\"}} {count}");
+                assert!(text.lines().any(|it| it == line), "{text}");
+            }
+        }
     }
 }

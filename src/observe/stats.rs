@@ -170,10 +170,17 @@ impl Lateness {
         later.0.subtract(&*earlier.0).map_or_else(|_| self.clone(), |()| later)
     }
 
+    /// Each lateness with its count. The counts are scaled down to `most` in all, if there are more.
     #[cfg(feature = "metrics")]
-    pub(crate) fn counts(&self) -> impl Iterator<Item = (Duration, u64)> {
-        let steps = self.0.iter_recorded();
-        steps.map(|it| (Duration::from_nanos(it.value_iterated_to()), it.count_at_value()))
+    pub(crate) fn sample(&self, most: u64) -> impl Iterator<Item = (Duration, u64)> {
+        let (all, mut seen) = (u128::from(self.count()), 0);
+        // Scaling the running total keeps every percentile, and the worst.
+        let scaled = move |count: u128| (count * all.min(most.into()) / all) as u64;
+        self.0.iter_recorded().map(move |step| {
+            let before = seen;
+            seen += u128::from(step.count_at_value());
+            (Duration::from_nanos(step.value_iterated_to()), scaled(seen) - scaled(before))
+        })
     }
 
     /// The worst lateness.
