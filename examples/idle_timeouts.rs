@@ -9,7 +9,8 @@ use std::{
 
 use actix::prelude::*;
 use actix_chime::{
-    Batch, CancelTopic, Fired, Postpone, Schedule, Shutdown, Subscribe, TimerActor, Timers, Topic,
+    Batch, CancelTopic, Fired, GetStats, Postpone, Schedule, Shutdown, Subscribe, TimerActor,
+    Timers, Topic,
 };
 use hdrhistogram::Histogram;
 
@@ -84,11 +85,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
             let deadline = start + timeout.mul_f64(1.0 + fastrand::f64());
             Schedule::at(deadline).to(&idle, connection).key(connection)
         });
-        for answer in timers.send(Batch::new(timeouts)).await?? {
-            answer?;
-        }
+        // It waits only if the actor has fallen behind.
+        timers.submit(Batch::new(timeouts)).await?;
     }
-    println!("set {connections} timeouts in {:.2?}", start.elapsed());
+    let set = timers.send(GetStats).await?.total().accepted();
+    println!("set {set} timeouts in {:.2?}", start.elapsed());
 
     let mut postponed = 0;
     while start.elapsed() < 2 * timeout + timeout / 10 {

@@ -69,6 +69,11 @@ pub trait Request: Message<Result: Send> + Send + Sized + 'static {
     /// Tells the engine which timer `apply` will touch.
     fn hint(&self, _: &mut TimerActor) {}
 
+    /// How many messages it stands for.
+    fn size(&self) -> usize {
+        1
+    }
+
     /// Does a slice of work that may be too much for one turn. `apply` follows when it returns true.
     fn step(&mut self, _: &mut TimerActor, _: &mut TimerContext) -> bool {
         true

@@ -8,12 +8,16 @@ use std::{
 
 use actix::Addr;
 use jiff::Timestamp;
+use tokio::sync::Semaphore;
 
 use super::{TimerActor, WaitTable};
 use crate::{
     clock::Clock,
     schedule::{Base, time::timestamp},
 };
+
+/// How many messages [`Timers::submit`] lets wait in the mailbox.
+pub(super) const ROOM: usize = 8192;
 
 /// The address of a [`TimerActor`], together with its clock.
 ///
@@ -26,13 +30,15 @@ pub(super) struct TimersInner {
     addr: Addr<TimerActor>,
     clock: Clock,
     waits: Arc<WaitTable>,
+    room: Arc<Semaphore>,
     /// Where its waits go on, once its actor has stopped.
     pub(super) standby: OnceLock<Timers>,
 }
 
 impl Timers {
     pub(super) fn new(addr: Addr<TimerActor>, clock: Clock, waits: Arc<WaitTable>) -> Self {
-        Timers(Arc::new(TimersInner { addr, clock, waits, standby: OnceLock::new() }))
+        let room = Arc::new(Semaphore::new(ROOM));
+        Timers(Arc::new(TimersInner { addr, clock, waits, room, standby: OnceLock::new() }))
     }
 
     /// A clone with a reference count of its own, for one thread to clone without contending.
@@ -59,6 +65,10 @@ impl Timers {
 
     pub(crate) fn waits(&self) -> &WaitTable {
         &self.0.waits
+    }
+
+    pub(super) fn room(&self) -> &Arc<Semaphore> {
+        &self.0.room
     }
 
     pub(crate) fn weak(&self) -> WeakTimers {

@@ -58,8 +58,8 @@ pub(crate) use waits::{Closed, Due, Ticket, WaitTable};
 /// | stop it | [`Shutdown`] |
 ///
 /// One sender's messages apply in order, whether sent with `send` or `do_send`, and also if the
-/// future of a `send` is dropped. The mailbox has no limit, so a producer that can outrun the actor
-/// should await a reply now and then.
+/// future of a `send` is dropped. [`Timers::submit`] is a `do_send` that waits for room, for a producer
+/// that could outrun the actor.
 ///
 /// The actor stops on [`Shutdown`], with its `System`, or once it has no address and no pending
 /// timer with a receiver.

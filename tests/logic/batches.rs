@@ -2,7 +2,7 @@
 
 use actix_chime::*;
 
-use crate::rig::{Rig, ms};
+use crate::rig::{Rig, ms, secs};
 
 /// Everything that a seeded run of requests is answered and sent, as text.
 async fn story(seed: u64, batched: bool) -> Vec<String> {
@@ -68,4 +68,31 @@ async fn a_batch_does_what_its_messages_would_do_alone() {
     for refusal in ["limit of 150", "limit of 100", "payload type", "too far"] {
         assert!(all.contains(refusal), "no request met the refusal {refusal:?}");
     }
+}
+
+#[actix::test]
+async fn submit_waits_for_room_and_keeps_the_order() {
+    use futures::FutureExt;
+
+    let rig = Rig::new();
+    let (events, set) =
+        (rig.events().await, |n: u64| Schedule::after(secs(1)).to(&rig.topic, n).key(n));
+    // The actor shares this thread, and gets no turn.
+    fn has_room(submit: impl Future<Output = Result<(), Error>>) -> bool {
+        tokio::task::coop::unconstrained(submit).now_or_never().map(Result::unwrap).is_some()
+    }
+    assert!(has_room(rig.timers.submit(Batch::new((0..4000).map(set)))));
+    let singles = (4000..100_000).take_while(|&n| has_room(rig.timers.submit(set(n)))).count();
+    assert_eq!(4000 + singles, 8192);
+
+    for n in 0..20_000 {
+        rig.timers.submit(set(n)).await.unwrap();
+        rig.timers.submit(Cancel::key(&rig.topic, n)).await.unwrap();
+    }
+    rig.timers.submit(Schedule::every(secs(0)).to(&rig.topic, 0)).await.unwrap();
+    assert_eq!(rig.counts().await, [0, 0, 28_192, 0]);
+    rig.settle().await;
+    assert_eq!(events.kinds(), ["Refused"]);
+    rig.ask(Shutdown).await;
+    assert_eq!(rig.timers.submit(set(0)).await, Err(Error::ShutDown));
 }

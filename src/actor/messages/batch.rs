@@ -69,6 +69,10 @@ impl<M: Batchable> Message for Batch<M> {
 }
 
 impl<M: Batchable> Request for Batch<M> {
+    fn size(&self) -> usize {
+        self.0.len()
+    }
+
     fn apply(mut self, actor: &mut TimerActor, ctx: &mut TimerContext) -> Self::Result {
         if self.0.len() > MAX_BATCH {
             let error = Error::BatchTooLarge(MAX_BATCH);

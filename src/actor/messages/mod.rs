@@ -32,6 +32,7 @@ mod change;
 mod control;
 mod inspect;
 mod schedule;
+mod submit;
 mod topics;
 
 pub use batch::{Batch, Batchable};

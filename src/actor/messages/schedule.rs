@@ -164,7 +164,7 @@ impl When<Repeating> {
 
 impl<T: Send + 'static> Schedule<T> {
     /// Names the timer within its topic or actor, and cancels the timer that had the name. With a
-    /// key, `do_send` is enough to replace, postpone and cancel.
+    /// key, [`submit`](crate::Timers::submit) or `do_send` is enough to replace, postpone and cancel.
     #[inline]
     pub fn key(mut self, key: impl TimerKey) -> Self {
         self.key = Some(Key::new(key));
