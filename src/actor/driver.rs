@@ -122,21 +122,38 @@ impl Driver {
         for (wake, engines) in wakes[0].iter_mut().zip(engine.wakes()) {
             *wake = earlier(*wake, engines);
         }
-        let is_load = || engine.pending() > 1 || waits.has_more_than(1 - engine.pending());
-        self.pacing.until_tick(wakes, is_load, &self.ctx.now)
+        self.pacing.until_tick(wakes, || self.is_under_load(), &self.ctx.now)
+    }
+
+    /// Whether more than one timer or wait is pending.
+    fn is_under_load(&self) -> bool {
+        let TimerActor { engine, waits, .. } = &self.actor;
+        engine.pending() > 1 || waits.has_more_than(1 - engine.pending())
     }
 
     /// Returns whether there is more to do right away.
     fn fire(&mut self) -> bool {
         let changes_left = self.actor.waits.take_changes(&self.ctx.now);
-        if std::mem::take(&mut self.ctx.tick_wanted) || self.until_tick().contains(&Some(0)) {
+        if std::mem::take(&mut self.ctx.tick_wanted) || self.is_time_to_tick() {
             self.pacing.ticked(&self.ctx.now);
             self.actor.waits.tick(&self.ctx.now);
             self.tick_engine();
         }
         let more = self.actor.engine.turn(&self.ctx.now);
         self.actor.publish_events();
-        self.actor.waits.turn(&self.ctx.now) || more || changes_left
+        let more = self.actor.waits.turn(&self.ctx.now) || more || changes_left;
+        // A lone timer's receiver runs before the alarm is set, which is a system call. Under load
+        // the extra turn would cost another, in which the runtime looks for I/O.
+        more || (self.actor.engine.has_sent() || self.actor.waits.has_woken)
+            && !self.is_under_load()
+    }
+
+    fn is_time_to_tick(&mut self) -> bool {
+        let (now, [short, long]) = (self.ctx.now, self.actor.waits.wakes());
+        let is_any_due = now.has_reached(short)
+            || now.has_reached(long)
+            || now.has_reached(self.actor.engine.wakes());
+        is_any_due && self.until_tick().contains(&Some(0))
     }
 
     /// A change that was sent before a deadline beats it, so the tick queues behind the mailbox.
@@ -181,7 +198,8 @@ impl Driver {
             return Poll::Ready(self.stop(cx));
         }
         self.watch_for_flood(served);
-        if self.ctx.work > 0 {
+        // An older reading makes nothing early, and the alarm is set to times and not delays.
+        if self.ctx.work > LOOK_AHEAD {
             self.ctx.now = self.actor.clock.now();
         }
         self.actor.watch_wall_clock(&self.ctx.now);

@@ -27,6 +27,8 @@ pub(super) struct Agenda {
     classes: [Class; Agenda::CLASSES],
     /// The class that was served last.
     served: usize,
+    /// What `wakes` answers, unless that has changed.
+    first: Option<[Option<u64>; 3]>,
 }
 
 /// Where one lane is in the agenda.
@@ -63,17 +65,17 @@ impl Agenda {
             if *old != new {
                 old.inspect(|at| _ = set.remove(&(!at.get(), lane)));
                 new.inspect(|at| _ = set.insert((!at.get(), lane)));
-                *old = new;
+                (*old, self.first) = (new, None);
             }
         }
     }
 
     /// The first wake of any lane, on each clock.
-    pub(super) fn wakes(&self) -> [Option<u64>; 3] {
+    pub(super) fn wakes(&mut self) -> [Option<u64>; 3] {
         let first = |base: usize| {
             self.classes.iter().filter_map(|class| Some(class.wakes[base].first()?.0)).min()
         };
-        [first(0), first(1), first(2)]
+        *self.first.get_or_insert_with(|| [first(0), first(1), first(2)])
     }
 
     pub(super) fn first_due(&self, class: usize, now: &Now) -> Option<u32> {

@@ -78,7 +78,7 @@ impl Bench {
 
     /// Takes a turn and answers its fires. `None` if there was nothing to do.
     fn turn(&mut self) -> Option<Vec<TimerId>> {
-        let more = self.engine.turn(&self.now);
+        let more = self.engine.turn(&self.now) || self.engine.has_sent();
         let fired = self.fired.take();
         for &(receiver, id) in &fired {
             self.engine.signal(receiver.done(id, Ack::Handled), &self.now);

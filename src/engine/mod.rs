@@ -280,10 +280,12 @@ impl Engine {
             }
         }
         self.lanes.review();
-        // Receivers that have just got a fire go before the caller sets its alarm.
-        let has_sent = self.scratch.sends_left < MAILBOX_RUN as usize;
-        self.lanes.free_some()
-            | (has_sent || self.ticking.is_some() || self.lanes.agenda.active() > 0)
+        self.lanes.free_some() | (self.ticking.is_some() || self.lanes.agenda.active() > 0)
+    }
+
+    /// Whether the last turn sent a fire.
+    pub(crate) fn has_sent(&self) -> bool {
+        self.scratch.sends_left < MAILBOX_RUN as usize
     }
 
     pub(crate) fn take_events(&mut self) -> Vec<Event> {

@@ -188,8 +188,11 @@ impl TimerTable {
 
     #[inline]
     pub(super) fn find(&self, owner: u32, key: &Key) -> Result<Option<u32>, Error> {
-        let matches =
-            |&index: &u32| self.owner(index) == owner && self.keys.get(index) == Some(key);
+        let matches = |&index: &u32| {
+            // The caller goes on to the entry, so its cache miss overlaps with that of the key.
+            self.entries.prefetch(index);
+            self.owner(index) == owner && self.keys.get(index) == Some(key)
+        };
         contain(|| self.by_key.candidates(key.hash_for(owner)).find(matches))
             .map_err(|_| Error::Panicked)
     }

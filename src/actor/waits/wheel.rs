@@ -77,6 +77,8 @@ pub(crate) struct WaitWheel {
     /// The time up to which cells are being collected. None is woken until all of them are.
     collecting: Option<Now>,
     preparing: bool,
+    /// Whether the last turn may have woken a task.
+    pub(crate) has_woken: bool,
     expired: Vec<u32>,
     ranks: Vec<Rank>,
     ready: Ready,
@@ -103,6 +105,7 @@ impl WaitWheel {
             changed: Vec::new(),
             collecting: None,
             preparing: false,
+            has_woken: false,
             expired: Vec::new(),
             ranks: Vec::new(),
             ready: Ready::default(),
@@ -171,6 +174,7 @@ impl WaitWheel {
 
     /// Does a bounded slice of work. Returns whether there is more.
     pub(crate) fn turn(&mut self, now: &Now) -> bool {
+        self.has_woken = false;
         if !self.wake_calendars(now) || !self.collect(now) {
             return true;
         }
@@ -179,8 +183,9 @@ impl WaitWheel {
             if self.woken == 0 && self.stale > 0 && self.ready.is_empty() {
                 self.sweep(now);
             }
-            // The tasks that were just woken go before moving slots down and setting the alarm.
-            return true;
+            self.has_woken = true;
+            // The tasks that were just woken go before moving slots down.
+            return self.preparing || !self.ready.is_empty();
         }
         if self.preparing {
             let filings = &mut self.filings;
