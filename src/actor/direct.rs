@@ -10,11 +10,12 @@ use smallbox::smallbox;
 
 use super::{Fired, Header, Probe, Reader, Route, TimerActor, topic::identity};
 use crate::{
-    engine::{Fire, MAILBOX_RUN, NewTimer, Payloads, Sent, Sink, Status, Subscription},
+    engine::{Column, Fire, MAILBOX_RUN, NewTimer, Payloads, Sent, Sink, Status, Subscription},
     error::Error,
     id::TimerId,
     panic::contain,
     schedule::Now,
+    wheel::prefetch_all,
 };
 
 /// A direct timer's payload, which knows where it goes.
@@ -165,10 +166,19 @@ impl Sink for DirectSink {
     fn send(&mut self, fire: Fire, payloads: &mut (dyn Payloads + 'static)) -> Sent {
         let (direct, last) =
             (payloads.typed::<Box<dyn DirectPayload>>().get_mut(fire.id.index), fire.last);
-        let mut fire = Some(fire);
-        let mut header =
-            || Header::sent(&self.0, fire.take().expect("a payload takes its header once"));
+        // Asking whether the actor is still there costs as much as sending to it. If it has stopped,
+        // the timer's next fire finds that out.
+        let (is_checked, mut fire) = (fire.decides_end, Some(fire));
+        let mut header = || {
+            Header::sent(&self.0, fire.take().expect("a payload takes its header once"), is_checked)
+        };
         direct.ok_or(Error::Gone)?.deliver(&mut header, last)
+    }
+
+    fn prefetch(&self, index: u32, payloads: &(dyn Payloads + 'static)) {
+        prefetch_all(&*self.0);
+        let column = (payloads as &dyn Any).downcast_ref::<Column<Box<dyn DirectPayload>>>();
+        column.and_then(|column| column.get(index)).inspect(|direct| prefetch_all(&***direct));
     }
 
     fn recall(&mut self, timer: TimerId, payloads: &mut (dyn Payloads + 'static)) -> bool {

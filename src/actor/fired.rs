@@ -48,17 +48,22 @@ pub(crate) enum Origin {
     /// Nothing waits for it.
     None,
     /// The engine waits for it to be dropped.
-    Sent { route: Arc<Route>, urgent: bool, hold: Hold },
+    Sent { route: Arc<Route>, urgent: bool, is_checked: bool, hold: Hold },
     /// An attempt at a job, which its pool answers for.
     Job { attempt: u32, cancelled: Arc<CancelSignal> },
 }
 
 impl Header {
-    /// A header that answers along a route when it is dropped.
-    pub(super) fn sent(route: &Arc<Route>, fire: Fire) -> Self {
+    /// A header that answers along a route when it is dropped. Unless `is_checked`, it answers that
+    /// it was handled, without looking whether its receiver has stopped.
+    pub(super) fn sent(route: &Arc<Route>, fire: Fire, is_checked: bool) -> Self {
         let Fire { id, key, due, occurrence, detail, awaited, .. } = fire;
-        let origin =
-            Origin::Sent { route: route.clone(), urgent: awaited, hold: route.holder.hold() };
+        let origin = Origin::Sent {
+            route: route.clone(),
+            urgent: awaited,
+            is_checked,
+            hold: route.holder.hold(),
+        };
         Header { id, key, due, occurrence, detail, origin }
     }
 
@@ -78,10 +83,10 @@ impl Header {
     /// Tells the engine that the fire has been dealt with.
     #[inline]
     pub(crate) fn release(&mut self, wake: bool) {
-        if let Origin::Sent { route, urgent, hold } =
+        if let Origin::Sent { route, urgent, is_checked, hold } =
             std::mem::replace(&mut self.origin, Origin::None)
         {
-            route.done(self.id, urgent || wake);
+            route.done(self.id, urgent || wake, is_checked);
             // The handler may go on after it has dropped the fire.
             hold.end_after_this_task();
         }

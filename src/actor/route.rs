@@ -151,14 +151,14 @@ impl Route {
 
     /// A stopping actor closes its mailbox before it drops what is in it, so a fire that is
     /// dropped while the mailbox is open has been handled.
-    pub(super) fn done(self: &Arc<Self>, id: TimerId, urgent: bool) {
+    pub(super) fn done(self: &Arc<Self>, id: TimerId, urgent: bool, is_checked: bool) {
         if self.limits_runs
             && this_thread() != self.signals.actor_thread
             && self.run.fetch_add(1, SeqCst) == 0
         {
             self.begin_run();
         }
-        let ack = if (self.is_alive)() { Ack::Handled } else { Ack::Unhandled };
+        let ack = if !is_checked || (self.is_alive)() { Ack::Handled } else { Ack::Unhandled };
         self.signals.push(self.receiver.done(id, ack), urgent || ack != Ack::Handled);
     }
 }

@@ -111,7 +111,7 @@ pub(super) struct SubscriberSink<T: Send + 'static> {
 impl<T: Clone + Send + 'static> Sink for SubscriberSink<T> {
     fn send(&mut self, fire: Fire, payloads: &mut (dyn Payloads + 'static)) -> Sent {
         let payload = take_payload(&fire, payloads)?;
-        let fired = Fired::new(Header::sent(&self.route, fire), payload);
+        let fired = Fired::new(Header::sent(&self.route, fire, true), payload);
         match &*self.subscriber {
             Subscriber::Single(recipient) => _ = contain(|| recipient.do_send(fired)),
             Subscriber::Batched(_) => self.batch.push(fired),

@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use foldhash::HashMap;
 
-use super::{Rank, Ready, Sink, Status, Subscription, lists::ListHead};
+use super::{Rank, Ready, Sink, Status, Subscription, lists::ListHead, series_state::Backlog};
 use crate::{
     id::KeyTypes,
     panic::discard,
@@ -12,13 +12,17 @@ use crate::{
     wheel::Chunked,
 };
 
-const SPARE_QUEUES: usize = 256;
+/// The most that are kept of each kind.
+pub(super) const SPARES: usize = 256;
 
-/// Queues that have been emptied, for their buffers.
+/// Queues and backlogs that have been emptied, for their buffers.
 #[derive(Default)]
-pub(super) struct SpareQueues(
-    #[expect(clippy::vec_box, reason = "the boxes are what is reused")] Vec<Box<Ready>>,
-);
+pub(super) struct Spares {
+    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
+    queues: Vec<Box<Ready>>,
+    /// Each has one backlog.
+    pub(super) backlogs: Vec<Vec<Backlog>>,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub(super) enum Role {
@@ -103,7 +107,7 @@ pub(super) struct Receivers {
     /// The first and the last of those that have a turn.
     turns: Option<(u32, u32)>,
     /// Lent to the lane for its turn.
-    pub(super) spare: Option<Box<SpareQueues>>,
+    pub(super) spare: Option<Box<Spares>>,
     /// How many have a full window.
     pub(super) stalled: u32,
     /// Sums over all receivers.
@@ -126,7 +130,9 @@ impl Receivers {
         let spare = &mut self.spare;
         self.records[receiver]
             .ready
-            .get_or_insert_with(|| spare.as_mut().and_then(|it| it.0.pop()).unwrap_or_default())
+            .get_or_insert_with(|| {
+                spare.as_mut().and_then(|it| it.queues.pop()).unwrap_or_default()
+            })
             .push(rank);
         self.ready += 1;
         self.list(receiver);
@@ -150,8 +156,8 @@ impl Receivers {
     fn left_queue(&mut self, receiver: u32) {
         self.ready -= 1;
         let emptied = self.records[receiver].ready.take_if(|ready| ready.is_empty());
-        if let Some(spare) = self.spare.as_mut().filter(|it| it.0.len() < SPARE_QUEUES) {
-            spare.0.extend(emptied);
+        if let Some(spare) = self.spare.as_mut().filter(|it| it.queues.len() < SPARES) {
+            spare.queues.extend(emptied);
         }
     }
 

@@ -81,14 +81,22 @@ impl SeriesState {
         self.backlogs.iter_mut().for_each(|backlog| backlog.moved_after = self.series.passed);
     }
 
-    /// Frees the backlog of a lone receiver if it says nothing, as between a heartbeat's fires.
-    pub(super) fn shrink(&mut self) {
-        if let [backlog] = &self.backlogs[..]
-            && backlog.is_empty()
-            && backlog.sent.is_none()
-            && backlog.waiting.skipped.count == 0
+    /// Gives up the backlog of a lone receiver if it says nothing, as between a heartbeat's fires.
+    pub(super) fn take_idle_backlog(&mut self) -> Option<Vec<Backlog>> {
+        let is_idle =
+            |it: &Backlog| it.is_empty() && it.sent.is_none() && it.waiting.skipped.count == 0;
+        matches!(&self.backlogs[..], [only] if is_idle(only))
+            .then(|| std::mem::take(&mut self.backlogs))
+    }
+
+    /// If it has no backlog, takes one that another timer gave up, which saves two allocations.
+    pub(super) fn borrow_backlog(&mut self, receiver: u32, spare: &mut Vec<Vec<Backlog>>) {
+        if self.backlogs.is_empty()
+            && let Some(mut backlogs) = spare.pop()
         {
-            self.backlogs = Vec::new();
+            let waiting = std::mem::take(&mut backlogs[0].waiting);
+            backlogs[0] = Backlog { receiver, waiting, ..Backlog::default() };
+            self.backlogs = backlogs;
         }
     }
 }

@@ -18,6 +18,9 @@ pub(crate) trait Sink {
 
     fn status(&self) -> Status;
 
+    /// Starts loading what `send` touches for a timer, outside the sink itself.
+    fn prefetch(&self, _index: u32, _payloads: &(dyn Payloads + 'static)) {}
+
     /// Comes after the fires of each turn.
     fn flush(&mut self) {}
 
@@ -80,6 +83,8 @@ pub(crate) struct Fire {
     pub(crate) last: bool,
     /// The next fire, or dropping the payload, waits for this fire's `Done`.
     pub(crate) awaited: bool,
+    /// Whether it was handled may decide if its timer ends as completed or as undeliverable.
+    pub(crate) decides_end: bool,
     pub(crate) detail: Option<Box<Detail>>,
 }
 

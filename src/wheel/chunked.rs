@@ -98,6 +98,12 @@ pub(crate) fn prefetch<T>(value: &T) {
     }
 }
 
+/// The same for a value that may span more than two cache lines.
+pub(crate) fn prefetch_all<T: ?Sized>(value: &T) {
+    let first = std::ptr::from_ref(value).cast::<()>();
+    prefetch_address(first, size_of_val(value) + first.addr() % 64);
+}
+
 /// Starts loading whatever is at an address, which need not be valid.
 pub(crate) fn prefetch_address(address: *const (), bytes: usize) {
     (0..bytes)

@@ -29,7 +29,7 @@ mod tests;
 
 #[cfg(test)]
 pub(crate) use chunked::READS;
-pub(crate) use chunked::{Chunked, prefetch, prefetch_address};
+pub(crate) use chunked::{Chunked, prefetch, prefetch_address, prefetch_all};
 
 use level::Level;
 use slots::{EMPTY, Slot, Slots, outside_slots, position_outside};

@@ -10,7 +10,12 @@ use crate::{
     },
     error::Error,
     schedule::{Base, Now},
+    wheel::{prefetch, prefetch_address, prefetch_all},
 };
+
+const LOAD_AHEAD: usize = 32;
+/// About how many bytes of a mailbox a send touches.
+const MAILBOX: usize = 128;
 
 impl Lane {
     /// Returns whether everything that was due when collecting began is now in the ready queues.
@@ -30,7 +35,10 @@ impl Lane {
             self.ensure_placeholder();
         }
         let abandoned = self.had_subscriber && !self.has_subscriber();
-        for rank in scratch.ranks.drain(..) {
+        for (at, &rank) in scratch.ranks.iter().enumerate() {
+            if at % LOAD_AHEAD == 0 {
+                self.load_due(&scratch.ranks[at..scratch.ranks.len().min(at + LOAD_AHEAD)]);
+            }
             if abandoned && self.table.repeating(rank.index).is_none() {
                 self.end(rank.index, End::Undeliverable(Error::ReceiverStopped));
             } else if self.table.entries[rank.index].has(flag::SERIES) {
@@ -39,10 +47,41 @@ impl Lane {
                 self.queue_plain(rank);
             }
         }
+        scratch.ranks.clear();
         if done {
             (self.collecting, self.preparing) = (None, self.deadlines.needs_preparing());
         }
         done
+    }
+
+    /// Loads what queueing these timers touches, and for direct ones what sending does. Each pass
+    /// follows one more pointer of every timer, so that the misses overlap.
+    fn load_due(&self, ranks: &[Rank]) {
+        let (table, is_direct) = (&self.table, self.name.is_none());
+        if ranks.len() < 2 || !is_direct && !table.series.is_used() {
+            return;
+        }
+        let indices = || ranks.iter().map(|rank| rank.index);
+        for index in indices() {
+            table.series.prefetch(index);
+            table.links.prefetch(index);
+            table.payloads.prefetch(index);
+        }
+        for state in indices().filter_map(|index| table.series.get(index)) {
+            prefetch_all(&**state);
+        }
+        if is_direct {
+            let records = || indices().map(|index| &self.receivers[table.owner(index)]);
+            records().for_each(prefetch);
+            for record in records() {
+                record.sink.iter().for_each(|sink| prefetch_all(&**sink));
+                // It is the address of the receiver's mailbox.
+                prefetch_address(std::ptr::without_provenance(record.identity), MAILBOX);
+            }
+            for (index, record) in indices().zip(records()) {
+                record.sink.iter().for_each(|sink| sink.prefetch(index, &*table.payloads));
+            }
+        }
     }
 
     fn queue_plain(&mut self, rank: Rank) {

@@ -20,7 +20,10 @@ impl Lane {
             && *sends_left > 0
             && let Some(receiver) = self.receivers.next_turn()
         {
-            self.close_if_gone(receiver);
+            // Sending to a direct timer's receiver finds out by itself, and asking first costs as much.
+            if self.name.is_some() {
+                self.close_if_gone(receiver);
+            }
             used += 1 + match self.receivers[receiver].role {
                 Role::Open => {
                     let sent = self.serve(receiver, *sends_left, local);
@@ -88,6 +91,7 @@ impl Lane {
             priority: entry.priority,
             last,
             awaited: !last,
+            decides_end: true,
             detail: None,
         };
         if entry.has(flag::SERIES) {

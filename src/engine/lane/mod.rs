@@ -27,7 +27,7 @@ use super::{
     column::NONE,
     deadlines::Deadlines,
     ready::Rank,
-    receivers::{Receivers, SpareQueues},
+    receivers::{Receivers, Spares},
     table::{EntryState, TimerTable, flag},
 };
 use crate::{
@@ -102,7 +102,7 @@ pub(super) struct Scratch {
     expired: Vec<u32>,
     ranks: Vec<Rank>,
     occurrences: Vec<Occurrence>,
-    spare: Option<Box<SpareQueues>>,
+    spare: Option<Box<Spares>>,
     /// How many more fires this turn may send.
     pub(super) sends_left: usize,
 }

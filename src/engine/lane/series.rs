@@ -10,7 +10,7 @@ use crate::{
     engine::{
         column::NONE,
         ready::Rank,
-        receivers::Role,
+        receivers::{Role, SPARES},
         sink::{Detail, Fire},
         table::{EntryState, flag},
     },
@@ -42,14 +42,17 @@ impl Lane {
         state.series.take_due(local.on(base), due);
         let mut most = 0;
         for &receiver in if owner[0] == NONE { &self.subscribers[..] } else { &owner } {
-            let record = &mut self.receivers[receiver];
+            let record = &self.receivers[receiver];
             if due.is_empty() || owner[0] == NONE && record.role == Role::Closed {
                 continue;
             }
             let overlap = record.overlap(&state.series.options);
             let is_under_way =
                 self.under_way.as_ref().is_some_and(|it| it.contains_key(&(id, record.identity)));
-            let backlog = state.backlog(receiver);
+            if let Some(spare) = &mut self.receivers.spare {
+                state.borrow_backlog(receiver, &mut spare.backlogs);
+            }
+            let (record, backlog) = (&mut self.receivers[receiver], state.backlog(receiver));
             let added = backlog.waiting.admit(due, missed, overlap, is_under_way);
             most = most.max(added);
             if let Some(sink) = record.sink.as_mut().filter(|_| added < due.len()) {
@@ -76,7 +79,12 @@ impl Lane {
             let rank = *backlog.queued.insert(self.table.entries[index].rank(deadline, index));
             self.receivers.enqueue(receiver, rank);
         }
-        state.shrink();
+        let spare = self.receivers.spare.as_mut().filter(|spare| spare.backlogs.len() < SPARES);
+        state
+            .take_idle_backlog()
+            .zip(spare)
+            .into_iter()
+            .for_each(|(idle, spare)| spare.backlogs.push(idle));
     }
 
     /// For a fire that has just left its ready queue. Returns whether it must wait for an earlier
@@ -132,6 +140,9 @@ impl Lane {
         let is_unarmed = state.series.next.is_none();
         fire.last = is_unarmed && !state.series.awaits_finish() && !state.has_backlog();
         fire.awaited = is_counted || is_unarmed && !fire.last;
+        let is_endless = state.series.left.is_none() && state.series.options.until.is_none();
+        fire.decides_end =
+            is_unarmed || !is_endless && !self.table.entries[rank.index].has(flag::HANDLED);
         fire.occurrence = occurrence.number;
         (fire.due, fire.detail) = describe(&state.series, occurrence, local);
         self.counts.missed = self.counts.missed.saturating_add(occurrence.missed.count);
