@@ -71,6 +71,9 @@ impl ManualClock {
 
     async fn wait_for_holds(&self) {
         if !self.wait_for(|state| state.holds == 0).await {
+            tracing::warn!(
+                "the manual clock goes on without a receiver or job that outlasted its patience"
+            );
             let mut state = self.0.state.lock();
             (state.holds, state.era) = (0, state.era + 1);
             state.activity += 1;
