@@ -31,7 +31,7 @@ pub(crate) enum Named {
 /// A set of types. Every actor with a timer has one, so it is only a number: 0 for the empty set,
 /// and otherwise one more than its place in `SETS`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct KeyTypes(u32);
+pub(crate) struct KeyTypes(u16);
 
 /// A set: a smaller one, and one more type.
 struct Extended {
@@ -43,7 +43,12 @@ struct Extended {
 /// They grow with the types in the program, and not with its timers.
 static SETS: boxcar::Vec<Extended> = boxcar::Vec::new();
 
+/// With more sets than this, a new one is not recorded, and no key is then refused for it.
+const MOST_SETS: usize = 1024;
+
 impl KeyTypes {
+    const UNRECORDED: KeyTypes = KeyTypes(u16::MAX);
+
     fn types(self, named: Named) -> impl Iterator<Item = KeyType> {
         let get = |set: KeyTypes| SETS.get(set.0.checked_sub(1)? as usize);
         let sets = std::iter::successors(get(self), move |set| get(set.rest));
@@ -51,13 +56,14 @@ impl KeyTypes {
     }
 
     pub(crate) fn add(&mut self, named: Named, added: KeyType) {
-        if self.types(named).all(|known| known.id != added.id) {
-            let is_it =
-                |set: &Extended| (set.rest, set.named, set.added.id) == (*self, named, added.id);
-            let known = SETS.iter().find(|(_, set)| is_it(set)).map(|(at, _)| at);
-            self.0 = 1 + known.unwrap_or_else(|| SETS.push(Extended { rest: *self, named, added }))
-                as u32;
+        if *self == Self::UNRECORDED || self.types(named).any(|known| known.id == added.id) {
+            return;
         }
+        let rest = *self;
+        let is_it = |set: &Extended| (set.rest, set.named, set.added.id) == (rest, named, added.id);
+        let known = SETS.iter().find(|(_, set)| is_it(set)).map(|(at, _)| at);
+        let new = || (SETS.count() < MOST_SETS).then(|| SETS.push(Extended { rest, named, added }));
+        *self = known.or_else(new).map_or(Self::UNRECORDED, |at| KeyTypes(1 + at as u16));
     }
 
     /// Why a key of this type has found nothing: its timer is gone, or there have only been keys

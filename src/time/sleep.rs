@@ -163,14 +163,19 @@ impl Countdown {
         self.due().base().is_some_and(|base| self.timers().clock().ahead(base, self.deadline) == 0)
     }
 
-    /// Takes no notice of the task's budget.
+    /// Ending spends some of the task's budget. Without any it yields instead, if `may_yield`.
     #[inline]
-    pub(super) fn poll_deadline(&mut self, cx: &Context<'_>) -> Poll<()> {
+    pub(super) fn poll_deadline(&mut self, cx: &mut Context<'_>, may_yield: bool) -> Poll<()> {
         if !self.has_ended && (self.wakeup.is_set() || !self.has_passed()) {
             ready!(self.wakeup.poll(cx));
             if self.due() != self.wakeup.due() {
                 ready!(self.catch_up(cx));
             }
+        }
+        if coop::has_budget_remaining() {
+            ready!(coop::poll_proceed(cx)).made_progress();
+        } else if may_yield {
+            ready!(self.yield_to_others(cx));
         }
         self.has_ended = true;
         Poll::Ready(())
@@ -279,12 +284,7 @@ impl Future for Sleep {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let countdown = &mut self.get_mut().0;
-        if !coop::has_budget_remaining() {
-            ready!(countdown.yield_to_others(cx));
-        }
-        ready!(countdown.poll_deadline(cx));
-        coop::poll_proceed(cx).map(|budget| budget.made_progress())
+        self.get_mut().0.poll_deadline(cx, true)
     }
 }
 

@@ -163,11 +163,7 @@ impl<F: Future> Future for Timeout<F> {
         }
         // A future that spends the whole budget at every turn must still meet its deadline. One that
         // had none to spend may have been ready, and is not timed out.
-        let deadline = match had_budget && !coop::has_budget_remaining() {
-            true => this.sleep.poll_deadline(cx),
-            false => Pin::new(this.sleep).poll(cx),
-        };
-        deadline.map(|()| Err(Elapsed))
+        this.sleep.poll_deadline(cx, !had_budget).map(|()| Err(Elapsed))
     }
 }
 

@@ -228,8 +228,7 @@ impl<A: Actor<Context: AsyncContext<A>>> Keyed<'_, A> {
         queue.table.insert(OwnTimer { number, deadline, period, action: Some(action), extra });
         queue.follow_first(base, now);
         // Only a poll sets a wake-up, and actix polls all its futures when it gets a new one.
-        let needs_poll =
-            !queue.is_set() && state.runners.woken_at.is_none() && !state.runners.is_new;
+        let needs_poll = !queue.is_set() && state.woken_at.is_none() && !state.runners.is_new;
         // The active runner's handle may be cancelled, which must not take this timer along.
         let needs_standby = state.runners.standing_by == 0 && state.runners.has_run;
         if needs_poll || needs_standby {

@@ -53,14 +53,14 @@ impl<A: Actor<Context: AsyncContext<A>>> TimersRunner<A> {
         let mut state = self.state.borrow_mut();
         let (now, delays) = (state.read_clocks(), state.timers().clock().delays() as usize);
         let (mut until, mut has_run_interval) = (now, false);
-        state.runners.woken_at = state.runners.woken_at.or(NonZero::new(now[delays]));
-        until[delays] = state.runners.woken_at.map_or(0, NonZero::get);
+        state.woken_at = state.woken_at.or(NonZero::new(now[delays]));
+        until[delays] = state.woken_at.map_or(0, NonZero::get);
         drop(state);
         loop {
             let mut state = self.state.borrow_mut();
             let Some((base, timer)) = state.first_due(&until) else {
                 state.for_each_queue(|base, queue| queue.follow_first(base, now[base as usize]));
-                (state.runners.woken_at, state.runners.runs) = (None, 0);
+                (state.woken_at, state.runners.runs) = (None, 0);
                 return true;
             };
             let (number, interval) =
@@ -129,7 +129,7 @@ impl<A: Actor<Context: AsyncContext<A>>> ActorFuture<A> for TimersRunner<A> {
                 RunnerRole::Retired => break,
                 _ if state.len() == 0 => {
                     // actix may have polled the other one already.
-                    if state.runners.standing_by + u32::from(state.runners.has_active) > 1 {
+                    if state.runners.standing_by + u16::from(state.runners.has_active) > 1 {
                         cx.waker().wake_by_ref();
                     }
                     break;
@@ -148,7 +148,7 @@ impl<A: Actor<Context: AsyncContext<A>>> ActorFuture<A> for TimersRunner<A> {
                 RunnerRole::Active => {}
             }
             state.runners.is_new = false;
-            if state.runners.woken_at.is_none() {
+            if state.woken_at.is_none() {
                 std::task::ready!(state.poll(cx));
             }
             drop(state);
@@ -174,7 +174,7 @@ impl<A: Actor> Drop for TimersRunner<A> {
         // With none left, the actor has stopped or restarts.
         let is_last = !state.runners.has_active && state.runners.standing_by == 0;
         let rest = is_last.then(|| {
-            state.runners = Default::default();
+            (state.runners, state.woken_at) = Default::default();
             state.clear()
         });
         drop((state, cancelled, rest));

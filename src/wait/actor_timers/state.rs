@@ -40,6 +40,9 @@ pub(super) struct TimersState<A: Actor> {
     delays: ClockTimers<A>,
     rare: Option<Box<Rare<A>>>,
     pub(super) runners: RunnerCounts,
+    /// When a wake-up went off, until all that was due then has run. What comes due meanwhile
+    /// waits for the next, so that slow intervals cannot keep the thread for ever.
+    pub(super) woken_at: Option<NonZero<u64>>,
     pub(super) key_types: KeyTypes,
 }
 
@@ -55,12 +58,9 @@ pub(super) struct RunnerCounts {
     pub(super) has_active: bool,
     /// The active one has run a timer, so its handle may be known.
     pub(super) has_run: bool,
-    pub(super) standing_by: u32,
+    pub(super) standing_by: u16,
     /// One has been spawned since the active one was last polled.
     pub(super) is_new: bool,
-    /// When a wake-up went off, until all that was due then has run. What comes due meanwhile
-    /// waits for the next, so that slow intervals cannot keep the thread for ever.
-    pub(super) woken_at: Option<NonZero<u64>>,
     /// Timers that have run since the mailbox's turn.
     pub(super) runs: u8,
 }
@@ -126,6 +126,7 @@ impl<A: Actor> TimersState<A> {
             delays: ClockTimers::new(timers),
             rare: None,
             runners: RunnerCounts::default(),
+            woken_at: None,
             key_types: KeyTypes::default(),
         }
     }
