@@ -88,13 +88,16 @@ async fn nothing_is_early_lost_doubled_past_a_limit_or_leaked() {
 }
 
 impl Soak {
-    /// Waits until every job has run and all but the series is forgotten, for as long as that gets
-    /// nearer. Returns what is left.
+    /// Waits until every job has run and all is forgotten but the series and their last 12 lines, for
+    /// as long as that gets nearer. Returns what is left.
     async fn drain(&self) -> Option<String> {
         const LEFT: &str = "SELECT count(*), left(string_agg(it, ' '), 4000) FROM (
             SELECT 'job ' || jobs::text AS it FROM jobs
                 WHERE state <> 'scheduled' OR coalesce(wake_at < now() + interval '1 day', true)
             UNION ALL SELECT 'history ' || history::text FROM history
+                WHERE id NOT IN (SELECT id FROM history AS last JOIN jobs USING (name, key)
+                    WHERE (name, key) = (history.name, history.key)
+                    ORDER BY last.ended_at DESC, id DESC LIMIT 12)
             UNION ALL SELECT 'turn ' || turns::text FROM turns
             UNION ALL SELECT 'replica ' || replicas::text FROM replicas WHERE expires_at < now()
             ) AS rows";
