@@ -110,7 +110,7 @@ impl HistoryPage {
 /// let page = jobs.history(History::of_name(MAIL)).await?;
 /// let run = &page.runs()[0];
 /// assert_eq!((run.name(), run.key(), run.replica()), ("mail", "a", Some("worker-1")));
-/// assert_eq!((run.outcome(), run.error()), (RunOutcome::Failed, Some("bounced")));
+/// assert_eq!((run.outcome(), run.error()), (RunOutcome::Retrying, Some("bounced")));
 /// assert_eq!((run.attempt(), run.occurrences(), run.duration()), (Some(1), 1, Some(Duration::ZERO)));
 /// assert!(run.due_time() <= run.ended_at() && run.started_at() == Some(run.ended_at()));
 /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();

@@ -115,8 +115,9 @@ async fn jobs_that_come_ever_earlier_leave_one_turn(kind: Kind) {
 async fn a_job_with_another_run_that_is_due_keeps_its_turn(kind: Kind) {
     let world = World::new(kind).await;
     let producer = world.producer().await;
-    let when = Schedule::every(secs(100)).first(secs(1)).overlap(Overlap::Allow).group("a");
+    let when = Schedule::every(secs(100)).first(secs(50)).overlap(Overlap::Allow).group("a");
     producer.schedule(WORK, "key", when, &takes(1)).await.unwrap();
+    world.pass(1).await;
     // Both runs are due at the same time, so claiming one leaves the job as ready as it was.
     for action in [Action::RunNow, Action::Reschedule(START + secs(1))] {
         assert_eq!(producer.act(WORK, "key", action).await, Ok(Acted::Changed));
