@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use actix_chime::{
     Cron, Missed, Schedule,
-    durable::{Jobs, Limit, LimitFor},
+    durable::{Action, Jobs, Limit, LimitFor},
 };
 use jiff::Timestamp;
 
@@ -18,6 +18,7 @@ on_both_stores!(
     that_holds_if_no_replica_saw_the_step,
     after_a_small_step_back_nothing_runs_twice,
     what_never_ran_ahead_or_ended_there_comes_back_too,
+    a_backfill_keeps_its_pace_from_the_corrected_time,
 );
 
 const HOUR: Duration = secs(3600);
@@ -107,4 +108,18 @@ async fn what_never_ran_ahead_or_ended_there_comes_back_too(kind: Kind) {
     assert_eq!(world.log.map(|it| (it.key, it.at)).pop(), Some(("punctual".into(), 3600)));
     world.jump(24 * HOUR).await;
     assert_eq!(state(&jobs, "once").await, None, "it is not forgotten");
+}
+
+async fn a_backfill_keeps_its_pace_from_the_corrected_time(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.start().await;
+    jobs.declare(WORK, "key", 1, Schedule::every(HOUR), &note("")).await.unwrap();
+    jobs.act(WORK, "key", Action::backfill(at(-7200)..=at(0), secs(20))).await.unwrap();
+    world.pass(1).await;
+    set_clock(&world, "2040-01-01T00:00:00Z".parse().unwrap()).await;
+    world.pass(6).await;
+    set_clock(&world, at(60)).await;
+    world.pass(40).await;
+    let past = world.log.map(|it| it.due).into_iter().filter(|&due| due <= 0);
+    assert_eq!(Vec::from_iter(past), [-7200, -3600, 0]);
 }

@@ -18,6 +18,7 @@ use futures::{FutureExt, future::try_join_all};
 
 use crate::{
     place::{Kind, eventually},
+    server::connect,
     world::*,
 };
 
@@ -236,4 +237,22 @@ async fn only_so_many_occurrences_of_a_job_wait_for_a_retry() {
     let history = jobs.history(History::of_job(WORK, "a").limit(200)).await.unwrap();
     let outcomes = Vec::from_iter(history.runs().iter().map(|it| it.outcome()));
     assert_eq!(outcomes, [&[RunOutcome::Failed; 3][..], &[RunOutcome::Retrying; 100]].concat());
+}
+
+#[actix::test]
+async fn a_locked_job_of_an_idle_name_does_not_hold_up_a_busy_one() {
+    const BUSY: JobName<()> = JobName::new("busy");
+    let world = World::new(Kind::Postgres).await;
+    let timers = world.timers.clone();
+    let hang = move |_| timers.sleep(9 * HOUR).map(Ok);
+    let jobs = world.builder().handler(BUSY, hang).start().await.unwrap();
+    let store = |n: u32, after| jobs.schedule(BUSY, &n.to_string(), Schedule::after(after), &());
+    try_join_all((0..90).map(|n| store(n, secs(1)))).await.unwrap();
+    jobs.schedule(WORK, "locked", Schedule::after(secs(2)), &note("")).await.unwrap();
+    store(90, secs(3)).await.unwrap();
+    let application = connect(&world.place.location).await;
+    let lock = "BEGIN; SELECT FROM chime.jobs WHERE key = 'locked' FOR UPDATE";
+    application.batch_execute(lock).await.unwrap();
+    world.pass(9).await;
+    assert_eq!(jobs.count(Query::in_state(JobState::Running)).await, Ok(91));
 }
