@@ -1,6 +1,9 @@
 //! Why the scheduler said no.
 
-use std::fmt;
+use std::{fmt, time::Duration};
+
+/// The longest delay, period, timeout or backoff: 500 years. A longer one is [`Error::Overflow`].
+pub(crate) const LONGEST: Duration = Duration::from_secs(500 * 365 * 86_400);
 
 /// The reason a request was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -34,6 +34,7 @@
 //! The repository's `docs` folder has a guide, the guarantees and limits, and the benchmarks.
 
 mod actor;
+mod calendar;
 mod clock;
 #[cfg(feature = "dashboard")]
 pub mod dashboard;
@@ -50,6 +51,7 @@ mod panic;
 mod pool;
 mod schedule;
 pub mod time;
+mod trace;
 mod wait;
 mod wheel;
 
@@ -58,6 +60,10 @@ pub use actor::{
     KeyScope, List, Lookup, LookupKey, Pause, PauseTopic, Postpone, Receiver, Reschedule, Resume,
     ResumeTopic, Schedule, Shutdown, Subscribe, SubscribeEvents, Tick, TimerActor, TimerBuilder,
     TimerContext, Timers, Topic, Unsubscribe,
+};
+pub use calendar::{
+    Calendar, CalendarBuilder, CalendarError, CalendarEvent, CalendarEventKind, CalendarFile,
+    CalendarWarning, Cron, CronError, Dialect, Exclusions,
 };
 pub use clock::{ManualClock, ThreadPriority};
 pub use engine::CancelOutcome;
@@ -72,13 +78,10 @@ pub use observe::{
     Cursor, Event, EventKind, Lateness, Page, PoolStats, Stats, TimerInfo, TimerState, TopicStats,
 };
 pub use pool::{JobResponse, Pool, PoolBuilder, Post, Posted, Task, WhenFull};
-pub use schedule::{
-    Calendar, CalendarBuilder, CalendarError, CalendarEvent, CalendarEventKind, CalendarFile,
-    CalendarWarning, Cron, CronError, Deadline, Dialect, Exclusions, Missed, Once, Overlap,
-    Repeating, Retry, TraceContext, When,
-};
+pub use schedule::{Deadline, Missed, Once, Overlap, Repeating, Retry, When};
 #[doc(no_inline)]
 pub use time::{Interval, Sleep, Timeout};
+pub use trace::TraceContext;
 pub use wait::{ActorTimers, Fires, Keyed};
 
 /// The manual's Rust blocks, as doctests.

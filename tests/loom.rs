@@ -3,9 +3,9 @@
 //! loom also fails a run in which both touch the waker without one being ordered after the other.
 
 #[expect(dead_code, reason = "listings are not modelled")]
-#[path = "../src/actor/waits/cell.rs"]
+#[path = "../src/actor/cells/cell.rs"]
 mod cell;
-#[path = "../src/actor/waits/changes.rs"]
+#[path = "../src/actor/cells/changes.rs"]
 mod changes;
 
 mod sync {

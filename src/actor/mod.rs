@@ -1,6 +1,7 @@
 //! The `TimerActor`, its messages, and how fires are delivered.
 
 mod builder;
+mod cells;
 mod context;
 mod direct;
 mod driver;
@@ -12,7 +13,6 @@ mod pacing;
 mod route;
 mod subscriber;
 mod topic;
-mod waits;
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -24,10 +24,11 @@ use crate::{
     observe::{Event, EventKind, Publisher},
     schedule::{Base, CLOCK_CORRECTION, Now},
 };
+use cells::WaitWheel;
 use route::Route;
-use waits::WaitWheel;
 
 pub use builder::TimerBuilder;
+pub(crate) use cells::{Closed, Due, Ticket, WaitTable};
 pub(crate) use context::Request;
 pub use context::TimerContext;
 pub use direct::Receiver;
@@ -40,7 +41,6 @@ pub use messages::*;
 pub(crate) use route::{Probe, Reader, Signals, take_payload};
 pub use subscriber::FiredBatch;
 pub use topic::{KeyScope, Topic};
-pub(crate) use waits::{Closed, Due, Ticket, WaitTable};
 
 /// The actor that owns the alarm and every timer. Start one with [`TimerActor::builder`], and talk
 /// to it through the [`Timers`] that you get.

@@ -10,7 +10,7 @@ use super::{
     text::RelativeTime,
     visit::{PAGE_PATIENCE, Visit},
 };
-use crate::schedule::{Calendar, Dialect};
+use crate::calendar::{Calendar, Dialect};
 
 #[derive(Clone, Default, Template, Serialize)]
 #[template(path = "trial.html")]

@@ -10,7 +10,7 @@ use super::{
     StoreError,
     model::{DecodedJob, JobKey, JobState, Micros, Row, RunOutcome, Upcoming},
 };
-use crate::schedule::TraceContext;
+use crate::trace::TraceContext;
 
 /// A stored job, as it was when it was read.
 ///

@@ -70,7 +70,7 @@ mod tasks;
 mod upkeep;
 mod waiting;
 
-pub use crate::observe::Action;
+pub use crate::job::Action;
 pub use builder::JobsBuilder;
 pub use controls::LimitInfo;
 pub use counts::JobCounts;

@@ -25,7 +25,8 @@ use crate::{
     clock::Clock,
     job::{CancelSignal, JobError, JobFailureKind, JobResult},
     pool::ReportsProgress,
-    schedule::{TraceContext, time::timestamp},
+    schedule::time::timestamp,
+    trace::TraceContext,
 };
 
 /// Names one occurrence of a stored job. It is the same for every attempt, on every replica.

@@ -96,7 +96,7 @@ pub(crate) struct Detail {
     pub(crate) first_missed: Option<Instant>,
     pub(crate) first_missed_time: Option<Timestamp>,
     pub(crate) attempts: Attempts,
-    pub(crate) trace: Option<std::sync::Arc<crate::schedule::trace::TraceLinks>>,
+    pub(crate) trace: Option<std::sync::Arc<crate::trace::TraceLinks>>,
 }
 
 /// A receiver, and its lane.

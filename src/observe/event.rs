@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use actix::Message;
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-use super::action::Action;
+use crate::job::Action;
 use crate::{
     error::Error,
     id::{Key, Name, TimerId},

@@ -1,7 +1,5 @@
 //! What can be seen from outside: events, log lines, spans, stats and listings.
 
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-mod action;
 mod event;
 mod listing;
 #[cfg(feature = "metrics")]
@@ -11,8 +9,6 @@ mod publisher;
 mod span;
 mod stats;
 
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub use action::Action;
 pub use event::{Event, EventKind};
 pub use listing::{Cursor, Page, TimerInfo, TimerState};
 pub use pool_stats::PoolStats;

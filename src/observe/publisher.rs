@@ -149,7 +149,9 @@ impl Publisher {
             }
             EventKind::Snoozed { delay } => log!(debug, ?delay, "job snoozed"),
             #[cfg(any(feature = "sqlite", feature = "postgres"))]
-            EventKind::Acted { action: super::Action::Cancel, .. } => log!(debug, "job cancelled"),
+            EventKind::Acted { action: crate::job::Action::Cancel, .. } => {
+                log!(debug, "job cancelled")
+            }
             #[cfg(any(feature = "sqlite", feature = "postgres"))]
             EventKind::Acted { action, group } => {
                 log!(info, ?action, ?group, "stored jobs changed")

@@ -8,7 +8,7 @@ use tracing::{Span, field::Empty};
 use super::measure;
 use crate::{
     id::{Key, TimerId},
-    schedule::trace::{TraceLinks, spans_are_seen},
+    trace::{TraceLinks, spans_are_seen},
 };
 
 /// It lasts as long as the attempt.

@@ -21,7 +21,8 @@ use crate::{
     error::{Error, Refused},
     id::TimerId,
     job::{JobFailure, Outcome},
-    schedule::{Retry, trace::TraceLinks},
+    schedule::Retry,
+    trace::TraceLinks,
 };
 
 /// A job on its way into a pool. Await it for a [`Posted`], or [`detach`](Post::detach) it.

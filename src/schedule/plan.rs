@@ -3,12 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Calendar, Deadline, Missed, Overlap, Retry,
+    Deadline, Missed, Overlap, Retry,
     late::MAX_BURST,
     time::{nanos, period_nanos},
-    trace::TraceLinks,
 };
-use crate::error::Error;
+use crate::{calendar::Calendar, error::Error, trace::TraceLinks};
 
 /// A `When` without its marker.
 #[derive(Debug, Clone)]

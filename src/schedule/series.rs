@@ -9,10 +9,9 @@ use fastrand::Rng;
 
 use super::{
     Base, Cadence, Missed, Now, Options, Plan,
-    calendar::Runs,
     time::{saturating_nanos, timestamp, wall_nanos},
 };
-use crate::error::Error;
+use crate::{calendar::Runs, error::Error};
 
 /// One fire, and the occurrences before it that did not get their own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

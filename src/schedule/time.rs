@@ -4,10 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use jiff::{Timestamp, ZonedDateTime};
 
-use crate::error::Error;
-
-/// The longest delay, period, timeout or backoff: 500 years.
-const LONGEST: Duration = Duration::from_secs(500 * 365 * 86_400);
+use crate::error::{Error, LONGEST};
 
 /// The last wall-clock deadline: the end of the year 2500.
 pub(super) const LAST_WALL: i128 = 16_756_761_600 * 1_000_000_000;

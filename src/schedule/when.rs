@@ -2,10 +2,8 @@
 
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
-use super::{
-    Cadence, Deadline, Missed, Options, Overlap, Plan, Retry,
-    trace::{TraceContext, TraceLinks},
-};
+use super::{Cadence, Deadline, Missed, Options, Overlap, Plan, Retry};
+use crate::trace::{TraceContext, TraceLinks};
 
 /// When a timer fires. [`Schedule`](crate::Schedule)'s constructors make one; [`to`](When::to),
 /// [`to_actor`](When::to_actor) or [`run`](When::run) says where the fires go.

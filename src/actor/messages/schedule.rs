@@ -4,10 +4,11 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use crate::{
     actor::{Address, Receiver, Request, Signals, TimerActor, TimerContext, Topic},
+    calendar::{Calendar, Cron},
     engine::{KeySpace, NewTimer},
     error::{Error, Refused},
     id::{Key, Name, TimerId, TimerKey},
-    schedule::{Cadence, Calendar, Cron, Deadline, Once, Plan, Repeating, When},
+    schedule::{Cadence, Deadline, Once, Plan, Repeating, When},
 };
 
 /// Sets a timer: *when*, then *where* with a payload, then an optional key.

@@ -8,7 +8,7 @@ use super::{
     job::{RETIRED, StoredRun},
     spec::Spec,
 };
-use crate::{durable::StoreError, engine::CancelOutcome, observe::Action};
+use crate::{durable::StoreError, engine::CancelOutcome, job::Action};
 
 /// Cancels or deletes a job, which works even on one that cannot be read.
 pub(super) fn remove(slot: &mut Option<Row>, action: Action, now: Micros, random: Rng) -> Effect {

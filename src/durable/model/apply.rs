@@ -13,11 +13,7 @@ use super::{
     LeaseStatus, Micros, Op, QueueId, Row, Snapshot, Stage, Transaction, Write, actions, change,
     history::storable, runs::Allowance,
 };
-use crate::{
-    durable::StoreError,
-    engine::CancelOutcome,
-    observe::{Action, EventKind},
-};
+use crate::{durable::StoreError, engine::CancelOutcome, job::Action, observe::EventKind};
 
 /// How long a job that this build cannot read is left, before any replica looks at it again.
 const UNREADABLE_PAUSE: Duration = Duration::from_secs(10);

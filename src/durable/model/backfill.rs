@@ -6,10 +6,7 @@ use super::{
     Acted, DecodedJob, Effect, Micros, Record, Refusal, RunOutcome, Stage,
     job::{Backfill, StoredRun},
 };
-use crate::{
-    durable::StoreError,
-    schedule::{calendar::english, time::nanos},
-};
+use crate::{calendar::english, durable::StoreError, schedule::time::nanos};
 
 impl DecodedJob {
     pub(super) fn backfill(

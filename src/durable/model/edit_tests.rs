@@ -8,7 +8,10 @@ use super::{
     Answer, Micros, Mode,
     tests::{Table, put},
 };
-use crate::schedule::{Cadence, Cron, Missed, Overlap, When};
+use crate::{
+    calendar::Cron,
+    schedule::{Cadence, Missed, Overlap, When},
+};
 
 const MINUTE: Duration = Duration::from_secs(60);
 

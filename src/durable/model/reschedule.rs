@@ -12,8 +12,9 @@
 
 use super::{Acted, DecodedJob, Effect, Micros, Record, Refusal, RunOutcome, job::StoredRun};
 use crate::{
+    calendar::english,
     durable::StoreError,
-    schedule::{Cadence, Gap, calendar::english},
+    schedule::{Cadence, Gap},
 };
 
 impl DecodedJob {

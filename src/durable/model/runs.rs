@@ -17,7 +17,8 @@ use super::{
 use crate::{
     durable::StoreError,
     job::may_start,
-    schedule::{Attempts, Gap, Retry, trace::TraceLinks},
+    schedule::{Attempts, Gap, Retry},
+    trace::TraceLinks,
 };
 
 /// The most occurrences of one job that wait for a retry, unless its burst is longer. A job that runs

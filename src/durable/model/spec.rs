@@ -13,15 +13,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Micros, trace::StoredTrace};
 use crate::{
+    calendar::{Calendar, Cron, Dialect, english},
     durable::StoreError,
     error::Error,
     schedule::{
-        Attempts, Base, Cadence, Calendar, Cron, Deadline, Dialect, Missed, Now, Options, Overlap,
-        Plan, Retry, Series,
-        calendar::english,
+        Attempts, Base, Cadence, Deadline, Missed, Now, Options, Overlap, Plan, Retry, Series,
         time::{Point, nanos, saturating_nanos},
-        trace::TraceLinks,
     },
+    trace::TraceLinks,
 };
 
 /// Version 2 adds `Pace::Calendar`. A spec has the lowest version that can say it, so that a build

@@ -102,7 +102,7 @@ fn fields_of_a_later_release_are_kept() {
 #[test]
 fn the_stored_forms_are_those_of_version_1() {
     let mut table = Table::default();
-    let cron = crate::schedule::Cron::new("30 2 * * *", "Europe/Berlin").unwrap();
+    let cron = crate::calendar::Cron::new("30 2 * * *", "Europe/Berlin").unwrap();
     let when = When::repeating(Cadence::Calendar(cron.into())).missed(Missed::Burst(2)).limit(9);
     table.put(when.retry(Retry::attempts(3)).timeout(SECOND).until(999_999 * SECOND).plan);
     let row = table.row().unwrap();

@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use tracing::Id;
 
-use crate::schedule::trace::{TraceContext, TraceLinks};
+use crate::trace::{TraceContext, TraceLinks};
 
 /// A span's id means something only in the process that made it.
 static THIS_PROCESS: LazyLock<u32> = LazyLock::new(|| RandomState::new().hash_one(()) as u32);

@@ -14,11 +14,7 @@ use super::{
     Budgets, Claim, ControlChange, Definition, Effect, Ending, Filter, GroupId, GroupTurn, JobKey,
     LeaseStatus, Micros, Mode, Notes, QueueId, Record, Row, Rows, Rules, Stored, TakenTurn, Timing,
 };
-use crate::{
-    durable::StoreError,
-    engine::CancelOutcome,
-    observe::{Action, EventKind},
-};
+use crate::{durable::StoreError, engine::CancelOutcome, job::Action, observe::EventKind};
 
 /// One change to one job.
 #[derive(Debug, Clone)]

@@ -19,7 +19,8 @@ use crate::{
     job::{Attempt, CancelSignal, JobResult, Outcome},
     panic::discard,
     pool::job::{Job, JobExtra, Owned, Owner, QueuePlace, Report, ReportsProgress},
-    schedule::{Attempts, trace::TraceLinks},
+    schedule::Attempts,
+    trace::TraceLinks,
 };
 
 pub(crate) struct Submission {

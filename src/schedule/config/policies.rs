@@ -7,7 +7,10 @@ use super::{
     times::duration,
     value::{self, Mistake, Setting},
 };
-use crate::schedule::{Missed, Overlap, Retry, calendar::english, late::MAX_BURST};
+use crate::{
+    calendar::english,
+    schedule::{Missed, Overlap, Retry, late::MAX_BURST},
+};
 
 pub(super) fn retry(setting: &Setting) -> Result<Retry, Mistake> {
     let table = SettingsTable::new(setting, &["attempts", "backoff", "max_backoff", "jitter"])?;

@@ -1,7 +1,7 @@
 //! The fields of a table, each of which is named when it is at fault.
 
 use super::value::{Mistake, Setting, is_same_name};
-use crate::schedule::calendar::english::quote;
+use crate::calendar::english::quote;
 
 /// It has only known fields, each once and by its proper name.
 pub(super) struct SettingsTable<'a>(Vec<(&'static str, &'a Setting)>);

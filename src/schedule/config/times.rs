@@ -5,10 +5,12 @@ use std::time::Duration;
 use jiff::{Span, SpanRelativeTo, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
 
 use super::value::{Mistake, Setting};
-use crate::schedule::{
-    Deadline,
+use crate::{
     calendar::english::{may_mean_months, quote},
-    time::{LAST_WALL, nanos},
+    schedule::{
+        Deadline,
+        time::{LAST_WALL, nanos},
+    },
 };
 
 const A_DURATION: &str = "a duration such as `30s`, `1h 30m` or `2 days`";

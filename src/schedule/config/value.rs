@@ -4,7 +4,7 @@ use std::{fmt, ops::RangeInclusive};
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use crate::schedule::calendar::english::quote;
+use crate::calendar::english::quote;
 
 /// TOML hands over its own dates and times as a map with this key.
 const TOML_TIME: &str = "$__toml_private_datetime";

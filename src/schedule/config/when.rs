@@ -8,10 +8,9 @@ use super::{
     times::{self, duration, nonzero_duration},
     value::{self, Mistake, Setting},
 };
-use crate::schedule::{
-    Cadence, Calendar, Cron, Deadline, Dialect, Exclusions, Once, Repeating, When,
-    calendar::{Runs, UTC, Zone},
-    time::Point,
+use crate::{
+    calendar::{Calendar, Cron, Dialect, Exclusions, Runs, UTC, Zone},
+    schedule::{Cadence, Deadline, Once, Repeating, When, time::Point},
 };
 
 const ONCE: &[&str] = &["after", "at"];
