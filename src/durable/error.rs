@@ -4,7 +4,7 @@
 ///
 /// After [`Unavailable`](StoreError::Unavailable) or [`Panicked`](StoreError::Panicked) the change may
 /// or may not have been committed, because the answer to a commit can be lost. After any other error,
-/// nothing has changed. [`Jobs`](super::Jobs#when-the-answer-is-lost) says which calls are safe to repeat.
+/// nothing has changed. [`Jobs`](crate::durable::Jobs#when-the-answer-is-lost) says which calls are safe to repeat.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum StoreError {
@@ -39,13 +39,13 @@ pub enum StoreError {
     /// A setting, or the store's location, cannot work. The text says which, and why.
     #[error("bad setting: {0}")]
     Setting(String),
-    /// The job's name is empty, longer than [`MAX_NAME`](super::MAX_NAME), or holds a NUL.
+    /// The job's name is empty, longer than [`MAX_NAME`](crate::durable::MAX_NAME), or holds a NUL.
     #[error("a job's name is 1 to {} bytes, without NUL", super::MAX_NAME)]
     InvalidName,
-    /// The key is empty, longer than [`MAX_KEY`](super::MAX_KEY), or holds a NUL.
+    /// The key is empty, longer than [`MAX_KEY`](crate::durable::MAX_KEY), or holds a NUL.
     #[error("a key is 1 to {} bytes, without NUL", super::MAX_KEY)]
     InvalidKey,
-    /// The payload's JSON has this many bytes, more than [`MAX_PAYLOAD`](super::MAX_PAYLOAD).
+    /// The payload's JSON has this many bytes, more than [`MAX_PAYLOAD`](crate::durable::MAX_PAYLOAD).
     #[error("the payload is {0} bytes of JSON, and the limit is {max}", max = super::MAX_PAYLOAD)]
     PayloadTooLarge(usize),
     /// The payload cannot be written as JSON, cannot be read back, or is nested over 128 deep.
@@ -57,13 +57,13 @@ pub enum StoreError {
     /// This build cannot read the stored job, such as when it lacks the job's time zone.
     #[error("the stored job cannot be read: {0}")]
     Unreadable(String),
-    /// The [`Jobs`](super::Jobs) have shut down.
+    /// The [`Jobs`](crate::durable::Jobs) have shut down.
     #[error("the stored jobs have shut down")]
     ShutDown,
-    /// The group's name is empty, longer than [`MAX_GROUP`](super::MAX_GROUP), or holds a NUL.
+    /// The group's name is empty, longer than [`MAX_GROUP`](crate::durable::MAX_GROUP), or holds a NUL.
     #[error("a group's name is 1 to {} bytes, without NUL", super::MAX_GROUP)]
     InvalidGroup,
-    /// A checkpoint's JSON is longer than [`MAX_CHECKPOINT`](super::MAX_CHECKPOINT), or does not
+    /// A checkpoint's JSON is longer than [`MAX_CHECKPOINT`](crate::durable::MAX_CHECKPOINT), or does not
     /// convert.
     #[error("bad checkpoint: {0}")]
     Checkpoint(String),

@@ -34,69 +34,35 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
 //! ```
 
-mod batches;
-mod builder;
-mod calls;
-mod clock_steps;
-mod controls;
-mod counts;
-mod declared;
-mod driver;
-#[cfg(feature = "postgres")]
-mod enqueue;
+mod api;
+mod claim;
 mod error;
-mod handled;
-mod handlers;
-mod history;
-mod inspect;
-mod job_info;
-mod jobs;
-mod listing;
-mod mailbox;
-#[cfg(feature = "metrics")]
-mod measure;
+mod format;
 mod model;
-mod name;
-mod operate;
-mod quiet;
-mod replica;
-mod run;
 mod runner;
 mod service;
-mod start;
-mod status;
 mod store;
-mod tasks;
-mod upkeep;
-mod waiting;
+mod transaction;
 
 pub use crate::job::Action;
-pub use builder::JobsBuilder;
-pub use controls::LimitInfo;
-pub use counts::JobCounts;
-#[cfg(feature = "postgres")]
-pub use enqueue::Enqueue;
-pub use error::StoreError;
-pub use history::{History, HistoryPage, RunRecord};
-pub use job_info::JobInfo;
-pub use jobs::Jobs;
-pub use listing::{JobPage, Query};
-#[cfg(feature = "metrics")]
-pub(crate) use measure::start_error_counters;
-pub use model::{
-    Acted, Effect, JobState, Limit, LimitFor, MAX_CHECKPOINT, MAX_GROUP, MAX_KEY, MAX_NAME,
-    MAX_PAYLOAD, Refusal, RunOutcome, Scope, Stored,
-};
-pub use name::JobName;
 #[cfg(feature = "dashboard")]
-pub(crate) use operate::check_job;
-pub use replica::ReplicaInfo;
-pub use run::{Run, RunId};
+pub(crate) use api::check_job;
+pub use api::{
+    Enqueue, History, HistoryPage, JobCounts, JobInfo, JobName, JobPage, Jobs, JobsBuilder,
+    LimitInfo, Query, Run, RunId, RunRecord, WaitReason,
+};
+pub use error::StoreError;
+pub use format::{
+    JobState, Limit, LimitFor, MAX_CHECKPOINT, MAX_GROUP, MAX_KEY, MAX_NAME, MAX_PAYLOAD,
+    ReplicaInfo, RunOutcome, Scope,
+};
+pub use model::{Acted, Effect, Refusal, Stored};
 pub use runner::Unfinished;
+#[cfg(feature = "metrics")]
+pub(crate) use service::start_error_counters;
 #[cfg(feature = "postgres")]
 pub use store::PostgresConfig;
 pub use store::Store;
-pub use waiting::WaitReason;
 
 #[cfg(all(doctest, feature = "sqlite", feature = "postgres"))]
 mod manual {

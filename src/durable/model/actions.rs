@@ -4,14 +4,21 @@
 use fastrand::Rng;
 
 use super::{
-    Acted, DecodedJob, Effect, Micros, Row, Stage, change,
-    job::{RETIRED, StoredRun},
-    spec::Spec,
+    change,
+    effect::{Acted, Effect},
+    job::{DecodedJob, RETIRED},
 };
-use crate::{durable::StoreError, engine::CancelOutcome, job::Action};
+use crate::{
+    durable::{
+        error::StoreError,
+        format::{Micros, Row, Spec, Stage, StoredRun},
+    },
+    engine::CancelOutcome,
+    job::Action,
+};
 
 /// Cancels or deletes a job, which works even on one that cannot be read.
-pub(super) fn remove(slot: &mut Option<Row>, action: Action, now: Micros, random: Rng) -> Effect {
+pub(crate) fn remove(slot: &mut Option<Row>, action: Action, now: Micros, random: Rng) -> Effect {
     let Some(row) = slot.as_ref() else { return Acted::NotFound.into() };
     let (stage, repeats) = (row.stage, Spec::parse(&row.spec).is_ok_and(|spec| spec.repeats()));
     let ends_schedule =
@@ -35,7 +42,7 @@ pub(super) fn remove(slot: &mut Option<Row>, action: Action, now: Micros, random
 
 impl DecodedJob {
     /// Any action that leaves the job in the store.
-    pub(super) fn act(&mut self, action: Action, now: Micros) -> Result<Effect, StoreError> {
+    pub(crate) fn act(&mut self, action: Action, now: Micros) -> Result<Effect, StoreError> {
         Ok(match action {
             Action::Pause => self.pause(now),
             Action::Resume => self.resume(now),
@@ -155,7 +162,7 @@ impl DecodedJob {
 
     /// Ends a schedule that an older revision declared. An attempt that is running goes on. Returns
     /// whether it did.
-    pub(super) fn retire(&mut self, revision: u32) -> bool {
+    pub(crate) fn retire(&mut self, revision: u32) -> bool {
         let revision = i64::from(revision);
         if self.is_retired() || self.row.revision.is_none_or(|own| own >= revision) {
             return false;

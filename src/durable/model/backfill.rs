@@ -3,10 +3,17 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use super::{
-    Acted, DecodedJob, Effect, Micros, Record, Refusal, RunOutcome, Stage,
-    job::{Backfill, StoredRun},
+    effect::{Acted, Effect, Refusal},
+    job::DecodedJob,
 };
-use crate::{calendar::english, durable::StoreError, schedule::time::nanos};
+use crate::{
+    calendar::english,
+    durable::{
+        error::StoreError,
+        format::{Backfill, Micros, Record, RunOutcome, Stage, StoredRun},
+    },
+    schedule::time::nanos,
+};
 
 impl DecodedJob {
     pub(super) fn backfill(

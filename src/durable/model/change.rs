@@ -12,13 +12,17 @@ use std::{
 use fastrand::Rng;
 use jiff::Timestamp;
 
-use super::{
-    DecodedJob, MAX_PAYLOAD, Micros, Row, Stage,
-    job::{Progress, StoredRun},
-    row::check_group,
-    spec::{Moment, Spec},
+use super::job::DecodedJob;
+use crate::{
+    durable::{
+        error::StoreError,
+        format::{
+            JobKey, MAX_PAYLOAD, Micros, Moment, Progress, Row, Spec, Stage, StoredRun, check_group,
+        },
+    },
+    engine::CancelOutcome,
+    schedule::Plan,
 };
-use crate::{durable::StoreError, engine::CancelOutcome, schedule::Plan};
 
 /// Raw JSON can be nested deeply enough to overflow PostgreSQL's parser, which would fail every
 /// call that shares its commit.
@@ -53,7 +57,7 @@ pub(crate) struct Definition {
     spec_json: Arc<str>,
     first: Option<Moment>,
     priority: i8,
-    pub(super) payload: Arc<str>,
+    pub(crate) payload: Arc<str>,
     pub(crate) group: Option<Arc<str>>,
     ticket: Option<i64>,
     /// The generation that the call gives its job. The lowest bit is set if that replaces another. It is
@@ -86,7 +90,7 @@ impl Definition {
     }
 
     /// What this very call did, if it is the one that stored the row.
-    pub(super) fn has_stored(&self, row: &Row) -> Option<Stored> {
+    pub(crate) fn has_stored(&self, row: &Row) -> Option<Stored> {
         let stored = if row.generation & 1 == 1 { Stored::Replaced } else { Stored::Created };
         let has_edited = || {
             let progress = Progress::read(row, row.generation);
@@ -136,7 +140,7 @@ impl Definition {
     #[cfg(feature = "postgres")]
     pub(crate) fn to_argument(
         &self,
-        job: &super::JobKey,
+        job: &JobKey,
         now: Micros,
     ) -> Result<serde_json::Value, StoreError> {
         let DecodedJob { row, mut progress, .. } = self.begin(None, false, now, Rng::new())?;
@@ -216,7 +220,7 @@ fn digits(json: &str) -> Vec<&str> {
 }
 
 /// Returns the job as it now is, unless the one that was there is kept.
-pub(super) fn put(
+pub(crate) fn put(
     old: Option<&Row>,
     definition: &Definition,
     mode: Mode,
@@ -249,7 +253,7 @@ pub(super) fn put(
     Ok((stored, Some(job)))
 }
 
-pub(super) fn cancel(slot: &mut Option<Row>, now: Micros, random: Rng) -> CancelOutcome {
+pub(crate) fn cancel(slot: &mut Option<Row>, now: Micros, random: Rng) -> CancelOutcome {
     // A schedule that a failure has stopped still has its next occurrence.
     let can_go_on = |row: &&Row| row.stage != Stage::Failed || row.next_at.is_some();
     match slot.as_ref().filter(can_go_on).map(|row| row.stage) {
@@ -262,7 +266,7 @@ pub(super) fn cancel(slot: &mut Option<Row>, now: Micros, random: Rng) -> Cancel
 }
 
 /// Does what the SQL function `chime.cancel` does, and decodes nothing either.
-pub(super) fn delete(slot: &mut Option<Row>, now: Micros, mut random: Rng) -> bool {
+pub(crate) fn delete(slot: &mut Option<Row>, now: Micros, mut random: Rng) -> bool {
     let existed = slot.as_ref().is_some_and(|row| row.visible(now));
     *slot = slot.take().filter(|row| matches!(row.stage, Stage::Running | Stage::Cancelled));
     if let Some(row) = slot {
@@ -275,7 +279,7 @@ pub(super) fn delete(slot: &mut Option<Row>, now: Micros, mut random: Rng) -> bo
 }
 
 /// Takes the kept failure off a job, and runs that occurrence `again` or not.
-pub(super) fn resolve_failure(job: &mut DecodedJob, again: bool, now: Micros) -> bool {
+pub(crate) fn resolve_failure(job: &mut DecodedJob, again: bool, now: Micros) -> bool {
     let Some(failure) = job.progress.failed.take() else { return false };
     (job.row.failed_at, job.row.error) = (None, None);
     if again {

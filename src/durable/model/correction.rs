@@ -6,8 +6,14 @@
 
 use std::time::Duration;
 
-use super::{DecodedJob, Micros, Row, Rules, job::LONGEST_LEASE};
-use crate::{durable::StoreError, schedule::CLOCK_CORRECTION};
+use super::job::{DecodedJob, LONGEST_LEASE, Rules};
+use crate::{
+    durable::{
+        error::StoreError,
+        format::{Micros, Row},
+    },
+    schedule::CLOCK_CORRECTION,
+};
 
 impl Micros {
     /// Whether a clock that reads this must have been wrong, given that it is `now`.
@@ -29,7 +35,7 @@ impl Row {
 
 impl DecodedJob {
     /// Doing it again changes nothing more.
-    pub(super) fn follow_correction(
+    pub(crate) fn follow_correction(
         &mut self,
         now: Micros,
         rules: &Rules,

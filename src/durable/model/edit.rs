@@ -4,8 +4,14 @@
 //! - The new schedule's occurrences before now never run.
 //! - A limit counts every run since the job was first stored.
 
-use super::{DecodedJob, Micros, spec::Spec};
-use crate::{durable::StoreError, schedule::Cadence};
+use super::job::DecodedJob;
+use crate::{
+    durable::{
+        error::StoreError,
+        format::{Micros, Spec},
+    },
+    schedule::Cadence,
+};
 
 impl DecodedJob {
     /// With `restarts`, times that are given as delays count from now even if they have not changed.

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
-use super::JobState;
+use crate::durable::format::JobState;
 
 /// Whether an [`Action`](crate::durable::Action) changed its job, and if not, why. It prints as a
 /// sentence.

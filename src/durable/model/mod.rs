@@ -27,60 +27,26 @@
 //! | 75 | fails | 120 | 60, ready at 80 | 80 |
 
 mod actions;
-mod apply;
 mod backfill;
-mod budget;
 mod change;
-mod control;
+mod controls;
 mod correction;
 mod edit;
-#[cfg(test)]
-mod edit_tests;
 mod effect;
-mod history;
 mod job;
-mod limit;
 mod occurrences;
 mod reschedule;
-mod row;
 mod runs;
-mod scope;
-mod select;
-mod spec;
-mod state;
-#[cfg(test)]
-mod table_tests;
-#[cfg(test)]
-pub(super) mod tests;
 mod times;
-mod trace;
-mod transaction;
-mod turn;
 mod upcoming;
 
-pub(super) use budget::{Budget, Budgets, FOR_EVER};
+pub(super) use actions::remove;
 pub use change::Stored;
-pub(super) use change::{Definition, Mode};
-pub(super) use control::{
-    Control, ControlChange, ControlRead, ControlWrite, DeclaredLimits, StoredLimits,
-};
+pub(super) use change::{Definition, Mode, cancel, delete, put, resolve_failure};
+pub(super) use controls::{ControlChange, ControlRead, ControlWrite, DeclaredLimits};
 pub use effect::{Acted, Effect, Refusal};
-pub(super) use history::Record;
-pub use history::RunOutcome;
+#[cfg(test)]
+pub(crate) use job::DECODED;
 pub(super) use job::{DecodedJob, LONGEST_LEASE, Rules};
-pub use limit::{Limit, LimitFor};
-pub(super) use row::{JobKey, Micros, QueueId, Row, Rows, check_name};
-pub use row::{MAX_CHECKPOINT, MAX_GROUP, MAX_KEY, MAX_NAME, MAX_PAYLOAD};
-pub(super) use runs::{Claim, Ending, LeaseStatus, Notes, Timing};
-pub use scope::Scope;
-
-pub(super) use select::{ClaimReader, budgets_of, scopes_of, select};
-pub use state::JobState;
-pub(super) use state::{Filter, Stage};
-pub(super) use transaction::{
-    Announcement, Answer, Applied, Claimed, Head, Op, Snapshot, Transaction, Want, Write,
-};
-#[cfg(feature = "postgres")]
-pub(super) use turn::LOCKED_PAUSE;
-pub(super) use turn::{FrontJob, GroupId, GroupTurn, TakenTurn};
+pub(super) use runs::{Allowance, Claim, Ending, LeaseStatus, Notes, Timing};
 pub(super) use upcoming::Upcoming;

@@ -1,11 +1,11 @@
 //! Moving a job's schedule on, and turning its occurrences into runs.
 
-use super::{
-    DecodedJob, Micros, Record, RunOutcome, Stage,
-    job::{Misses, StoredRun},
-};
+use super::job::DecodedJob;
 use crate::{
-    durable::StoreError,
+    durable::{
+        error::StoreError,
+        format::{Micros, Misses, Record, RunOutcome, Stage, StoredRun},
+    },
     job::Waiting,
     schedule::{Gap, Occurrence, Options, Series},
 };

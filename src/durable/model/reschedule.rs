@@ -10,10 +10,16 @@
 //!
 //! A fixed rate goes on from the new time.
 
-use super::{Acted, DecodedJob, Effect, Micros, Record, Refusal, RunOutcome, job::StoredRun};
+use super::{
+    effect::{Acted, Effect, Refusal},
+    job::DecodedJob,
+};
 use crate::{
     calendar::english,
-    durable::StoreError,
+    durable::{
+        error::StoreError,
+        format::{Micros, Record, RunOutcome, StoredRun},
+    },
     schedule::{Cadence, Gap},
 };
 

@@ -8,14 +8,15 @@ use std::{sync::Arc, time::Duration};
 
 use foldhash::HashSet;
 
-use super::{
-    DecodedJob, JobKey, Micros, Record, Row, Rules, RunOutcome,
-    history::{Success, storable},
-    job::{Failure, Lease, Misses, StoredRun},
-    spec::Spec,
-};
+use super::job::{DecodedJob, Rules};
 use crate::{
-    durable::StoreError,
+    durable::{
+        error::StoreError,
+        format::{
+            Failure, JobKey, Lease, Micros, Misses, Progress, Record, Row, RunOutcome, Spec,
+            StoredRun, Success, storable,
+        },
+    },
     job::may_start,
     schedule::{Attempts, Gap, Retry},
     trace::TraceLinks,
@@ -92,12 +93,12 @@ pub(crate) struct Notes {
 }
 
 /// What a claim may take of one job.
-pub(super) struct Allowance<'a> {
-    pub(super) runs: usize,
+pub(crate) struct Allowance<'a> {
+    pub(crate) runs: usize,
     /// Whether they count towards a limit on concurrency.
-    pub(super) is_limited: bool,
+    pub(crate) is_limited: bool,
     /// It is taken by the first suspect.
-    pub(super) may_try: &'a mut bool,
+    pub(crate) may_try: &'a mut bool,
 }
 
 /// What a claim's holder is told when it renews or ends the claim.
@@ -122,8 +123,7 @@ impl Row {
         key: &JobKey,
         payload: Arc<str>,
     ) -> Result<Option<Claim>, StoreError> {
-        let (progress, spec) =
-            (super::job::Progress::read(self, self.generation)?, Spec::parse(&self.spec)?);
+        let (progress, spec) = (Progress::read(self, self.generation)?, Spec::parse(&self.spec)?);
         let leased = progress.runs.first().and_then(|run| Some((run, run.lease.as_ref()?.token)));
         Ok(leased.map(|(run, token)| run.claim(key, token, (self, &spec), payload)))
     }
@@ -163,7 +163,7 @@ impl StoredRun {
 
 impl DecodedJob {
     /// Leases runs that may start now.
-    pub(super) fn claim(
+    pub(crate) fn claim(
         &mut self,
         key: &JobKey,
         Allowance { runs: room, is_limited, may_try }: Allowance<'_>,
@@ -223,7 +223,7 @@ impl DecodedJob {
 
     /// Renews the leases that the claiming replica has itself. The store's clock can pass them
     /// before their renewal is due, when it is set or a transaction waits long for a lock.
-    pub(super) fn keep(&mut self, held: &HashSet<i64>, now: Micros, rules: &Rules) {
+    pub(crate) fn keep(&mut self, held: &HashSet<i64>, now: Micros, rules: &Rules) {
         let leases = self.progress.runs.iter_mut().filter_map(|run| run.lease.as_mut());
         for lease in leases.filter(|lease| held.contains(&lease.token)) {
             lease.until = now.plus(rules.lease);
@@ -231,7 +231,7 @@ impl DecodedJob {
     }
 
     /// Takes back the runs whose leases have run out.
-    pub(super) fn take_over(&mut self, now: Micros, rules: &Rules) {
+    pub(crate) fn take_over(&mut self, now: Micros, rules: &Rules) {
         let lapsed = |run: &StoredRun| run.lease.as_ref().is_some_and(|lease| lease.until <= now);
         while let Some(index) = self.progress.runs.iter().position(lapsed) {
             let run = &mut self.progress.runs[index];
@@ -262,7 +262,7 @@ impl DecodedJob {
     }
 
     /// Keeps what an attempt has said, if it is still the job's.
-    pub(super) fn note(&mut self, token: i64, notes: &Notes) -> LeaseStatus {
+    pub(crate) fn note(&mut self, token: i64, notes: &Notes) -> LeaseStatus {
         let Some(index) = self.leased_to(token) else { return LeaseStatus::Lost };
         let run = &mut self.progress.runs[index];
         if run.generation != self.row.generation {
@@ -280,7 +280,7 @@ impl DecodedJob {
     }
 
     /// A lease that has run out is still good until another replica takes it.
-    pub(super) fn renew(
+    pub(crate) fn renew(
         &mut self,
         token: i64,
         begins: bool,
@@ -301,7 +301,7 @@ impl DecodedJob {
 
     /// If this build cannot read the schedule, the result is still recorded, and the next claim
     /// reports why.
-    pub(super) fn end(
+    pub(crate) fn end(
         &mut self,
         token: i64,
         ending: &Ending,

@@ -1,8 +1,11 @@
 //! Finding and counting the times that a job's schedule names, whatever its end and its limit.
 
-use super::{DecodedJob, Micros, spec::Moment};
+use super::job::DecodedJob;
 use crate::{
-    durable::StoreError,
+    durable::{
+        error::StoreError,
+        format::{Micros, Moment},
+    },
     error::Error,
     schedule::{Cadence, Series},
 };

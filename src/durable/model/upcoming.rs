@@ -2,10 +2,8 @@
 
 use fastrand::Rng;
 
-use super::{
-    DecodedJob, Micros,
-    spec::{Moment, Spec},
-};
+use super::job::DecodedJob;
+use crate::durable::format::{Micros, Moment, Spec};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Upcoming {

@@ -6,15 +6,19 @@ use std::{
 };
 
 use super::{
-    CallSlot, Command, Pools, Runner, StoreCall, StoreReply, claimer::Claimer, events::events_of,
+    Runner,
+    claimer::Claimer,
+    events::events_of,
+    protocol::{CallSlot, Command, Pools, StoreCall, StoreReply, is_long_poll},
     stale::Stale,
 };
 use crate::{
     durable::{
-        StoreError,
-        model::{Applied, LeaseStatus, Micros, Op, Transaction},
-        quiet,
+        error::StoreError,
+        format::Micros,
+        model::LeaseStatus,
         store::{Outlook, Pruned},
+        transaction::{Applied, Op, Transaction},
     },
     job::JobError,
     observe::{Event, EventKind},
@@ -257,7 +261,7 @@ impl Runner {
         }
         let due = |at: Micros| (self.pruned_until.max(self.clock.instant_of(at)), at);
         // A finished job is hidden once its time is up, so deleting it is not worth waking the store.
-        let is_quiet = self.setup.poll.is_some_and(quiet::is_long);
+        let is_quiet = self.setup.poll.is_some_and(is_long_poll);
         self.prune = outlook.forget_at.filter(|&at| !is_quiet || at <= outlook.now).map(due);
         outlook.queues.into_iter().for_each(|(queue, head)| self.hear_of(queue, head));
         // A name without a handler is reported again only if its jobs have gone in between.

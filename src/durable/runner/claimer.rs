@@ -17,7 +17,11 @@ use super::{
     store_clock::StoreClock,
 };
 use crate::{
-    durable::model::{Applied, Claimed, FOR_EVER, Head, Micros, QueueId, Want},
+    durable::{
+        claim::{FOR_EVER, Head, Want},
+        format::{Micros, QueueId},
+        transaction::{Applied, Claimed},
+    },
     pool::Room,
     schedule::{Retry, time::earlier},
 };
@@ -332,7 +336,10 @@ impl Claimer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::durable::model::{Claim, JobKey, MAX_PAYLOAD};
+    use crate::durable::{
+        format::{JobKey, MAX_PAYLOAD},
+        model::Claim,
+    };
 
     #[test]
     fn large_payloads_are_claimed_less_far_ahead() {

@@ -10,12 +10,17 @@ use foldhash::fast::FixedState;
 use tokio::sync::oneshot;
 
 use super::{
-    Command, Runner,
+    Runner,
     held::{Held, HeldState},
+    protocol::Command,
     stale::Stale,
 };
 use crate::{
-    durable::model::{Answer, Claim, Ending, JobKey, LeaseStatus, Notes, Op},
+    durable::{
+        format::JobKey,
+        model::{Claim, Ending, LeaseStatus, Notes},
+        transaction::{Answer, Op},
+    },
     job::{JobError, JobFailureKind, Outcome},
     observe::EventKind,
     pool::Report,

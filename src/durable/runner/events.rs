@@ -3,7 +3,10 @@
 use std::iter::repeat_n;
 
 use crate::{
-    durable::model::{Applied, JobKey, RunOutcome},
+    durable::{
+        format::{JobKey, RunOutcome},
+        transaction::Applied,
+    },
     id::{Key, Name},
     job::{JobError, JobFailureKind},
     observe::{Event, EventKind},

@@ -2,15 +2,18 @@
 
 use std::time::{Duration, Instant};
 
+use super::{events::event, notes::Unsaved, shares::SharePlace};
 use crate::{
-    durable::model::{Claim, Ending, JobKey, LeaseStatus, Op, Timing},
+    durable::{
+        format::JobKey,
+        model::{Claim, Ending, LeaseStatus, Timing},
+        transaction::Op,
+    },
     error::Error,
     job::{JobFailure, Outcome},
     observe::{Event, EventKind},
     panic::contain,
 };
-
-use super::{events::event, notes::Unsaved, shares::SharePlace};
 
 pub(super) struct Held {
     pub(super) job: JobKey,

@@ -34,8 +34,11 @@ use std::{
 use fastrand::Rng;
 
 use super::{
-    model::{Announcement, Head, Micros, QueueId, Rules},
+    claim::Head,
+    format::{Micros, QueueId},
+    model::Rules,
     store::Traits,
+    transaction::Announcement,
 };
 use crate::{
     id::Name,
@@ -50,7 +53,9 @@ use store_clock::StoreClock;
 
 pub(super) use claimer::{MAX_AHEAD, Workers};
 pub(super) use events::events_of;
-pub(super) use protocol::{BySlot, CallSlot, Command, Input, Pools, StoreCall, StoreReply};
+pub(super) use protocol::{
+    BySlot, CallSlot, Command, Input, LONGEST_BEAT, Pools, StoreCall, StoreReply, is_long_poll,
+};
 pub use unfinished::Unfinished;
 
 pub(super) struct Setup {

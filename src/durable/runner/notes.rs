@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use crate::durable::model::{Notes, Op};
+use crate::durable::{model::Notes, transaction::Op};
 
 #[derive(Default)]
 pub(super) struct Unsaved {

@@ -7,12 +7,14 @@ use std::{
 
 use tokio::sync::oneshot;
 
-use super::Unfinished;
+use super::unfinished::Unfinished;
 use crate::{
     durable::{
-        StoreError,
-        model::{Announcement, Applied, Claim, Micros, Notes, Transaction},
+        error::StoreError,
+        format::Micros,
+        model::{Claim, Notes},
         store::{Outlook, Pruned},
+        transaction::{Announcement, Applied, Transaction},
     },
     observe::Event,
     pool::{Report, Room},
@@ -103,4 +105,11 @@ pub(crate) trait Pools {
 
     /// Nothing waits for room in this pool any more.
     fn leave_line(&mut self, pool: usize);
+}
+
+/// The longest time between the heartbeats of a replica that is not quiet.
+pub(crate) const LONGEST_BEAT: Duration = Duration::from_secs(10);
+
+pub(crate) fn is_long_poll(poll: Duration) -> bool {
+    poll > LONGEST_BEAT
 }

@@ -2,7 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::{CallSlot, Command, Runner, held::Held};
+use super::{
+    Runner,
+    held::Held,
+    protocol::{CallSlot, Command},
+};
 
 /// No grace is longer, so that it can be added to an instant.
 const LONGEST_GRACE: Duration = Duration::from_secs(100 * 365 * 86_400);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use crate::durable::model::JobKey;
+use crate::durable::format::JobKey;
 
 #[derive(Default)]
 pub(super) struct Stale {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::durable::model::Micros;
+use crate::durable::format::Micros;
 
 /// It may lag, which makes a claim a little late. It is never ahead unless the clock was set back.
 #[derive(Debug, Clone, Copy)]

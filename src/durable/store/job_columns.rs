@@ -2,7 +2,7 @@
 //!
 //! The name and the key never change. The payload is left to each store, since a row may lack it.
 
-use crate::durable::model::{Micros, Row};
+use crate::durable::format::{Micros, Row};
 
 /// Reads a column's value off a row.
 #[derive(Clone, Copy)]

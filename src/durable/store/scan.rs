@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use crate::durable::model::{Filter, JobKey, Micros, Record, Rows, Scope, Stage};
+use crate::durable::format::{Filter, JobKey, Micros, Record, Rows, Scope, Stage};
 
 /// Visible rows, in key order.
 #[derive(Debug, Clone)]
@@ -283,6 +283,10 @@ pub(crate) struct HistoryScan {
 }
 
 impl HistoryScan {
+    pub(crate) fn of_name(name: &str, limit: usize) -> Self {
+        HistoryScan { name: name.into(), key: None, before_line: None, before_row: None, limit }
+    }
+
     fn condition(&self) -> Condition<'_> {
         Condition::default().with("name = ?", [&*self.name]).with("key = ?", self.key.as_deref())
     }

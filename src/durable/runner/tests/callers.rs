@@ -7,12 +7,14 @@ use fastrand::Rng;
 use super::ledger::{Ledger, Promise};
 use crate::{
     durable::{
-        Action,
-        model::{
-            ControlChange, Filter, JobKey, Limit, LimitFor, Micros, Mode, Op, Scope,
-            tests::{SECOND, put},
+        format::{Filter, JobKey, Limit, LimitFor, Micros, Scope},
+        model::{ControlChange, Mode},
+        transaction::{
+            Op,
+            tests::{SECOND, storing},
         },
     },
+    job::Action,
     schedule::{Cadence, Missed, Once, Overlap, Plan, Retry, When},
 };
 
@@ -79,7 +81,7 @@ impl Callers<'_> {
     ) -> (JobKey, Op) {
         let mode = if plan.first.is_none() { Mode::Declare { revision: 0 } } else { Mode::Replace };
         let job = JobKey::new(name, &number.to_string()).unwrap();
-        let call = || put(plan.clone(), &format!("{script:?}"), mode);
+        let call = || storing(plan.clone(), &format!("{script:?}"), mode);
         self.ledger.promises.insert(job.clone(), promise);
         let first = call();
         // The answer to its commit is lost, and it is sent again.

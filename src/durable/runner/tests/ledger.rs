@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::durable::{
-    Action,
-    model::{
-        Answer, Applied, Claim, Ending, JobKey, LeaseStatus, Limit, Micros, Op, RunOutcome, Scope,
-        Stage, Transaction, tests::Table,
+use crate::{
+    durable::{
+        format::{JobKey, Limit, Micros, RunOutcome, Scope, Stage},
+        model::{Claim, Ending, LeaseStatus},
+        transaction::{Answer, Applied, Op, Transaction, tests::table::Table},
     },
+    job::Action,
 };
 
 /// A run's job, generation and due time, which make its id.

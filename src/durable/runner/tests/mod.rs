@@ -10,13 +10,15 @@ use std::{ops::Range, panic::catch_unwind, time::Duration};
 
 use fastrand::Rng;
 
-use super::{CallSlot, Command, Input, StoreCall, StoreReply};
+use super::protocol::{CallSlot, Command, Input, StoreCall, StoreReply};
 use crate::durable::{
-    model::{
-        Announcement, Head, Micros, QueueId,
+    claim::Head,
+    format::{Micros, QueueId},
+    store::Outlook,
+    transaction::{
+        Announcement,
         tests::{SECOND, rules},
     },
-    store::Outlook,
 };
 use replica::Replica;
 use world::{Faults, World};

@@ -10,7 +10,11 @@ use fastrand::Rng;
 use crate::{
     durable::{
         model::{Claim, Rules},
-        runner::{MAX_AHEAD, Pools, Runner, Setup, Workers},
+        runner::{
+            Runner, Setup,
+            claimer::{MAX_AHEAD, Workers},
+            protocol::Pools,
+        },
         store::Traits,
     },
     job::{Attempt, JobError, Outcome, Stop},

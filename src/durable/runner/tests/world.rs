@@ -14,13 +14,15 @@ use super::{
 };
 use crate::{
     durable::{
-        StoreError,
-        model::{
-            Announcement, Applied, JobKey, Micros, Notes, Op, Rules, RunOutcome, Transaction,
-            tests::{SECOND, Table, rules},
-        },
-        runner::{CallSlot, Command, Input, StoreCall, StoreReply},
+        error::StoreError,
+        format::{JobKey, Micros, RunOutcome},
+        model::{Notes, Rules},
+        runner::protocol::{CallSlot, Command, Input, StoreCall, StoreReply},
         store::{Outlook, Pruned},
+        transaction::{
+            Announcement, Applied, Op, Transaction,
+            tests::{SECOND, rules, table::Table},
+        },
     },
     observe::EventKind,
     pool::Report,

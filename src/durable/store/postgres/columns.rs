@@ -7,8 +7,9 @@ use futures::future::try_join3;
 
 use super::session::{Fault, Parameters, Session, Typed, system_time};
 use crate::durable::{
-    model::{JobKey, Row, Write},
+    format::{JobKey, Row},
     store::job_columns::{Getter, JOB_COLUMNS},
+    transaction::Write,
 };
 
 /// From this many rows on, an update finds them in one scan and joins by hash. A nested loop begins

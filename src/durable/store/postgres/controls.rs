@@ -8,7 +8,8 @@ use super::{
     session::{Fault, Parameters, Session, literal, read_all, system_time, time, with},
 };
 use crate::durable::{
-    model::{Control, ControlChange, ControlRead, ControlWrite, Micros, Scope, StoredLimits},
+    format::{Control, Micros, Scope, StoredLimits},
+    model::{ControlChange, ControlRead, ControlWrite},
     store::scan::Condition,
 };
 
@@ -77,7 +78,7 @@ pub(super) async fn list(
     Ok(try_join3(session.begin(), find(session, wanted), session.commit()).await?.1)
 }
 
-pub(super) async fn change(
+pub(crate) async fn change(
     session: &Session,
     change: &ControlChange,
     sender: i64,

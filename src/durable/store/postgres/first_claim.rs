@@ -16,8 +16,10 @@ use super::{
     session::{CLOCK_AND_FORMAT, Fault, Session, in_micros, micros, text},
 };
 use crate::durable::{
-    model::{Applied, Claimed, JobKey, Micros, QueueId, Row, Snapshot, Stage, Transaction, Want},
-    store::{FORMAT, snapshot_at},
+    claim::{Snapshot, Want},
+    format::{JobKey, Micros, QueueId, Row, Stage},
+    store::database::{FORMAT, snapshot_at},
+    transaction::{Applied, Claimed, Transaction},
 };
 
 /// For each name whose last claim was of new one-shots alone, their spec.

@@ -8,8 +8,9 @@ use super::{
     session::{CLOCK_AND_FORMAT, Fault, Session, in_micros, read_clock},
 };
 use crate::durable::{
-    model::{Applied, Micros, Write},
-    store::FORMAT,
+    format::Micros,
+    store::database::FORMAT,
+    transaction::{Applied, Write},
 };
 
 fn columns<'a>(writes: &'a [Write<'a>]) -> Columns<'a> {

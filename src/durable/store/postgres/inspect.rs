@@ -9,11 +9,9 @@ use super::{
     session::{Fault, Session, literal, micros, read_all, text, time, with},
 };
 use crate::durable::{
-    model::{Budgets, Micros, Record, Rows, RunOutcome, Scope, Stage, budgets_of},
-    store::{
-        HistoryLines, HistoryScan, Scan, Tally,
-        scan::{self, Condition},
-    },
+    claim::{Budgets, budgets_of},
+    format::{Micros, Record, Rows, RunOutcome, Scope, Stage},
+    store::scan::{self, Condition, HistoryLines, HistoryScan, Scan, Tally},
 };
 
 const NOW: &str = "(SELECT chime.clock())";

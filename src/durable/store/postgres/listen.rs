@@ -21,9 +21,10 @@ use super::{
 use crate::{
     clock::Hold,
     durable::{
-        StoreError,
-        model::{Announcement, JobKey, Micros, QueueId},
-        store::{LONGEST_POLL, Listener},
+        error::StoreError,
+        format::{JobKey, Micros, QueueId},
+        store::database::{LONGEST_POLL, Listener},
+        transaction::Announcement,
     },
     schedule::Retry,
 };

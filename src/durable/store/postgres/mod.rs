@@ -35,16 +35,17 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Database, HistoryLines, HistoryScan, LinePlace, Listener, Outlook, Pruned, Reply, Retention,
-    Scan, Tally, Traits, User,
+    database::{Database, Listener, Outlook, Pruned, Reply, Retention, Traits, User},
+    scan::{HistoryLines, HistoryScan, LinePlace, Scan, Tally},
 };
 use crate::{
     clock::Hold,
     durable::{
-        ReplicaInfo, StoreError,
-        model::{
-            Applied, Budgets, Control, ControlChange, ControlRead, Micros, Rows, Scope, Transaction,
-        },
+        claim::Budgets,
+        error::StoreError,
+        format::{Control, Micros, ReplicaInfo, Rows, Scope},
+        model::{ControlChange, ControlRead},
+        transaction::{Applied, Transaction},
     },
 };
 pub use connect::PostgresConfig;

@@ -12,10 +12,8 @@ use super::{
     session::{Fault, Parameters, Session, micros, read_all, system_time, text, with},
 };
 use crate::durable::{
-    model::{
-        ClaimReader, Control, FrontJob, GroupId, JobKey, LOCKED_PAUSE, Micros, QueueId, Row, Rows,
-        Scope, TakenTurn,
-    },
+    claim::{ClaimReader, FrontJob, GroupId, LOCKED_PAUSE, TakenTurn},
+    format::{Control, JobKey, Micros, QueueId, Row, Rows, Scope},
     store::scan::IN_JOBS_STATE,
 };
 

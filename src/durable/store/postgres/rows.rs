@@ -14,8 +14,9 @@ use super::{
     session::{Fault, Parameters, Session, read_all, system_time, text, time, with},
 };
 use crate::durable::{
-    model::{Head, JobKey, Micros, QueueId, Row, Rows, Stage, Want},
-    store::{Outlook, scan::IN_JOBS_STATE},
+    claim::{Head, Want},
+    format::{JobKey, Micros, QueueId, Row, Rows, Stage},
+    store::{database::Outlook, scan::IN_JOBS_STATE},
 };
 
 /// All that `read_row` reads, with this for the payload, and then where the row is in the table.

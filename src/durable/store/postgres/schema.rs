@@ -7,8 +7,8 @@ use super::{
     session::{Fault, Session, with},
 };
 use crate::durable::{
-    StoreError,
-    store::{LATE_INDEXES, check_format},
+    error::StoreError,
+    store::database::{LATE_INDEXES, check_format},
 };
 
 const FORMAT_1: &str = include_str!("v1.sql");

@@ -24,7 +24,7 @@ use tokio_postgres::{
 };
 
 use super::{place::RowPlace, prepared::Prepared};
-use crate::durable::{StoreError, model::Micros, store::check_format};
+use crate::durable::{error::StoreError, format::Micros, store::database::check_format};
 
 /// Each statement begins with this, so that `pg_stat_activity` shows which backends are ours.
 pub(super) const TAG: &str = "/* actix-chime */";

@@ -20,12 +20,11 @@ use super::{
     turns,
 };
 use crate::durable::{
-    StoreError,
-    model::{
-        Applied, ClaimReader, JobKey, Micros, Op, Record, Row, Scope, Snapshot, Transaction, Want,
-        Write, scopes_of, select,
-    },
-    store::snapshot_at,
+    claim::{ClaimReader, Snapshot, Want, scopes_of, select},
+    error::StoreError,
+    format::{JobKey, Micros, Record, Row, Scope},
+    store::database::snapshot_at,
+    transaction::{Applied, Op, Transaction, Write},
 };
 
 /// What transactions remember for the next.

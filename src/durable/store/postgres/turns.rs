@@ -6,7 +6,7 @@ use super::{
     reader::group_columns,
     session::{Fault, Session, system_time, with},
 };
-use crate::durable::model::Applied;
+use crate::durable::transaction::Applied;
 
 const ADD: &str = "
     INSERT INTO chime.turns (name, job_group, priority, wake_at, rate_at, is_held)

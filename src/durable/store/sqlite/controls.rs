@@ -4,7 +4,8 @@ use rusqlite::{Connection, OptionalExtension, Result, params, params_from_iter};
 
 use super::rows::time;
 use crate::durable::{
-    model::{Control, ControlChange, ControlRead, ControlWrite, Micros, Scope, StoredLimits},
+    format::{Control, Micros, Scope, StoredLimits},
+    model::{ControlChange, ControlRead, ControlWrite},
     store::scan::Condition,
 };
 

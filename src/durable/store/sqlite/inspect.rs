@@ -4,11 +4,8 @@ use rusqlite::{Connection, Result, params_from_iter};
 
 use super::rows::{self, columns, literal, read, select, time};
 use crate::durable::{
-    model::{JobKey, Micros, Record, Rows, RunOutcome, Scope, Stage},
-    store::{
-        HistoryLines, HistoryScan, Scan, Tally,
-        scan::{self, BY_KEY, Condition},
-    },
+    format::{JobKey, Micros, Record, Rows, RunOutcome, Scope, Stage},
+    store::scan::{self, BY_KEY, Condition, HistoryLines, HistoryScan, Scan, Tally},
 };
 
 /// The time is in the statement's text, so these are not worth a place in the cache.
@@ -115,7 +112,7 @@ mod tests {
     use rusqlite::StatementStatus;
 
     use super::{super::schema, *};
-    use crate::durable::model::Filter;
+    use crate::durable::format::Filter;
 
     #[test]
     fn a_page_of_rare_jobs_reads_no_others() {

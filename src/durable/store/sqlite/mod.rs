@@ -26,18 +26,18 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use tokio::sync::Mutex;
 
 use super::{
-    Database, HistoryLines, HistoryScan, LinePlace, Listener, Outlook, Pruned, Reply, Retention,
-    Scan, Tally, Traits, User, check_format,
+    database::{Database, Listener, Outlook, Pruned, Reply, Retention, Traits, User, check_format},
+    scan::{HistoryLines, HistoryScan, LinePlace, Scan, Tally},
 };
 use crate::{
     actor::Timers,
     clock::Hold,
     durable::{
-        ReplicaInfo, StoreError,
-        model::{
-            Applied, Budgets, Control, ControlChange, ControlRead, Micros, Rows, Scope,
-            Transaction, budgets_of,
-        },
+        claim::{Budgets, budgets_of},
+        error::StoreError,
+        format::{Control, Micros, ReplicaInfo, Rows, Scope},
+        model::{ControlChange, ControlRead},
+        transaction::{Applied, Transaction},
     },
 };
 

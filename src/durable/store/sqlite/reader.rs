@@ -9,8 +9,9 @@ use super::{
     controls,
     rows::{read, select},
 };
-use crate::durable::model::{
-    ClaimReader, Control, FrontJob, GroupId, JobKey, Micros, QueueId, Rows, Scope, TakenTurn,
+use crate::durable::{
+    claim::{ClaimReader, FrontJob, GroupId, TakenTurn},
+    format::{Control, JobKey, Micros, QueueId, Rows, Scope},
 };
 
 pub(super) struct FileReader<'a> {

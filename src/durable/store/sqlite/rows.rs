@@ -3,8 +3,9 @@
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use crate::durable::{
-    model::{Head, JobKey, Micros, QueueId, Row, Rows, Stage},
-    store::{Outlook, scan::IN_JOBS_STATE},
+    claim::Head,
+    format::{JobKey, Micros, QueueId, Row, Rows, Stage},
+    store::{database::Outlook, scan::IN_JOBS_STATE},
 };
 
 /// The columns of whole rows. The payload is read only if the expression holds.

@@ -6,8 +6,8 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior, config::DbConfig};
 
 use super::fault;
 use crate::durable::{
-    StoreError,
-    store::{LATE_INDEXES, check_format},
+    error::StoreError,
+    store::database::{LATE_INDEXES, check_format},
 };
 
 /// "chim", in the file's header.

@@ -9,8 +9,10 @@ use super::{
     write::write,
 };
 use crate::durable::{
-    model::{Applied, GroupTurn, JobKey, Micros, Record, Transaction, scopes_of, select},
-    store::snapshot_at,
+    claim::{GroupTurn, scopes_of, select},
+    format::{JobKey, Micros, Record},
+    store::database::snapshot_at,
+    transaction::{Applied, Transaction},
 };
 
 pub(super) fn transact(db: &Connection, transaction: &Transaction, now: Micros) -> Result<Applied> {

@@ -10,10 +10,11 @@ use super::{
     transact::record,
 };
 use crate::durable::{
-    ReplicaInfo, StoreError,
-    model::Micros,
+    error::StoreError,
+    format::{Micros, ReplicaInfo},
     store::{
-        FORMAT, HISTORY_BATCH, LinePlace, Pruned, Retention, refuse_old_leases, scan::lines_in,
+        database::{FORMAT, HISTORY_BATCH, Pruned, Retention, refuse_old_leases},
+        scan::{LinePlace, lines_in},
     },
 };
 

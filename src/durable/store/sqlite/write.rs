@@ -7,8 +7,9 @@
 use rusqlite::{Connection, Result, Statement};
 
 use crate::durable::{
-    model::{Row, Write},
+    format::Row,
     store::job_columns::{Getter, JOB_COLUMNS, JobColumn},
+    transaction::Write,
 };
 
 const ROWS_IN_AN_INSERT: usize = 32;

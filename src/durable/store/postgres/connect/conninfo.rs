@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc};
 use percent_encoding::percent_decode_str;
 
 use super::config::PostgresConfig;
-use crate::durable::StoreError;
+use crate::durable::error::StoreError;
 
 pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 

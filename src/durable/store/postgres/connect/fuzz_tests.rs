@@ -9,11 +9,11 @@ use harness::{Grammar, fuzz};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{
-    PostgresConfig,
+    config::PostgresConfig,
     conninfo::{find_password, read},
     settings::interpret,
 };
-use crate::durable::StoreError;
+use crate::durable::error::StoreError;
 
 #[rustfmt::skip]
 const CONNECTIONS: Grammar = Grammar(&[

@@ -31,7 +31,7 @@ use tokio_postgres::{AsyncMessage, Config, Notification, config::SslMode, error:
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::session::{Session, describe};
-use crate::durable::StoreError;
+use crate::durable::error::StoreError;
 pub use config::PostgresConfig;
 use pooler::is_direct;
 use settings::{ConnectSettings, HostSettings};

@@ -18,7 +18,7 @@ use super::{
     tls::{Pem, Tls},
     verify::Check,
 };
-use crate::durable::StoreError;
+use crate::durable::error::StoreError;
 
 /// How long a connection may be silent before TCP asks whether its peer is still there.
 const KEEPALIVE: u64 = 30;

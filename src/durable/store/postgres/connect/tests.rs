@@ -5,12 +5,12 @@ use std::{fs, time::Duration};
 use tokio_postgres::{Config, config::SslMode};
 
 use super::{
-    PostgresConfig,
+    config::PostgresConfig,
     conninfo::read,
     settings::{ConnectSettings, interpret},
     verify::Check,
 };
-use crate::durable::StoreError;
+use crate::durable::error::StoreError;
 
 fn settings(text: &str, variables: &[(&str, &str)]) -> Result<ConnectSettings, StoreError> {
     let environment =

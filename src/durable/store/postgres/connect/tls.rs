@@ -12,7 +12,7 @@ use rustls::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::verify::{Check, Trust, Verifier};
-use crate::durable::StoreError;
+use crate::durable::error::StoreError;
 
 const OTHER_PROVIDER: &str = "ring has no P-521, Ed448 or SHA-1; for P-521, install rustls's \
                               aws-lc-rs provider as the process's default";

@@ -1,0 +1,238 @@
+//! A stored job as users read it.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+
+use crate::{
+    durable::{
+        error::StoreError,
+        format::{JobKey, JobState, Micros, Row, RunOutcome},
+        model::{DecodedJob, Upcoming},
+    },
+    trace::TraceContext,
+};
+
+/// A stored job, as it was when it was read.
+///
+/// With the feature `serde` it serializes where the job stands, but not its payload, schedule,
+/// revision, trace or last outcome.
+///
+/// ```
+/// # #[cfg(feature = "sqlite")]
+/// # actix::System::new().block_on(async {
+/// # use std::time::Duration;
+/// # use actix_chime::{durable::*, *};
+/// # const MAIL: JobName<()> = JobName::new("mail");
+/// # let clock = ManualClock::new();
+/// # let timers = TimerActor::builder().clock(&clock).start()?;
+/// # let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |_| Ok(())).start().await?;
+/// let hour = Duration::from_secs(3600);
+/// jobs.declare(MAIL, "digest", 7, Schedule::every(hour).group("acme"), &()).await?;
+/// clock.advance(hour + hour / 2).await;
+///
+/// let job = jobs.get(MAIL, "digest").await?.unwrap();
+/// assert_eq!((job.group(), job.revision(), job.paused_at()), (Some("acme"), Some(7), None));
+/// assert_eq!(job.last_outcome(), Some(RunOutcome::Finished));
+/// assert!(job.last_ended_at() < job.due_time());
+/// assert_eq!((job.progress(), job.backfill_next(), job.trace_context()), (None, None, None));
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct JobInfo {
+    name: String,
+    key: String,
+    state: JobState,
+    priority: i8,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    payload: Arc<str>,
+    due_time: Option<Timestamp>,
+    attempts: u32,
+    error: Option<String>,
+    failed_at: Option<Timestamp>,
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    group: Option<String>,
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    paused_at: Option<Timestamp>,
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    progress: Option<(u64, u64)>,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    latest: Option<(RunOutcome, Timestamp)>,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    revision: Option<u32>,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    backfill: Option<Timestamp>,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    upcoming: Option<Upcoming>,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    trace: Option<TraceContext>,
+}
+
+impl JobInfo {
+    pub(super) fn new((key, row): (JobKey, Row)) -> Self {
+        let job = DecodedJob::decode(&row, Rng::with_seed(0)).ok();
+        let job = job.as_ref();
+        JobInfo {
+            name: key.name.to_string(),
+            key: key.key.to_string(),
+            state: row.stage.state(),
+            priority: row.priority,
+            payload: row.payload.unwrap_or_default(),
+            due_time: job.map_or(row.next_at, DecodedJob::next_run).map(Micros::timestamp),
+            attempts: job.map_or(0, DecodedJob::attempts),
+            error: row.error,
+            failed_at: row.failed_at.map(Micros::timestamp),
+            group: row.group.as_deref().map(Into::into),
+            paused_at: row.paused_at.map(Micros::timestamp),
+            progress: job.and_then(|job| job.progress.runs.iter().find_map(|run| run.done)),
+            latest: job.and_then(DecodedJob::latest).map(|(outcome, at)| (outcome, at.timestamp())),
+            revision: row.revision.and_then(|revision| revision.try_into().ok()),
+            backfill: job.and_then(|job| Some(job.progress.backfill.as_ref()?.next?.timestamp())),
+            upcoming: job.map(DecodedJob::upcoming),
+            trace: job.and_then(|job| job.spec.trace()?.context.clone()),
+        }
+    }
+
+    /// The job's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The job's key.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// Where the job stands.
+    pub fn state(&self) -> JobState {
+        self.state
+    }
+
+    /// The job's priority. Lower goes first.
+    pub fn priority(&self) -> i8 {
+        self.priority
+    }
+
+    /// Decodes the payload.
+    ///
+    /// # Errors
+    ///
+    /// [`StoreError::Payload`] if the stored JSON is not a `T`.
+    pub fn payload<T: DeserializeOwned>(&self) -> Result<T, StoreError> {
+        serde_json::from_str(&self.payload).map_err(|cause| StoreError::Payload(cause.to_string()))
+    }
+
+    /// The payload as it is stored.
+    pub fn payload_json(&self) -> &str {
+        &self.payload
+    }
+
+    /// When the next occurrence or retry is due, without jitter.
+    pub fn due_time(&self) -> Option<Timestamp> {
+        self.due_time
+    }
+
+    /// How many attempts have ended at the oldest unfinished occurrence, or else at the one that
+    /// failed for good. It is 0 for a job that has finished.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// Why the latest attempt failed, or else why the kept failure did. At most 4 KiB is stored.
+    pub fn error(&self) -> Option<&str> {
+        self.error.as_deref()
+    }
+
+    /// When an occurrence failed for good, if that failure is still kept. A repeating job keeps
+    /// its latest one, even while its schedule goes on.
+    pub fn failed_at(&self) -> Option<Timestamp> {
+        self.failed_at
+    }
+
+    /// The job's [group](crate::When::group).
+    pub fn group(&self) -> Option<&str> {
+        self.group.as_deref()
+    }
+
+    /// When the job itself was [paused](crate::durable::Action::Pause), if it still is.
+    pub fn paused_at(&self) -> Option<Timestamp> {
+        self.paused_at
+    }
+
+    /// How much of its oldest unfinished run is done, and of how much, as that has
+    /// [reported](crate::durable::Run::report_progress).
+    pub fn progress(&self) -> Option<(u64, u64)> {
+        self.progress
+    }
+
+    /// How its latest attempt ended. The [history](crate::durable::Jobs::history) has the rest.
+    pub fn last_outcome(&self) -> Option<RunOutcome> {
+        self.latest.map(|(outcome, _)| outcome)
+    }
+
+    /// When its latest attempt ended.
+    pub fn last_ended_at(&self) -> Option<Timestamp> {
+        self.latest.map(|(_, at)| at)
+    }
+
+    /// The revision of a job that was [declared](crate::durable::Jobs::declare).
+    pub fn revision(&self) -> Option<u32> {
+        self.revision
+    }
+
+    /// The occurrence that a [backfill](crate::durable::Action::Backfill) will run next.
+    pub fn backfill_next(&self) -> Option<Timestamp> {
+        self.backfill
+    }
+
+    /// The [trace context](crate::When::trace_context) that it was stored with.
+    pub fn trace_context(&self) -> Option<&TraceContext> {
+        self.trace.as_ref()
+    }
+
+    /// Its schedule in plain English. The words may change in any release.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let timers = TimerActor::builder().start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// let nightly = Schedule::cron(Cron::new("30 2 * * *", "UTC")?);
+    /// jobs.declare(MAIL, "digest", 1, nightly, &()).await?;
+    /// assert!(jobs.get(MAIL, "digest").await?.unwrap().describe_schedule().contains("02:30"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    pub fn describe_schedule(&self) -> String {
+        self.upcoming
+            .as_ref()
+            .map_or("a schedule that this build cannot read".into(), Upcoming::describe)
+    }
+
+    /// When its next occurrences are due, without jitter, up to `most` and at most 1,000. A fixed
+    /// delay knows only the first.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let timers = TimerActor::builder().start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// let hour = Duration::from_secs(3600);
+    /// jobs.declare(MAIL, "digest", 1, Schedule::every(hour).limit(2), &()).await?;
+    /// let job = jobs.get(MAIL, "digest").await?.unwrap();
+    /// let first = job.due_time().unwrap();
+    /// assert_eq!(job.next_times(5), [first, first + hour]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    pub fn next_times(&self, most: usize) -> Vec<Timestamp> {
+        let times = self.upcoming.iter().flat_map(|it| it.times(most.min(1000)));
+        times.map(Micros::timestamp).collect()
+    }
+}

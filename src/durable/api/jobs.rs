@@ -1,0 +1,432 @@
+//! The handle through which stored jobs are scheduled, inspected and shut down.
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use actix::Recipient;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+
+use super::{closure::is_in_a_job_of, name::JobName};
+use crate::{
+    durable::{
+        error::StoreError,
+        format::JobKey,
+        model::{Definition, Mode, Rules, Stored},
+        runner::{Input, Unfinished},
+        service::{Call, Handled, Mailbox, ServiceStatus, StoreTask, StoreTaskKind},
+        store::{Database, Reply},
+        transaction::{Answer, Op},
+    },
+    engine::CancelOutcome,
+    observe::{Event, Publisher},
+    pool::Pool,
+    schedule::{Plan, Repeating, When},
+};
+
+/// Jobs that are kept in a database, and this process's part in running them.
+///
+/// A job is a name, which says which handler runs it, a key, a payload and a schedule. There is at
+/// most one job for each name and key.
+///
+/// A call answers only after its commit, and calls that are under way together share one. Calls on
+/// one job apply in the order in which they were first polled, as long as no more than 8,192 calls
+/// are under way. A call that is dropped may still apply. Its future borrows nothing but a name
+/// that was passed by reference, so an actor's handler can return it.
+///
+/// Cloning is cheap. If there are handlers, they go on after the last clone is dropped, until the
+/// `TimerActor` stops.
+///
+/// # When the answer is lost
+///
+/// If the connection breaks while a job is being stored, the call finds out whether its commit happened
+/// and makes it if not, for up to one more [call timeout](crate::durable::JobsBuilder::call_timeout). The job is
+/// stored once either way. A call that still answers [`Unavailable`](StoreError::Unavailable) may or may
+/// not have applied. It is safe to repeat, unless it starts a run: the first call's may have started or
+/// ended by then. So repeat `schedule` as `schedule_if_absent` if the key was new. Otherwise, and before
+/// you repeat `retry`, `RunNow` or a backfill, [`get`](Jobs::get) the job to see which it was.
+#[derive(Clone)]
+pub struct Jobs(pub(super) Arc<JobsInner>);
+
+pub(super) struct JobsInner {
+    pub(super) mailbox: Mailbox,
+    pub(super) rules: Rules,
+    pub(super) calls: mpsc::UnboundedSender<Call>,
+    pub(super) tasks: mpsc::UnboundedSender<(StoreTaskKind, StoreTask)>,
+    /// What bounds those channels.
+    pub(super) turns: Arc<Semaphore>,
+    pub(super) events: Arc<Publisher>,
+    pub(super) own_pool: Option<Pool>,
+    /// Has the store closed once the jobs have drained.
+    pub(super) close: watch::Sender<()>,
+    pub(super) status: watch::Receiver<ServiceStatus>,
+    pub(super) handled: Arc<Handled>,
+    /// The jobs that this process has declared, which it does not retire, and their revisions.
+    pub(super) declared: Mutex<HashMap<JobKey, u32>>,
+}
+
+impl Drop for JobsInner {
+    fn drop(&mut self) {
+        if self.handled.is_empty() {
+            self.mailbox.send(Input::Shutdown { grace: Duration::ZERO });
+        }
+    }
+}
+
+impl Jobs {
+    /// Stores a job, in place of any that has this name and key.
+    ///
+    /// If the old job is running, it is told through [`is_cancelled`](crate::durable::Run::is_cancelled),
+    /// its result is ignored, and the new one does not start before it has ended, unless the new
+    /// one allows overlap. A delay counts from the commit, on the store's clock.
+    ///
+    /// If both repeat, this is an edit as for [`declare`](Jobs::declare), but for two things: times
+    /// that are given as delays count from now, and a kept failure is dropped.
+    ///
+    /// # Errors
+    ///
+    /// A name, key, payload or schedule that is refused, or a fault of the database.
+    pub fn schedule<T: Serialize + DeserializeOwned, K>(
+        &self,
+        name: JobName<T>,
+        key: &str,
+        when: When<K>,
+        payload: &T,
+    ) -> impl Future<Output = Result<Stored, StoreError>> + Send + use<T, K> {
+        self.put(
+            name.as_str(),
+            key,
+            name.complete(when.traced().plan),
+            encode(payload),
+            Mode::Replace,
+        )
+    }
+
+    /// Stores a job unless this name and key have one, in which case the answer is
+    /// [`Stored::Kept`].
+    ///
+    /// A job that has failed counts, and so does one that finished within the time to
+    /// [`remember`](crate::durable::JobsBuilder::remember). One that was cancelled or deleted does not.
+    ///
+    /// # Errors
+    ///
+    /// As for [`schedule`](Jobs::schedule).
+    pub fn schedule_if_absent<T: Serialize + DeserializeOwned, K>(
+        &self,
+        name: JobName<T>,
+        key: &str,
+        when: When<K>,
+        payload: &T,
+    ) -> impl Future<Output = Result<Stored, StoreError>> + Send + use<T, K> {
+        self.put(
+            name.as_str(),
+            key,
+            name.complete(when.traced().plan),
+            encode(payload),
+            Mode::IfAbsent,
+        )
+    }
+
+    /// Says that a repeating job should exist. Call it at every start, on every replica.
+    ///
+    /// The same declaration changes nothing, even if the job has ended. A different one changes
+    /// only the future: what is due still runs, the new schedule's past never does, and a `limit`
+    /// counts every run since the job was first stored.
+    ///
+    /// A declaration with a lower `revision` than the stored one is ignored. Raise it with each
+    /// change, and an old replica that restarts during a deploy cannot undo the change. Leave it at
+    /// 0, and the last declaration wins.
+    ///
+    /// # Errors
+    ///
+    /// As for [`schedule`](Jobs::schedule).
+    pub fn declare<T: Serialize + DeserializeOwned>(
+        &self,
+        name: JobName<T>,
+        key: &str,
+        revision: u32,
+        when: When<Repeating>,
+        payload: &T,
+    ) -> impl Future<Output = Result<Stored, StoreError>> + Send + use<T> {
+        self.0.declared.lock().extend(JobKey::new(name.as_str(), key).map(|job| (job, revision)));
+        self.put(
+            name.as_str(),
+            key,
+            name.complete(when.traced().plan),
+            encode(payload),
+            Mode::Declare { revision },
+        )
+    }
+
+    /// Removes a job that has yet to finish, with its pending runs and retries.
+    ///
+    /// An attempt that is running is told through [`is_cancelled`](crate::durable::Run::is_cancelled): at
+    /// once, but in another process on SQLite at its next [poll](crate::durable::JobsBuilder::poll). The
+    /// answer is then [`Running`](CancelOutcome::Running): that attempt may complete, and no other
+    /// will follow. It is [`Gone`](CancelOutcome::Gone) for a job that has finished, has failed
+    /// with no occurrence left, or never existed.
+    ///
+    /// # Errors
+    ///
+    /// A name or key that is refused, or a fault of the database.
+    pub fn cancel<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+    ) -> impl Future<Output = Result<CancelOutcome, StoreError>> + Send + use<N> {
+        let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
+        async move {
+            match jobs.call(job?, Op::Cancel).await? {
+                Answer::Cancelled(outcome) => Ok(outcome),
+                other => unreachable!("{other:?} does not answer a cancel"),
+            }
+        }
+    }
+
+    /// Removes a job in any state, and forgets its key. Returns whether there was one.
+    ///
+    /// # Errors
+    ///
+    /// As for [`cancel`](Jobs::cancel).
+    pub fn delete<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+    ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<N> {
+        self.find(name.as_ref(), key, Op::Delete)
+    }
+
+    /// Runs the occurrence that failed for good again, now, with the same id and all its attempts.
+    /// A schedule that the failure stopped goes on. Returns whether the job kept a failure.
+    ///
+    /// # Errors
+    ///
+    /// As for [`cancel`](Jobs::cancel), or [`StoreError::Unreadable`].
+    pub fn retry<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+    ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<N> {
+        self.find(name.as_ref(), key, Op::Retry)
+    }
+
+    /// Drops a kept failure without running it again. A job that runs once is then finished, and a
+    /// schedule that the failure stopped goes on. Returns whether the job kept a failure.
+    ///
+    /// # Errors
+    ///
+    /// As for [`retry`](Jobs::retry).
+    pub fn dismiss<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+    ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<N> {
+        self.find(name.as_ref(), key, Op::Dismiss)
+    }
+
+    /// Shuts earlier releases out of the store, for good. Call it once a deploy will not be rolled
+    /// back, so that no replica which would ignore this release's features can start again.
+    ///
+    /// It is safe to repeat. On PostgreSQL it needs the right to update `chime.store_version`.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::{durable::*, *};
+    /// # let timers = TimerActor::builder().start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// assert_eq!(jobs.finish_upgrade().await, Ok(()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`StoreError::OldBuild`] while an earlier release is known to be alive,
+    /// [`StoreError::NotMigrated`], or a fault of the database.
+    pub fn finish_upgrade(&self) -> impl Future<Output = Result<(), StoreError>> + Send + use<> {
+        let jobs = self.clone();
+        async move { jobs.ask(|database| database.finish_upgrade()).await }
+    }
+
+    /// Sends `recipient` the events of the jobs that this process runs or acts on. An event's topic
+    /// is the job's name, and its key is a `String`. Outcomes and actions are published after their
+    /// commit. [`cancel`](Jobs::cancel), [`delete`](Jobs::delete), [`retry`](Jobs::retry) and
+    /// [`dismiss`](Jobs::dismiss) publish what [`act`](Jobs::act) does.
+    ///
+    /// A pool that was given to the builder reports its workers' restarts to its own subscribers.
+    pub fn subscribe_events(&self, recipient: Recipient<Event>) {
+        self.0.own_pool.iter().for_each(|pool| pool.subscribe_events(recipient.clone()));
+        self.0.events.subscribe(recipient);
+    }
+
+    /// Claims no more jobs, and gives those that are running until `grace` has passed. Calls are still
+    /// served afterwards, until [`shutdown`](Jobs::shutdown), and other replicas run what they store.
+    ///
+    /// Call it as soon as the process is told to stop, and before its server stops: jobs then end while
+    /// everything that they use is still there, and requests can store jobs to the last.
+    ///
+    /// It begins at once, whether or not the future is awaited, and is safe to repeat. Leases are renewed
+    /// throughout the grace. After it, async jobs are dropped and blocking ones are told to stop, which
+    /// uses up none of their attempts. A job cannot wait for itself, so inside a handler's closure the
+    /// result is ready at once, and counts only that job as running.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |_| Ok(())).start().await?;
+    /// assert!(jobs.drain(Duration::from_secs(30)).await.is_empty());
+    ///
+    /// jobs.schedule(MAIL, "late", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::from_secs(1)).await;
+    /// assert_eq!(jobs.get(MAIL, "late").await?.unwrap().state(), JobState::Scheduled);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    pub fn drain(&self, grace: Duration) -> impl Future<Output = Unfinished> + Send + use<> {
+        let drained = self.stop(grace, |status| status.drained.is_some());
+        self.0.handled.changed.notify_one();
+        drained
+    }
+
+    /// [Drains](Jobs::drain) the jobs, and closes the store. Do this before the `TimerActor` is shut down.
+    pub fn shutdown(&self, grace: Duration) -> impl Future<Output = Unfinished> + Send + use<> {
+        self.0.close.send_replace(());
+        self.stop(grace, |status| status.closed.is_some())
+    }
+
+    fn stop(
+        &self,
+        grace: Duration,
+        is_over: fn(&ServiceStatus) -> bool,
+    ) -> impl Future<Output = Unfinished> + Send + use<> {
+        self.0.handled.drain();
+        self.0.mailbox.send(Input::Shutdown { grace });
+        let (mut status, runner) = (self.0.status.clone(), self.0.mailbox.sender());
+        async move {
+            if is_in_a_job_of(&runner) {
+                return Unfinished::in_a_job();
+            }
+            status.wait_for(is_over).await.ok().and_then(|it| it.drained).unwrap_or_default()
+        }
+    }
+
+    /// A [`shutdown`](Jobs::shutdown) with no grace.
+    pub fn shutdown_now(&self) -> impl Future<Output = Unfinished> + Send + use<> {
+        self.shutdown(Duration::ZERO)
+    }
+
+    fn put(
+        &self,
+        name: &str,
+        key: &str,
+        plan: Plan,
+        payload: Result<String, StoreError>,
+        mode: Mode,
+    ) -> impl Future<Output = Result<Stored, StoreError>> + Send + use<> {
+        let (jobs, job) = (self.clone(), JobKey::new(name, key));
+        async move {
+            let definition = Definition::new(plan, payload?, jobs.0.mailbox.timers.now())?;
+            match jobs.call(job?, Op::Put(Arc::new(definition), mode)).await? {
+                Answer::Stored(stored) => Ok(stored),
+                other => unreachable!("{other:?} does not answer a put"),
+            }
+        }
+    }
+
+    fn find(
+        &self,
+        name: &str,
+        key: &str,
+        op: Op,
+    ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<> {
+        let (jobs, job) = (self.clone(), JobKey::new(name, key));
+        async move { Ok(jobs.call(job?, op).await? == Answer::Found(true)) }
+    }
+
+    pub(super) async fn call(&self, job: JobKey, op: Op) -> Result<Answer, StoreError> {
+        let _hold = self.0.mailbox.timers.clock().hold();
+        let ((reply, answer), _turn) = (oneshot::channel(), self.turn().await?);
+        let call = Call { job, op, made: Instant::now(), doubt: None, reply, _turn };
+        // If it is not taken, `reply` is dropped with it.
+        drop(self.0.calls.send(call));
+        self.answered(answer).await
+    }
+
+    pub(super) async fn ask<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&dyn Database) -> Reply<'_, T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.ask_as(StoreTaskKind::Lookup, call).await
+    }
+
+    pub(super) async fn ask_as<T: Send + 'static>(
+        &self,
+        kind: StoreTaskKind,
+        call: impl FnOnce(&dyn Database) -> Reply<'_, T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let _hold = self.0.mailbox.timers.clock().hold();
+        let ((reply, answer), turn, made) =
+            (oneshot::channel(), self.turn().await?, Instant::now());
+        let task: StoreTask = Box::new(move |database, timeout| {
+            Box::pin(async move {
+                let result = match made.elapsed() > timeout {
+                    true => Err(StoreError::late(timeout)),
+                    false => call(database).await,
+                };
+                // The caller may have stopped waiting.
+                reply.send(result).ok();
+                drop(turn);
+            })
+        });
+        drop(self.0.tasks.send((kind, task)));
+        self.answered(answer).await
+    }
+
+    /// Tokio makes a task yield now and then even when it need not wait, which would let a later
+    /// call overtake this one.
+    async fn turn(&self) -> Result<OwnedSemaphorePermit, StoreError> {
+        if let Ok(turn) = self.0.turns.clone().try_acquire_owned() {
+            return Ok(turn);
+        }
+        let turn = tokio::task::coop::unconstrained(self.0.turns.clone().acquire_owned());
+        turn.await.map_err(|_| StoreError::ShutDown)
+    }
+
+    async fn answered<T>(
+        &self,
+        answer: oneshot::Receiver<Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        // A task that joins thousands of calls would otherwise poll all that are left for every 128
+        // answers, which is tokio's budget. It has yielded already, to wait for the store.
+        let Ok(answer) = tokio::task::coop::unconstrained(answer).await else {
+            return Err(ServiceStatus::why_closed(self.0.status.clone()).await);
+        };
+        #[cfg(feature = "metrics")]
+        answer.as_ref().err().into_iter().for_each(crate::durable::service::measure::failed);
+        answer
+    }
+}
+
+/// A payload that would not decode next week is refused now, while its caller can still act.
+pub(super) fn encode<T: Serialize + DeserializeOwned>(payload: &T) -> Result<String, StoreError> {
+    let json = serde_json::to_string(payload).and_then(|json| {
+        serde_json::from_str::<T>(&json)?;
+        Ok(json)
+    });
+    json.map_err(|cause| StoreError::Payload(cause.to_string()))
+}
+
+impl fmt::Debug for Jobs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Jobs").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,180 @@
+//! Which stored jobs to list, and finding a page of them through the indexes.
+
+use super::job_info::JobInfo;
+use crate::durable::{
+    error::StoreError,
+    format::{Filter, JobKey, JobState, MAX_KEY, Rows, Scope, Stage},
+    store::{Database, Scan},
+};
+
+pub(super) const MAX_PAGE: usize = 1000;
+
+/// Which jobs to [`list`](crate::durable::Jobs::list), count or act on. They come ordered by name and then
+/// key, bytewise.
+///
+/// ```
+/// # #[cfg(feature = "sqlite")]
+/// # actix::System::new().block_on(async {
+/// # use std::time::Duration;
+/// # use actix_chime::{durable::*, *};
+/// # const MAIL: JobName<()> = JobName::new("mail");
+/// # let timers = TimerActor::builder().start()?;
+/// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+/// let hourly = || Schedule::every(Duration::from_secs(3600));
+/// jobs.declare(MAIL, "digest", 1, hourly(), &()).await?;
+/// jobs.schedule(MAIL, "acme/report", hourly().group("acme"), &()).await?;
+///
+/// for (query, key) in [
+///     (Query::declared(), "digest"),
+///     (Query::all().group("acme"), "acme/report"),
+///     (Query::all().key_prefix("acme/"), "acme/report"),
+/// ] {
+///     let page = jobs.list(query.without_payloads()).await?;
+///     let found = Vec::from_iter(page.jobs().iter().map(|job| (job.key(), job.payload_json())));
+///     assert_eq!(found, [(key, "")]);
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Query {
+    pub(super) scope: Scope,
+    prefix: String,
+    pub(super) filter: Filter,
+    after: Option<(String, String)>,
+    limit: usize,
+    pub(super) payloads: bool,
+}
+
+impl Query {
+    /// Every job, 100 to a page.
+    pub fn all() -> Self {
+        Query {
+            scope: Scope::all(),
+            prefix: String::new(),
+            filter: Filter::All,
+            after: None,
+            limit: 100,
+            payloads: true,
+        }
+    }
+
+    /// The jobs in one state.
+    pub fn in_state(state: JobState) -> Self {
+        Query { filter: Filter::Stage(Stage::of(state)), ..Query::all() }
+    }
+
+    /// The jobs that keep a failure: those that have failed, and repeating ones that go on.
+    pub fn failures() -> Self {
+        Query { filter: Filter::Failures, ..Query::all() }
+    }
+
+    /// The jobs that were [declared](crate::durable::Jobs::declare).
+    pub fn declared() -> Self {
+        Query { filter: Filter::Declared, ..Query::all() }
+    }
+
+    /// Only the jobs with this name.
+    pub fn name(self, name: impl AsRef<str>) -> Self {
+        Query { scope: self.scope.name(name), ..self }
+    }
+
+    /// Only the jobs in this group.
+    pub fn group(self, group: impl AsRef<str>) -> Self {
+        Query { scope: self.scope.group(group), ..self }
+    }
+
+    /// Only the jobs whose keys begin with exactly this.
+    pub fn key_prefix(self, prefix: impl Into<String>) -> Self {
+        Query { prefix: prefix.into(), ..self }
+    }
+
+    /// Starts after this job, which need not exist. It makes a cursor of any job's name and key.
+    pub fn after(self, name: impl AsRef<str>, key: &str) -> Self {
+        Query { after: Some((name.as_ref().to_owned(), key.to_owned())), ..self }
+    }
+
+    /// The most jobs on the page, taken as at least 1 and at most 1,000. The default is 100.
+    pub fn limit(self, limit: usize) -> Self {
+        Query { limit: limit.clamp(1, MAX_PAGE), ..self }
+    }
+
+    /// Leaves the payloads unread, so that a page costs the same however large they are.
+    /// [`JobInfo::payload_json`] is then empty.
+    pub fn without_payloads(self) -> Self {
+        Query { payloads: false, ..self }
+    }
+
+    pub(super) fn scan(&self) -> Result<Scan, StoreError> {
+        self.scope.check()?;
+        let mut scan = Scan { filter: self.filter, ..Scan::of(self.scope.clone(), self.limit) };
+        if let Some((name, key)) = &self.after {
+            JobKey::new(name, key)?;
+            scan.from = (name.clone(), next_after(key));
+        }
+        if !self.prefix.is_empty() {
+            JobKey::new("any", &self.prefix)?;
+            // No key that fits its limit sorts after this.
+            let last = char::MAX.to_string().repeat(MAX_KEY / char::MAX.len_utf8() + 1);
+            scan.keys = Some((self.prefix.clone(), format!("{}{last}", self.prefix)));
+        }
+        Ok(scan)
+    }
+
+    /// One page of rows, and the query for the next.
+    pub(super) async fn rows(
+        self,
+        database: &dyn Database,
+        payloads: bool,
+    ) -> Result<(Rows, Option<Query>), StoreError> {
+        // One row more shows whether another page follows.
+        let scan = Scan { limit: self.limit + 1, payloads, ..self.scan()? };
+        let mut rows = match scan.keys.is_some() && scan.scope.name.is_none() {
+            true => in_each_name(database, scan).await?,
+            false => database.scan(scan).await?,
+        };
+        let has_more = rows.len() > self.limit;
+        rows.truncate(self.limit);
+        let next =
+            rows.last().filter(|_| has_more).map(|(last, _)| self.after(&last.name, &last.key));
+        Ok((rows, next))
+    }
+}
+
+/// Names and keys hold no NUL, so this is the very next one.
+fn next_after(text: &str) -> String {
+    format!("{text}\x01")
+}
+
+/// The indexes have keys in order only within a name.
+async fn in_each_name(database: &dyn Database, scan: Scan) -> Result<Rows, StoreError> {
+    let (mut rows, mut from) = (Rows::new(), scan.from.clone());
+    while rows.len() < scan.limit
+        && let Some((first, _)) =
+            database.scan(Scan { from, ..Scan::of(Scope::all(), 1) }).await?.pop()
+    {
+        let (scope, limit) = (scan.scope.clone().name(&first.name), scan.limit - rows.len());
+        rows.extend(database.scan(Scan { scope, limit, ..scan.clone() }).await?);
+        from = (next_after(&first.name), String::new());
+    }
+    Ok(rows)
+}
+
+/// One page of a listing. A job that exists throughout a listing is on exactly one of its pages.
+#[derive(Debug, Clone)]
+pub struct JobPage {
+    pub(super) jobs: Vec<JobInfo>,
+    pub(super) next: Option<Query>,
+}
+
+impl JobPage {
+    /// The jobs on this page.
+    pub fn jobs(&self) -> &[JobInfo] {
+        &self.jobs
+    }
+
+    /// The query for the next page, unless this is the last.
+    pub fn next(&self) -> Option<Query> {
+        self.next.clone()
+    }
+}

@@ -1,0 +1,257 @@
+//! The calls that act on stored jobs: on one, or on all that a query finds.
+
+use foldhash::HashSet;
+use futures::{FutureExt, TryFutureExt, future::join_all};
+
+use super::{jobs::Jobs, listing::Query};
+use crate::{
+    durable::{
+        claim::Snapshot,
+        error::StoreError,
+        format::{Filter, JobKey, Scope},
+        model::{Acted, Effect},
+        store::Scan,
+        transaction::{Answer, Op, Transaction},
+    },
+    job::Action,
+};
+
+/// How many jobs a bulk action changes in one commit.
+const BULK_BATCH: usize = 500;
+
+/// Refuses a name and a key as an action on them would.
+#[cfg(feature = "dashboard")]
+pub(crate) fn check_job(name: &str, key: &str) -> Result<(), StoreError> {
+    JobKey::new(name, key).map(drop)
+}
+
+fn effect(answer: Answer) -> Result<Effect, StoreError> {
+    match answer {
+        Answer::Acted(effect) => Ok(effect),
+        Answer::Refused(error) => Err(error),
+        other => unreachable!("{other:?} does not answer an action"),
+    }
+}
+
+impl Jobs {
+    /// Does something to one job, and publishes [`Acted`](crate::EventKind::Acted) if that changed
+    /// it. The answer says whether it did, or why not. For which runs that affects, use
+    /// [`perform`](Jobs::perform).
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{Schedule, TimerActor, durable::*};
+    /// # const REPORT: JobName<()> = JobName::new("report");
+    /// # let jobs = Jobs::builder(&TimerActor::builder().start()?, Store::memory()).start().await?;
+    /// jobs.declare(REPORT, "hourly", 1, Schedule::every(Duration::from_secs(3600)), &()).await?;
+    /// assert_eq!(jobs.act(REPORT, "hourly", Action::Pause).await?, Acted::Changed);
+    /// assert_eq!(jobs.act(REPORT, "hourly", Action::Pause).await?, Acted::Unchanged);
+    /// assert_eq!(jobs.act(REPORT, "hourly", Action::Retry).await?, Acted::WrongState(JobState::Paused));
+    /// assert_eq!(jobs.act(REPORT, "daily", Action::RunNow).await?, Acted::NotFound);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// A name, key or time that is refused, [`StoreError::Unreadable`],
+    /// [`StoreError::NotMigrated`], or a fault of the database.
+    pub fn act<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+        action: Action,
+    ) -> impl Future<Output = Result<Acted, StoreError>> + Send + use<N> {
+        self.perform(name, key, action).map_ok(|effect| effect.acted())
+    }
+
+    /// Does as [`act`](Jobs::act), and answers with all that it did.
+    ///
+    /// [`preview`](Jobs::preview) has an example.
+    ///
+    /// # Errors
+    ///
+    /// As for [`act`](Jobs::act).
+    pub fn perform<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+        action: Action,
+    ) -> impl Future<Output = Result<Effect, StoreError>> + Send + use<N> {
+        let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
+        async move { effect(jobs.call(job?, Op::Act(action, Filter::All)).await?) }
+    }
+
+    /// What [`perform`](Jobs::perform) would do to the job as it is now. It changes nothing.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// # const BILL: JobName<()> = JobName::new("bill");
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// let day = Duration::from_secs(86_400);
+    /// jobs.declare(BILL, "daily", 1, Schedule::every(day), &()).await?;
+    ///
+    /// let next = jobs.get(BILL, "daily").await?.unwrap().due_time().unwrap();
+    /// let later = Action::Reschedule(next + 5 * day);
+    /// let effect = jobs.preview(BILL, "daily", later).await?;
+    /// assert_eq!((effect.acted(), effect.runs(), effect.skipped()), (Acted::Changed, 0, 5));
+    /// assert!(effect.to_string().ends_with("That skips 5 runs."));
+    /// assert_eq!(jobs.perform(BILL, "daily", later).await?, effect);
+    ///
+    /// assert!(jobs.preview(BILL, "daily", Action::Delete).await?.ends_schedule());
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`act`](Jobs::act).
+    pub fn preview<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+        action: Action,
+    ) -> impl Future<Output = Result<Effect, StoreError>> + Send + use<N> {
+        let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
+        async move {
+            let job = job?;
+            let (scan, scope) = (Scan::of_job(&job, false), Scope::of(&job.name, None));
+            let rows = jobs.ask(|database| database.scan(scan)).await?;
+            let (now, _) = jobs.ask(|database| database.budgets(scope)).await?;
+            let mut snapshot =
+                Snapshot { now, rows: rows.into_iter().collect(), ..Snapshot::default() };
+            let ops = vec![(job, Op::Act(action, Filter::All))];
+            effect(
+                Transaction::of(jobs.0.rules.clone(), ops).apply(&mut snapshot).1.answers.remove(0),
+            )
+        }
+    }
+
+    /// Does something to the jobs on all pages of a query, 500 to a commit, and returns how many
+    /// changed.
+    ///
+    /// A job that has left the query's state by its turn is left alone, and so is one that this
+    /// build cannot read, unless it is being cancelled or deleted. Dropping the future stops it
+    /// between batches.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let timers = TimerActor::builder().start()?;
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// for (key, tenant) in [("a", "acme"), ("b", "acme"), ("c", "globex")] {
+    ///     let when = Schedule::after(Duration::from_secs(60)).group(tenant);
+    ///     jobs.schedule(MAIL, key, when, &()).await?;
+    /// }
+    /// assert_eq!(jobs.act_on_all(Query::all().group("acme"), Action::Cancel).await?, 2);
+    /// assert_eq!(jobs.count(Query::all()).await?, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`act`](Jobs::act). What it has changed by then stays changed.
+    pub fn act_on_all(
+        &self,
+        query: Query,
+        action: Action,
+    ) -> impl Future<Output = Result<u64, StoreError>> + Send + use<> {
+        let (jobs, op) = (self.clone(), Op::Act(action, query.filter));
+        async move { jobs.change_all(query, op, |_| true).await }
+    }
+
+    /// Ends the declared jobs that this revision no longer declares, and returns how many. Call it
+    /// at each start, after every [`declare`](Jobs::declare). Give them all one revision for the
+    /// whole build, and raise it whenever a declaration changes or goes.
+    ///
+    /// Of the jobs that `query` finds, it retires each that has a lower revision and was not
+    /// declared through this `Jobs`. Unless the query has a name, it keeps to the names that this `Jobs`
+    /// handles or has declared, since the others may be another service's.
+    ///
+    /// A retired job stays as a finished one with this revision, so an older replica that restarts
+    /// during the deploy cannot bring it back. An attempt that is running goes on.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// # let timers = TimerActor::builder().start()?;
+    /// # let folder = tempfile::tempdir()?;
+    /// # let start = || Jobs::builder(&timers, Store::sqlite(folder.path().join("jobs.db"))).start();
+    /// let hourly = || Schedule::every(Duration::from_secs(3600));
+    /// let (old, new) = (start().await?, start().await?);
+    /// old.declare(MAIL, "dropped", 1, hourly(), &()).await?;
+    ///
+    /// new.declare(MAIL, "kept", 2, hourly(), &()).await?;
+    /// assert_eq!(new.retire(Query::all(), 2).await?, 1);
+    /// assert_eq!(old.declare(MAIL, "dropped", 1, hourly(), &()).await?, Stored::Kept);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`StoreError::Setting`] if this `Jobs` has declared a job with a lower revision, which an
+    /// older replica's call could then retire. Otherwise as for [`act_on_all`](Jobs::act_on_all).
+    pub fn retire(
+        &self,
+        query: Query,
+        revision: u32,
+    ) -> impl Future<Output = Result<u64, StoreError>> + Send + use<> {
+        let (jobs, mut query) = (self.clone(), query);
+        if query.filter == Filter::All {
+            query.filter = Filter::Declared;
+        }
+        async move {
+            if let Some((job, own)) =
+                jobs.0.declared.lock().iter().find(|(_, own)| **own < revision)
+            {
+                return Err(StoreError::setting(format!(
+                    "{:?} is declared with revision {own}: to retire with {revision}, declare every job with it",
+                    job.name
+                )));
+            }
+            let mut own =
+                HashSet::from_iter(jobs.0.declared.lock().keys().map(|job| job.name.clone()));
+            own.extend(jobs.0.handled.names().map(Into::into).chain(query.scope.name.clone()));
+            let is_dropped =
+                |job: &JobKey| own.contains(&job.name) && !jobs.0.declared.lock().contains_key(job);
+            jobs.change_all(query, Op::Retire { revision }, is_dropped).await
+        }
+    }
+
+    async fn change_all(
+        &self,
+        query: Query,
+        op: Op,
+        takes: impl Fn(&JobKey) -> bool,
+    ) -> Result<u64, StoreError> {
+        let (mut next, mut changed) = (Some(query.limit(BULK_BATCH)), 0);
+        while let Some(query) = next {
+            let rows;
+            (rows, next) = self.ask(|database| query.rows(database, false).boxed()).await?;
+            let calls = Vec::from_iter(
+                rows.into_iter()
+                    .filter(|(job, _)| takes(job))
+                    .map(|(job, _)| self.call(job, op.clone())),
+            );
+            for answer in join_all(calls).await {
+                match answer {
+                    Err(StoreError::Unreadable(_)) => {}
+                    Ok(Answer::Acted(it)) => changed += u64::from(it.acted() == Acted::Changed),
+                    answer => changed += u64::from(answer? == Answer::Found(true)),
+                }
+            }
+        }
+        Ok(changed)
+    }
+}

@@ -1,0 +1,174 @@
+//! Checking the settings of stored jobs, and starting their pool and their thread.
+
+use std::{
+    collections::BTreeSet,
+    hash::{BuildHasher, RandomState},
+    ops::RangeInclusive,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use tokio::sync::{Semaphore, mpsc, watch};
+
+use super::{
+    builder::{DAY, JobsBuilder},
+    jobs::{Jobs, JobsInner},
+};
+use crate::{
+    durable::{
+        error::StoreError,
+        format::{ReplicaInfo, check_name},
+        model::{DeclaredLimits, LONGEST_LEASE},
+        service::{Handled, Handlers, MAX_CALLS, Mailbox, Quiet, Service, Upkeep, default_workers},
+        store::LONGEST_POLL,
+    },
+    observe::Publisher,
+    pool::Pool,
+};
+
+impl JobsBuilder {
+    /// Opens the store, creates or migrates its schema, and begins to run the jobs that are due.
+    ///
+    /// # Errors
+    ///
+    /// [`StoreError::Setting`] or [`StoreError::InvalidName`] for a bad setting, location or name,
+    /// two handlers for one name, or a pool or a limit for a name that has none.
+    /// [`StoreError::NotOurs`] or [`StoreError::NewerSchema`] for a store that is then left
+    /// untouched. A fault of the database.
+    pub async fn start(mut self) -> Result<Jobs, StoreError> {
+        self.check()?;
+        let _hold = self.timers.clock().hold();
+        let limits = self.declared_limits();
+        let handlers = self.handlers().await?;
+        let (mailbox, inbox) = Mailbox::new(self.timers);
+        let (calls, call_queue) = mpsc::unbounded_channel();
+        let (tasks, task_queue) = mpsc::unbounded_channel();
+        let ((report, status), (close, closing)) =
+            (watch::channel(Default::default()), watch::channel(()));
+        let pools = handlers.by_name.iter().map(|(&name, handler)| (name, handler.pool.clone()));
+        let handled = Arc::new(Handled::new(pools.collect()));
+        let events = Arc::new(Publisher::default());
+        let jobs = Jobs(Arc::new(JobsInner {
+            mailbox: mailbox.clone(),
+            rules: self.rules.clone(),
+            calls,
+            tasks,
+            turns: Arc::new(Semaphore::new(MAX_CALLS)),
+            events: events.clone(),
+            own_pool: handlers.own_pool.clone(),
+            close,
+            status,
+            handled: handled.clone(),
+            declared: Default::default(),
+        }));
+        self.subscribers.into_iter().for_each(|recipient| jobs.subscribe_events(recipient));
+        let replica = ReplicaInfo {
+            id: RandomState::new().hash_one(()) as i64,
+            name: self.rules.replica.to_string(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            handlers: Vec::new(),
+            started_at: Timestamp::now(),
+            seen_at: Timestamp::now(),
+        };
+        let service = Service {
+            upkeep: Upkeep::new(
+                (replica, handled),
+                limits,
+                self.rules.lease,
+                self.history,
+                Quiet::new(self.poll),
+            ),
+            rules: self.rules,
+            poll: self.poll,
+            is_poll_only: self.is_poll_only,
+            call_timeout: self.call_timeout,
+            handlers,
+            events,
+            mailbox,
+            inbox,
+            calls: call_queue,
+            tasks: task_queue,
+            close: closing,
+            status: report,
+        };
+        service.start(self.store).await.map(|()| jobs)
+    }
+
+    async fn handlers(&mut self) -> Result<Handlers, StoreError> {
+        static POOLS: AtomicU64 = AtomicU64::new(0);
+        let mut handlers = Handlers::default();
+        let poolless = self
+            .closures
+            .iter()
+            .filter(|(name, _)| self.pool.is_none() && !self.pools.contains_key(name));
+        let kinds = BTreeSet::from_iter(poolless.map(|(_, closure)| closure.blocks));
+        if let workers @ 1.. = kinds.into_iter().map(default_workers).sum() {
+            let topic = format!("stored-jobs-{}", POOLS.fetch_add(1, Ordering::Relaxed));
+            let pool = Pool::builder().workers(workers).start_tasks(&self.timers, topic).await;
+            let no_pool = |cause| StoreError::setting(format!("cannot start a pool: {cause}"));
+            handlers.own_pool = Some(pool.map_err(no_pool)?);
+        }
+        for (name, closure) in self.closures.drain(..) {
+            let handler = match self.pools.get(name).or(self.pool.as_ref()) {
+                Some(pool) => closure.on(pool),
+                None => {
+                    closure.on_default(handlers.own_pool.as_ref().expect("it has been started"))
+                }
+            };
+            handlers.by_name.insert(name, handler);
+        }
+        handlers.by_name.extend(self.actors.drain(..));
+        Ok(handlers)
+    }
+
+    fn declared_limits(&self) -> DeclaredLimits {
+        let of_name = |name: &str| {
+            let own = self.limits.iter().filter(|(own, ..)| *own == name);
+            (name.into(), own.map(|(_, of, limit)| (of.clone(), *limit)).collect())
+        };
+        self.names().map(of_name).collect()
+    }
+
+    fn check(&self) -> Result<(), StoreError> {
+        let within = |value, range: RangeInclusive<Duration>, refusal| {
+            if range.contains(&value) { Ok(()) } else { Err(StoreError::setting(refusal)) }
+        };
+        let (JobsBuilder { rules, poll, .. }, ms) = (self, Duration::from_millis);
+        within(rules.lease, ms(100)..=LONGEST_LEASE, "the lease is 100 ms to a day")?;
+        within(poll.unwrap_or(DAY), ms(10)..=LONGEST_POLL, "the poll is 10 ms to a day")?;
+        within(rules.remember, ms(0)..=DAY * 36_525, "the time to remember is at most 100 years")?;
+        within(self.call_timeout, ms(100)..=DAY, "the call timeout is 100 ms to a day")?;
+        within(self.history.age, ms(0)..=DAY * 36_525, "history is kept for at most 100 years")?;
+        check_name(&rules.replica)
+            .map_err(|_| StoreError::setting("a replica's name is 1 to 128 bytes, without NUL"))?;
+        let mut seen = BTreeSet::new();
+        for name in self.names() {
+            check_name(name)?;
+            if !seen.insert(name) {
+                return Err(StoreError::setting(format!("{name:?} has two handlers")));
+            }
+        }
+        let of_closures = self.closures.iter().map(|(name, it)| (name, it.attempts));
+        for (name, attempts) in
+            of_closures.chain(self.actors.iter().map(|(name, it)| (name, it.attempts)))
+        {
+            attempts.check().map_err(|cause| StoreError::setting(format!("{name:?}: {cause}")))?;
+        }
+        if let Some(name) =
+            self.pools.keys().find(|name| self.closures.iter().all(|it| it.0 != **name))
+        {
+            return Err(StoreError::setting(format!("{name:?} has a pool and no closure")));
+        }
+        for (name, of, limit) in &self.limits {
+            of.check().and(limit.check())?;
+            if !seen.contains(name) {
+                return Err(StoreError::setting(format!("{name:?} has a limit and no handler")));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! Why a job is not running.
+
+use fastrand::Rng;
+use jiff::Timestamp;
+
+use crate::durable::{
+    error::StoreError,
+    format::{JobKey, LimitFor, Micros, ReplicaInfo, Row, Scope},
+    model::DecodedJob,
+    store::Database,
+};
+
+/// Why a job [waits](crate::durable::Jobs::why_waiting). Where several hold, it is the first in this list.
+///
+/// [`Jobs::why_waiting`](crate::durable::Jobs::why_waiting) has an example.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum WaitReason {
+    /// The job itself is paused.
+    Paused,
+    /// All the jobs of this scope are paused.
+    PausedWith(Scope),
+    /// Its payload did not decode on the replica that last claimed it, for this reason. It is offered
+    /// again at least every five minutes, and uses no attempt.
+    Unreadable(String),
+    /// Its next occurrence or retry comes at this time.
+    NotDue(Timestamp),
+    /// No replica that is alive has a handler for its name.
+    NoHandler,
+    /// As many are running, or have just started, as this limit allows.
+    Limit(LimitFor),
+    /// The workers are busy with jobs that are ahead of it.
+    NoFreeWorker,
+}
+
+pub(super) async fn why_waiting(
+    database: &dyn Database,
+    (key, row): (JobKey, Row),
+    has_handler_here: bool,
+) -> Result<Option<WaitReason>, StoreError> {
+    let job = DecodedJob::decode(&row, Rng::with_seed(0))?;
+    let ready_at = match job.times() {
+        (Some(_lease), _) => return Ok(None),
+        (None, None) => return Ok(job.is_paused().then_some(WaitReason::Paused)),
+        (None, Some(at)) => at,
+    };
+    let scope = Scope::of(&key.name, row.group.as_ref());
+    let (now, budgets) = database.budgets(scope.clone()).await?;
+    let mut scopes =
+        [Scope::all(), scope.whole_name(), scope.in_any_name(), scope.clone()].into_iter();
+    if let Some(scope) = scopes.find(|it| budgets.controls.get(it).is_some_and(|it| it.is_paused()))
+    {
+        return Ok(Some(WaitReason::PausedWith(scope)));
+    }
+    if let Some(error) = job.unreadable() {
+        return Ok(Some(WaitReason::Unreadable(error.into())));
+    }
+    if now < ready_at {
+        return Ok(Some(WaitReason::NotDue(Micros::timestamp(ready_at))));
+    }
+    let handles = |replica: &ReplicaInfo| replica.handlers.iter().any(|name| **name == *key.name);
+    if !has_handler_here && !database.replicas().await?.iter().any(handles) {
+        return Ok(Some(WaitReason::NoHandler));
+    }
+    let is_full = |scope: &Scope| budgets.open[scope].held_until(now).is_some();
+    let has_own_limit =
+        budgets.controls.get(&scope).is_some_and(|it| it.limits.own.in_force().is_some());
+    Ok(Some(match scope.job_group().filter(|_| is_full(&scope)) {
+        Some(group) if has_own_limit => WaitReason::Limit(LimitFor::Group(group.into())),
+        Some(_) => WaitReason::Limit(LimitFor::EachGroup),
+        None if is_full(&scope.whole_name()) => WaitReason::Limit(LimitFor::Name),
+        None => WaitReason::NoFreeWorker,
+    }))
+}

@@ -1,0 +1,91 @@
+//! A job as a store reads and writes it.
+
+use std::sync::Arc;
+
+use super::{
+    key::JobKey,
+    state::{Filter, Stage},
+    time::Micros,
+};
+
+/// The jobs of one name at one priority, or the turns of their groups. Either are taken in the order
+/// of their `wake_at`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct QueueId {
+    pub(crate) priority: i8,
+    pub(crate) name: Arc<str>,
+    pub(crate) of_groups: bool,
+}
+
+pub(crate) type Rows = Vec<(JobKey, Row)>;
+
+/// The columns of the jobs table, but for the name and the key.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Row {
+    /// Where the store found it in its table. That holds only in the transaction that read it, and
+    /// means nothing to the model.
+    pub(crate) place: i64,
+    pub(crate) stage: Stage,
+    pub(crate) priority: i8,
+    /// `None` if it was not read, because it can be large and nothing in the transaction needs it.
+    pub(crate) payload: Option<Arc<str>>,
+    /// A `Spec` as JSON.
+    pub(crate) spec: Arc<str>,
+    /// A `Progress` as JSON, or `None` if there is nothing to tell.
+    pub(crate) progress: Option<String>,
+    pub(crate) generation: i64,
+    /// Set for declared jobs only.
+    pub(crate) revision: Option<i64>,
+    /// The next occurrence, without jitter.
+    pub(crate) next_at: Option<Micros>,
+    pub(crate) wake_at: Option<Micros>,
+    /// Set while a run that failed for good is kept.
+    pub(crate) failed_at: Option<Micros>,
+    pub(crate) forget_at: Option<Micros>,
+    pub(crate) error: Option<String>,
+    pub(crate) paused_at: Option<Micros>,
+    pub(crate) group: Option<Arc<str>>,
+    /// For a job in a group, when it next needs a turn. Its `wake_at` is then only for its leases.
+    pub(crate) ready_at: Option<Micros>,
+    /// Orders the jobs of a group that are ready at the same time.
+    pub(crate) ticket: Option<i64>,
+}
+
+impl Row {
+    /// With nothing in any other column.
+    pub(crate) fn new(stage: Stage, priority: i8, spec: Arc<str>) -> Self {
+        Row {
+            place: 0,
+            stage,
+            priority,
+            payload: None,
+            spec,
+            progress: None,
+            generation: 0,
+            revision: None,
+            next_at: None,
+            wake_at: None,
+            failed_at: None,
+            forget_at: None,
+            error: None,
+            paused_at: None,
+            group: None,
+            ready_at: None,
+            ticket: None,
+        }
+    }
+
+    /// Whether the job exists as far as users can tell.
+    pub(crate) fn visible(&self, now: Micros) -> bool {
+        self.stage != Stage::Cancelled && self.forget_at.is_none_or(|at| now < at)
+    }
+
+    pub(crate) fn matches(&self, filter: Filter) -> bool {
+        match filter {
+            Filter::All => true,
+            Filter::Stage(stage) => self.stage == stage,
+            Filter::Failures => self.failed_at.is_some(),
+            Filter::Declared => self.revision.is_some(),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Where a store is, and opening it.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+#[cfg(feature = "postgres")]
+use super::postgres::{self, PostgresConfig};
+#[cfg(feature = "sqlite")]
+use super::sqlite;
+
+use super::database::Database;
+use crate::{actor::Timers, durable::error::StoreError};
+
+/// Where stored jobs live. Nothing is opened until [`start`](crate::durable::JobsBuilder::start).
+///
+/// Its `Debug` form never shows a URL, which may hold a password.
+#[derive(Clone)]
+pub struct Store(Location);
+
+#[derive(Clone)]
+enum Location {
+    #[cfg(feature = "sqlite")]
+    File(std::path::PathBuf),
+    #[cfg(feature = "sqlite")]
+    Memory,
+    #[cfg(feature = "postgres")]
+    Postgres(PostgresConfig),
+}
+
+impl Store {
+    /// A SQLite file, which is created if it does not exist. Its folder must exist.
+    ///
+    /// Processes on one machine can share the file. It must not be on a network file system, and
+    /// it must hold nothing else.
+    #[cfg(feature = "sqlite")]
+    pub fn sqlite(path: impl Into<std::path::PathBuf>) -> Self {
+        Store(Location::File(path.into()))
+    }
+
+    /// An empty SQLite database in memory, for tests. It follows a
+    /// [`ManualClock`](crate::ManualClock) if the timers do.
+    #[cfg(feature = "sqlite")]
+    pub fn memory() -> Self {
+        Store(Location::Memory)
+    }
+
+    /// A PostgreSQL database, given as `psql` takes it: a `postgres://` URL, or `key=value` pairs.
+    /// Jobs go in its schema `chime`.
+    ///
+    /// libpq's environment variables and files fill in what it leaves out. The files are read for
+    /// each new connection.
+    #[cfg(feature = "postgres")]
+    pub fn postgres(url: impl Into<String>) -> Self {
+        Store::postgres_with(PostgresConfig::from_url(url))
+    }
+
+    /// A PostgreSQL database, given part by part, with certificates from memory, or with a callback
+    /// for a password that expires.
+    ///
+    /// ```
+    /// use actix_chime::durable::{PostgresConfig, Store};
+    ///
+    /// let store = Store::postgres_with(PostgresConfig::new().host("db").password("secret"));
+    /// assert_eq!(format!("{store:?}"), "Store::postgres(..)");
+    /// ```
+    #[cfg(feature = "postgres")]
+    pub fn postgres_with(config: PostgresConfig) -> Self {
+        Store(Location::Postgres(config))
+    }
+
+    /// The steps that make the PostgreSQL schema, for a team whose application may not change it.
+    ///
+    /// Run each by itself, as the schema's owner. A store of an earlier release has had the first,
+    /// and the others are safe to repeat. The next release only adds steps to the end.
+    ///
+    /// ```
+    /// let steps = actix_chime::durable::Store::postgres_schema();
+    /// assert!(steps[0].contains("CREATE TABLE chime.jobs"));
+    /// ```
+    #[cfg(feature = "postgres")]
+    pub fn postgres_schema() -> Vec<String> {
+        postgres::schema_steps()
+    }
+
+    /// Connects, and brings the schema up to date.
+    #[cfg_attr(not(all(feature = "sqlite", feature = "postgres")), expect(unused_variables))]
+    pub(crate) async fn open(
+        self,
+        timers: &Timers,
+        timeout: Duration,
+        runs_jobs: bool,
+    ) -> Result<Arc<dyn Database>, StoreError> {
+        Ok(match self.0 {
+            #[cfg(feature = "sqlite")]
+            Location::File(path) if is_url(&path) => {
+                return Err(StoreError::setting(
+                    "a SQLite store takes a file's path, not a URL; for one in memory, use Store::memory",
+                ));
+            }
+            #[cfg(feature = "sqlite")]
+            Location::File(path) => {
+                Arc::new(sqlite::Sqlite::open(Some(path), timers, timeout).await?)
+            }
+            #[cfg(feature = "sqlite")]
+            Location::Memory => Arc::new(sqlite::Sqlite::open(None, timers, timeout).await?),
+            #[cfg(feature = "postgres")]
+            Location::Postgres(config) => {
+                Arc::new(postgres::Postgres::open(config, timeout, runs_jobs).await?)
+            }
+        })
+    }
+}
+
+/// SQLite's errors quote the path, and a URL that was taken for one may hold a password.
+#[cfg(feature = "sqlite")]
+fn is_url(path: &std::path::Path) -> bool {
+    let text = path.to_string_lossy().trim().to_ascii_lowercase();
+    let is_special = ["sqlite:", "file:", ":memory:"].iter().any(|start| text.starts_with(start));
+    // A file of such a name that is already there holds somebody's jobs.
+    text.contains("://") || is_special && !path.exists()
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            #[cfg(feature = "sqlite")]
+            Location::File(path) if is_url(path) => f.write_str("Store::sqlite(..)"),
+            #[cfg(feature = "sqlite")]
+            Location::File(path) => write!(f, "Store::sqlite({path:?})"),
+            #[cfg(feature = "sqlite")]
+            Location::Memory => f.write_str("Store::memory()"),
+            #[cfg(feature = "postgres")]
+            Location::Postgres(_) => f.write_str("Store::postgres(..)"),
+        }
+    }
+}

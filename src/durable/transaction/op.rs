@@ -1,0 +1,118 @@
+//! What goes into a transaction and what comes out of it.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use foldhash::HashSet;
+
+use crate::{
+    durable::{
+        claim::Want,
+        error::StoreError,
+        format::{Filter, JobKey},
+        model::{Definition, Effect, Ending, LeaseStatus, Mode, Notes, Rules, Stored, Timing},
+    },
+    engine::CancelOutcome,
+    job::Action,
+};
+
+/// One change to one job.
+#[derive(Debug, Clone)]
+pub(crate) enum Op {
+    Put(Arc<Definition>, Mode),
+    Cancel,
+    Delete,
+    Retry,
+    Dismiss,
+    /// It finds only a job that still matches the filter.
+    Act(Action, Filter),
+    Retire {
+        revision: u32,
+    },
+    /// The store's clock has been set back by so much that it must have been wrong.
+    FollowCorrection,
+    /// With nothing in the notes, it only asks after the lease, and writes nothing.
+    Note {
+        token: i64,
+        notes: Notes,
+    },
+    /// With `begins`, a suspect leaves its line.
+    Renew {
+        token: i64,
+        begins: bool,
+    },
+    End {
+        token: i64,
+        ending: Ending,
+        timing: Timing,
+    },
+}
+
+impl Op {
+    /// Roughly how many bytes it adds to a transaction.
+    pub(crate) fn weight(&self) -> usize {
+        if let Op::Put(definition, _) = self { definition.payload.len() } else { 0 }
+    }
+
+    /// The group that it stores a job in.
+    pub(crate) fn group(&self) -> Option<&str> {
+        if let Op::Put(definition, _) = self { definition.group.as_deref() } else { None }
+    }
+
+    /// That of the claim which it is about, if it is a replica's and not a caller's.
+    pub(crate) fn token(&self) -> Option<i64> {
+        match *self {
+            Op::Note { token, .. } | Op::Renew { token, .. } | Op::End { token, .. } => Some(token),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Stored(Stored),
+    Cancelled(CancelOutcome),
+    Found(bool),
+    Acted(Effect),
+    Lease(LeaseStatus),
+    Refused(StoreError),
+    /// Another transaction holds the row. Nothing was done.
+    Busy,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Transaction {
+    pub(crate) rules: Rules,
+    /// Applied in order, before any claim.
+    pub(crate) ops: Vec<(JobKey, Op)>,
+    pub(crate) wants: Vec<Want>,
+    /// The tokens of the claims that the replica has, which its wants must not take over.
+    pub(crate) held: HashSet<i64>,
+    /// Whether the replica has no suspect, so that one may start at once.
+    pub(crate) may_try: bool,
+    /// Set by `apply`.
+    pub(super) is_decided: Arc<AtomicBool>,
+}
+
+impl Transaction {
+    pub(crate) fn of(rules: Rules, ops: Vec<(JobKey, Op)>) -> Self {
+        let (wants, held, is_decided) = Default::default();
+        Transaction { rules, ops, wants, held, may_try: false, is_decided }
+    }
+
+    /// Whether a store got as far as to write. If it failed before that, it has committed nothing.
+    pub(crate) fn may_be_committed(&self) -> bool {
+        self.is_decided.load(Ordering::Relaxed)
+    }
+
+    /// The rows that the ops need, each once and in order, and whether their payloads are needed.
+    pub(crate) fn keys(&self) -> Vec<(&JobKey, bool)> {
+        let compares = |op: &Op| matches!(op, Op::Put(_, Mode::Declare { .. }));
+        let mut keys = Vec::from_iter(self.ops.iter().map(|(key, op)| (key, compares(op))));
+        keys.sort_unstable_by_key(|&(key, payload)| (key, !payload));
+        keys.dedup_by_key(|(key, _)| *key);
+        keys
+    }
+}

@@ -1,0 +1,138 @@
+//! The model's own tests.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+mod edits;
+pub(crate) mod table;
+
+use table::Table;
+
+use super::{
+    applied::Applied,
+    op::{Op, Transaction},
+};
+use crate::{
+    durable::{
+        claim::Want,
+        format::{JobKey, Micros, QueueId, Row, Stage},
+        model::{Claim, DECODED, Definition, Ending, Mode, Rules, Timing},
+    },
+    schedule::{Cadence, Missed, Overlap, Plan, Retry, When},
+};
+
+pub(crate) const SECOND: Duration = Duration::from_secs(1);
+
+pub(crate) fn rules() -> Rules {
+    Rules {
+        replica: "here".into(),
+        lease: 5 * SECOND,
+        remember: 86_400 * SECOND,
+        max_takeovers: u32::MAX,
+    }
+}
+
+pub(crate) fn storing(plan: Plan, payload: &str, mode: Mode) -> Op {
+    Op::Put(Arc::new(Definition::new(plan, payload.into(), Instant::now()).unwrap()), mode)
+}
+
+pub(super) fn key() -> JobKey {
+    JobKey::new("name", "key").unwrap()
+}
+
+impl Table {
+    pub(super) fn change(&mut self, ops: impl IntoIterator<Item = Op>) -> Applied {
+        self.transact(&Transaction::of(rules(), ops.into_iter().map(|op| (key(), op)).collect()))
+    }
+
+    fn put(&mut self, plan: Plan) {
+        self.change([storing(plan, "null", Mode::Replace)]);
+    }
+
+    pub(super) fn claim(&mut self, room: usize) -> Vec<Claim> {
+        let queues = vec![(QueueId { priority: 0, name: key().name, of_groups: false }, Micros(0))];
+        let wants = vec![Want { queues, room, free: room, served_at: Micros(0) }];
+        self.transact(&Transaction { wants, ..Transaction::of(rules(), Vec::new()) })
+            .claimed
+            .remove(0)
+            .claims
+    }
+
+    pub(super) fn finish(&mut self, claims: &[Claim]) {
+        let end = |it: &Claim| Op::End {
+            token: it.token,
+            ending: Ending::Done,
+            timing: Timing::default(),
+        };
+        self.change(claims.iter().map(end));
+    }
+
+    fn row(&self) -> Option<&Row> {
+        self.rows.get(&key())
+    }
+}
+
+#[test]
+fn a_burst_is_decoded_once_for_each_transaction() {
+    let mut table = Table::default();
+    table.put(
+        When::repeating(Cadence::Rate(SECOND))
+            .overlap(Overlap::Allow)
+            .missed(Missed::Burst(1000))
+            .plan,
+    );
+    table.now = Micros(0).plus(1000 * SECOND);
+    let (before, claims) = (DECODED.get(), table.claim(1000));
+    table.change(claims.iter().map(|it| Op::Renew { token: it.token, begins: false }));
+    table.finish(&claims);
+    assert_eq!((claims.len(), DECODED.get() - before), (1000, 3));
+    assert_eq!(table.row().unwrap().stage, Stage::Scheduled);
+}
+
+#[test]
+fn fields_of_a_later_release_are_kept() {
+    let mut table = Table::default();
+    table.put(Plan::once(Duration::ZERO.into()));
+    let token = table.claim(1)[0].token;
+    let progress = table.rows.get_mut(&key()).unwrap().progress.as_mut().unwrap();
+    *progress = progress.replace('{', r#"{"later":[1],"#);
+    table.now = Micros(1);
+    table.change([Op::Renew { token, begins: false }]);
+    let progress = table.row().unwrap().progress.clone().unwrap();
+    assert!(
+        progress.contains("5000001") && progress.matches(r#""later":[1]"#).count() == 3,
+        "{progress}"
+    );
+}
+
+#[test]
+fn the_stored_forms_are_those_of_version_1() {
+    let mut table = Table::default();
+    let cron = crate::calendar::Cron::new("30 2 * * *", "Europe/Berlin").unwrap();
+    let when = When::repeating(Cadence::Calendar(cron.into())).missed(Missed::Burst(2)).limit(9);
+    table.put(when.retry(Retry::attempts(3)).timeout(SECOND).until(999_999 * SECOND).plan);
+    let row = table.row().unwrap();
+    let spec = concat!(
+        r#"{"v":1,"repeat":{"pace":{"cron":{"pattern":"30 2 * * *","zone":"Europe/Berlin"}},"#,
+        r#""first":null,"until":{"after_us":999999000000},"limit":9,"missed":{"burst":2},"#,
+        r#""overlap":"skip","stop_on_failure":false},"#,
+        r#""retry":{"attempts":3,"first_us":1000000,"cap_us":300000000,"jitter":true},"#,
+        r#""timeout_us":1000000}"#,
+    );
+    assert_eq!(&*row.spec, spec);
+    let progress = format!(r#"{{"generation":{},"left":9,"end":999999000000}}"#, row.generation);
+    assert_eq!(row.progress, Some(progress));
+}
+
+#[test]
+fn a_schedule_from_a_later_release_is_left_as_it_is() {
+    let mut table = Table::default();
+    table.put(Plan::once(Duration::ZERO.into()));
+    table.rows.get_mut(&key()).unwrap().spec = r#"{"v":3}"#.into();
+    assert!(table.claim(1).is_empty());
+    let row = table.row().unwrap();
+    assert_eq!((&*row.spec, row.wake_at), (r#"{"v":3}"#, Some(Micros(10_000_000))));
+    assert!(row.error.as_ref().unwrap().contains("version 3"));
+}
