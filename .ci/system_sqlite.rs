@@ -16,7 +16,6 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     jobs.schedule(name, "key", Schedule::after(delay), &()).await?;
     clock.advance(delay).await;
     assert_eq!(jobs.list(Query::in_state(JobState::Finished)).await?.jobs().len(), 1);
-    jobs.finish_upgrade().await?;
     assert!(jobs.shutdown(delay).await.is_empty());
     Ok(())
 }

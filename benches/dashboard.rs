@@ -41,7 +41,7 @@ const PAGES: [&str; 18] = [
 ];
 
 /// Of ten names and 1,000 groups: 5% failed, 35% finished, and the rest waiting, a third of those in
-/// groups. A line of history goes with every fifth job. `time` turns microseconds into the store's form.
+/// groups. A history entry goes with every fifth job. `time` turns microseconds into the store's form.
 fn fill(count: u64, time: fn(&str) -> String) -> String {
     let now = actix_chime::jiff::Timestamp::now().as_microsecond();
     let [past, future] =
@@ -53,21 +53,21 @@ fn fill(count: u64, time: fn(&str) -> String) -> String {
     let payload = format!(r#"'{{"text":"{}"}}'"#, "x".repeat(100));
     let insert = |columns: &str, values: String, kinds: &str| {
         format!(
-            r#"{numbers} INSERT INTO jobs (name, key, priority, generation, spec, payload, {columns})
-               SELECT name, key, 0, n, '{{"v":1}}', {payload}, {values} FROM kinds WHERE kind {kinds};"#
+            "{numbers} INSERT INTO chime.jobs (id, name, key, priority, generation, {columns})
+               SELECT n + 1, name, key, 0, n, {values} FROM kinds WHERE kind {kinds};"
         )
     };
     let ended = format!("' || ({now} - ({count} - n) * 1000) || '");
-    let success =
-        format!(r#"'{{"generation":' || n || ',"success":[{ended},{ended},{ended},"bench"]}}'"#);
+    let success = format!(r#"'{{"latest":["finished",{ended}]}}'"#);
     let group = "'group-' || (n / 7 % 1000)";
     [
+        format!(r#"{numbers} INSERT INTO chime.definitions (spec, payload) SELECT '{{"v":3}}', {payload} FROM numbers;"#),
         insert("state, failed_at, error, job_group", format!("'failed', {past}, 'order ' || n || ' was refused', {group}"), "= 0"),
         insert("state, forget_at, progress", format!("'finished', {future}, {success}"), "BETWEEN 1 AND 7"),
         insert("state, next_at, ready_at, ticket, job_group", format!("'scheduled', {past}, {past}, n, {group}"), "BETWEEN 8 AND 11"),
         insert("state, next_at, wake_at", format!("'scheduled', {future}, {future}"), "> 11"),
         format!(
-            "{numbers} INSERT INTO history (name, key, outcome, count, attempt, due_at, started_at, ended_at)
+            "{numbers} INSERT INTO chime.history (name, key, outcome, count, attempt, due_at, started_at, ended_at)
              SELECT CASE WHEN kind = 0 THEN 'report' ELSE name END, CASE WHEN kind = 0 THEN 'report-' || (n % 30) ELSE key END,
                  'finished', 1, 1, {past}, {past}, {past} FROM kinds WHERE kind < 4;"
         ),
@@ -127,7 +127,7 @@ async fn main() -> ExitCode {
             "PRAGMA cache_size = -500000; BEGIN; {sql} COMMIT; PRAGMA wal_checkpoint(TRUNCATE)"
         );
         let db = rusqlite::Connection::open(&file).unwrap();
-        db.execute_batch(&sql).unwrap();
+        db.execute_batch(&sql.replace("chime.", "chime_")).unwrap();
     });
     let on_file = on_file.await;
 
@@ -136,7 +136,7 @@ async fn main() -> ExitCode {
     let on_server = measure("PostgreSQL", Store::postgres(&url), async || {
         let sql = fill(count, |micros| format!("to_timestamp(({micros}) / 1e6)"));
         let client = server::connect(&url).await;
-        for step in ["SET search_path = chime", &sql, "VACUUM ANALYZE", "CHECKPOINT"] {
+        for step in [&sql, "VACUUM ANALYZE", "CHECKPOINT"] {
             client.batch_execute(step).await.unwrap();
         }
     });

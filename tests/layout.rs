@@ -124,17 +124,24 @@ fn imports(sources: &BTreeMap<ModulePath, Source>) -> Vec<(&ModulePath, ModulePa
 
 #[test]
 fn modules_import_only_from_those_above_them_in_the_design_page() {
+    check_layers("## Layers", &[]);
+    check_layers("### Inside `durable/`", &["durable".into()]);
+}
+
+/// Holds the modules of `parent` to the table under a heading.
+fn check_layers(heading: &str, parent: &[String]) {
     let page = fs::read_to_string("docs/design.md").unwrap();
-    let table = page.split("\n## ").find(|section| section.starts_with("Layers")).unwrap();
+    let table = page.split_once(heading).unwrap().1.split("\n#").next().unwrap();
     let rows = table.lines().filter_map(|line| line.strip_prefix("| `")?.split(['/', '.']).next());
     let (layers, sources) = (Vec::from_iter(rows), sources());
-    let modules =
-        BTreeSet::from_iter(sources.keys().filter_map(|path| path.first()).map(|it| &**it));
-    assert_eq!(modules, BTreeSet::from_iter(layers.iter().copied()));
+    let child = |path: &[String]| path.strip_prefix(parent)?.first().cloned();
+    let modules = BTreeSet::from_iter(sources.keys().filter_map(|path| child(path)));
+    assert_eq!(modules, BTreeSet::from_iter(layers.iter().map(|it| it.to_string())));
 
-    let layer = |path: &[String]| layers.iter().position(|layer| *layer == path[0]);
-    for (file, import) in imports(&sources).into_iter().filter(|(file, _)| !file.is_empty()) {
-        let is_above = layer(&import).is_some_and(|it| Some(it) <= layer(file));
+    let layer = |module: &str| layers.iter().position(|layer| *layer == module);
+    for (file, import) in imports(&sources) {
+        let (Some(from), Some(to)) = (child(file), child(&import)) else { continue };
+        let is_above = layer(&to).is_some_and(|it| Some(it) <= layer(&from));
         assert!(is_above, "{} uses crate::{}", file.join("/"), import.join("::"));
     }
 }

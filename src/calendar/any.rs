@@ -131,8 +131,8 @@ impl Calendar {
     /// Reads a stored job's text, which has one meaning even where a user's would be refused as
     /// unclear: a pattern is in our own dialect, and a week has all its days.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
-    pub(crate) fn stored(text: &str, zone: Option<&str>) -> Result<Calendar, CalendarError> {
-        let read = |dialect| Calendar::read_with(text, zone, dialect, Ok);
+    pub(crate) fn stored(text: &str) -> Result<Calendar, CalendarError> {
+        let read = |dialect| Calendar::read_with(text, None, dialect, Ok);
         read(None).or_else(|refusal| read(Some(Dialect::Chime)).or(Err(refusal)))
     }
 

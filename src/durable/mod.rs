@@ -34,6 +34,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
 //! ```
 
+// "Inside `durable/`" in docs/design.md gives the layers and the words.
 mod api;
 mod claim;
 mod error;
@@ -41,25 +42,22 @@ mod format;
 mod model;
 mod runner;
 mod service;
+mod sizes;
 mod store;
 mod transaction;
 
 pub use crate::job::Action;
-#[cfg(feature = "dashboard")]
-pub(crate) use api::check_job;
 pub use api::{
     Enqueue, History, HistoryPage, JobCounts, JobInfo, JobName, JobPage, Jobs, JobsBuilder,
-    LimitInfo, Query, Run, RunId, RunRecord, WaitReason,
+    LimitInfo, Query, RefusedMessage, Run, RunId, RunRecord, WaitReason,
 };
-pub use error::StoreError;
-pub use format::{
-    JobState, Limit, LimitFor, MAX_CHECKPOINT, MAX_GROUP, MAX_KEY, MAX_NAME, MAX_PAYLOAD,
-    ReplicaInfo, RunOutcome, Scope,
-};
+pub use error::{DatabaseError, StoreError};
+pub use format::{JobState, Limit, LimitFor, ReplicaInfo, RunOutcome, Scope};
 pub use model::{Acted, Effect, Refusal, Stored};
 pub use runner::Unfinished;
 #[cfg(feature = "metrics")]
 pub(crate) use service::start_error_counters;
+pub use sizes::{MAX_CHECKPOINT, MAX_GROUP, MAX_KEY, MAX_NAME, MAX_PAYLOAD};
 #[cfg(feature = "postgres")]
 pub use store::PostgresConfig;
 pub use store::Store;

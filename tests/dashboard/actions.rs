@@ -1,9 +1,12 @@
 //! Forms as a program sends them, and values that are refused.
 
-use actix_chime::{Schedule, durable::Query};
+use actix_chime::{
+    Schedule,
+    durable::{Query, Store},
+};
 use serde_json::{Value, json};
 
-use crate::site::{HOUR, MAIL, Site};
+use crate::site::{HOUR, MAIL, Site, eventually};
 
 async fn act(site: &Site, form: &str) -> (u16, Value) {
     let answer = site.http.send("POST", "/act?format=json", &[], form).await;
@@ -88,4 +91,27 @@ async fn a_slip_in_a_form_never_widens_what_it_acts_on() {
     assert_eq!(question["which"], "declared jobs named mail with a revision below 2");
     let (_, receipt) = act(&site, "do=pause&group=acme").await;
     assert_eq!(receipt["said"], "Paused jobs in the group acme.");
+}
+
+#[actix::test]
+async fn a_refused_message_is_shown_until_it_is_dismissed() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("shop.db");
+    let site = Site::on(Store::sqlite(&path)).await;
+    let mistake = "INSERT INTO chime_inbox (name, key, payload) VALUES ('mail', '<u>7', '{oops')";
+    rusqlite::Connection::open(&path).unwrap().execute(mistake, []).unwrap();
+
+    let page = async |name| site.http.send("GET", name, &[], "").await.body;
+    eventually("the overview says so", async || page("/overview").await.contains("were refused"))
+        .await;
+    let failures = page("/failures").await;
+    assert!(failures.contains("mail / &#60;u&#62;7") && failures.contains("payload"), "{failures}");
+
+    let form = format!(
+        "do=dismiss&message={}",
+        site.http.json("failures").await["refused_messages"][0]["id"]
+    );
+    assert_eq!(act(&site, &form).await.1["question"], "Dismiss 1 message?");
+    assert_eq!(act(&site, &format!("{form}&confirmed=yes")).await.1["changed"], 1);
+    assert!(!page("/overview").await.contains("were refused"));
 }

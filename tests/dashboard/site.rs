@@ -29,9 +29,13 @@ pub struct Site {
 
 impl Site {
     pub async fn start() -> Site {
+        Site::on(Store::memory()).await
+    }
+
+    pub async fn on(store: Store) -> Site {
         let clock = ManualClock::new();
         let timers = TimerActor::builder().clock(&clock).record_lateness(true).start().unwrap();
-        let jobs = start_jobs(&timers, Store::memory()).await;
+        let jobs = start_jobs(&timers, store).await;
         let dashboard = Dashboard::builder(&timers, Access::loopback()).jobs(&jobs);
         Site { clock, http: Http::serve(dashboard.start().unwrap()), timers, jobs }
     }

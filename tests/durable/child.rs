@@ -61,6 +61,7 @@ fn main() {
     match program.as_str() {
         "cycles" => actix::System::new().block_on(crate::resources::cycles(&store)),
         "cancels" => actix::System::new().block_on(crate::resources::cancels(&store)),
+        "orders" => crate::enqueue::place_orders(&store),
         "soak replica" => crate::soak::replica(),
         // However loaded the machine is, it does not lose a lease.
         "steady replica" => actix::System::new().block_on(replica(&store, PATIENCE)),

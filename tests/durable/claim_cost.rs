@@ -23,14 +23,14 @@ async fn reads(server: &Server, (groups, jobs): (u32, u32), due: &str) -> i64 {
         producer.set_limit(WORK, of, Some(limit)).await.unwrap();
     }
     producer.shutdown_now().await;
+    world.sql.fill(jobs, "0", r#"'{"takes":1}'"#).await;
     world.sql.execute(&format!(
-        r#"INSERT INTO jobs (name, key, state, priority, generation, next_at, ready_at, ticket, job_group, spec, payload)
-           SELECT 'work', n, 'scheduled', 0, n, at, at, n, n % {groups}, '{{"v":1}}', '{{"takes":1}}'
-           FROM generate_series(1, {jobs}) AS n, LATERAL (SELECT CASE WHEN {due} THEN to_timestamp(n) ELSE '2100-01-01' END AS at) AS due;
-           INSERT INTO turns (name, job_group, priority, wake_at, is_held)
-           SELECT name, job_group, 0, min(ready_at), false FROM jobs GROUP BY 1, 2;
-           ANALYZE"#
+        r#"UPDATE jobs SET job_group = id % {groups}, ticket = id, wake_at = NULL, (next_at, ready_at) = (
+               SELECT at, at FROM (SELECT id AS n) AS job, LATERAL (SELECT CASE WHEN {due} THEN to_timestamp(n) ELSE '2100-01-01' END AS at) AS due);
+           INSERT INTO turns (name, job_group, priority, wake_at, is_blocked)
+           SELECT name, job_group, 0, min(ready_at), false FROM jobs GROUP BY 1, 2"#
     )).await;
+    world.sql.execute("VACUUM ANALYZE").await;
     let World { place, sql, clock, timers, log } = world;
     drop(sql);
     let world = World { sql: place.sql().await, place, clock, timers, log };

@@ -148,27 +148,23 @@ async fn a_session_that_no_longer_listens_is_opened_again() {
 }
 
 #[actix::test]
-async fn an_index_is_built_whatever_timeout_the_role_has() {
+async fn a_store_is_migrated_whatever_timeout_the_role_has() {
     let (server, timers) = (Server::start(QUICK, &[]), TimerActor::builder().start().unwrap());
     let bouncer = PgBouncer::before(&server).await;
     for port in [server.port, bouncer.port] {
         let place = Place::on(&server).await;
-        Jobs::builder(&timers, place.store()).start().await.unwrap().shutdown_now().await;
         let sql = place.sql().await;
         let database = place.location.rsplit('/').next().unwrap();
-        // Each index now takes two seconds to build.
+        // One statement now takes longer than the role's timeout, and than that of a call.
         sql.execute(&format!(
-            "DROP INDEX jobs_declared;
-             CREATE FUNCTION public.dawdle() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(2); END';
-             CREATE EVENT TRIGGER slow ON ddl_command_start WHEN TAG IN ('CREATE INDEX') EXECUTE FUNCTION public.dawdle();
+            "CREATE FUNCTION public.dawdle() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(6); END';
+             CREATE EVENT TRIGGER slow ON ddl_command_start WHEN TAG IN ('CREATE VIEW') EXECUTE FUNCTION public.dawdle();
              ALTER ROLE chime IN DATABASE {database} SET statement_timeout = '1s'"
         ))
         .await;
         let url = place.location.replace(&format!(":{}/", server.port), &format!(":{port}/"));
-        let jobs = Log::default().builder(&timers, Store::postgres(&url)).start().await.unwrap();
-        let built = "SELECT count(*) FROM pg_index WHERE indisvalid AND indexrelid = to_regclass('jobs_declared')";
-        eventually("the index is built", async || sql.number(built).await == 1).await;
-        jobs.shutdown_now().await;
+        let jobs = Jobs::builder(&timers, Store::postgres(&url)).call_timeout(secs(5));
+        jobs.start().await.unwrap().shutdown_now().await;
 
         // The application's own statements keep their timeout, on each of the pooler's backends.
         let application = crate::server::connect(&url).await;

@@ -29,7 +29,9 @@ async fn reconnect(jobs: &Jobs, admin: &Client, cause: Option<&str>) {
     eventually("they have ended", async || admin.query(end, &[]).await.unwrap().is_empty()).await;
     eventually(cause.unwrap_or("it connects"), async || {
         match (jobs.get(WORK, "key").await, cause) {
-            (Err(StoreError::Unavailable(why)), Some(cause)) => why.contains(cause),
+            (Err(StoreError::Unavailable(why) | StoreError::Rejected(why)), Some(cause)) => {
+                why.contains(cause)
+            }
             (result, cause) => result.is_ok() && cause.is_none(),
         }
     })

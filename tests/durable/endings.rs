@@ -2,7 +2,7 @@
 
 use actix_chime::{
     Pool, Schedule,
-    durable::{JobState, Jobs},
+    durable::{JobState, Jobs, Query},
 };
 use futures::future::try_join_all;
 
@@ -28,6 +28,14 @@ async fn running_beside(others: i64) -> (World, Jobs) {
     (world, jobs)
 }
 
+async fn add_others(world: &World, jobs: &Jobs, count: i64) {
+    world
+        .sql
+        .execute(&format!("SELECT enqueue('other', n::text) FROM generate_series(1, {count}) AS n"))
+        .await;
+    assert_eq!(jobs.count(Query::all().name("other")).await, Ok(count as u64));
+}
+
 async fn count(world: &World, state: &str) -> i64 {
     world.sql.number(&format!("SELECT count(*) FROM jobs WHERE state = '{state}'")).await
 }
@@ -42,8 +50,7 @@ async fn a_run_ends_in_its_own_row_when_another_job_has_taken_its_place_in_the_t
         eventually("another job is in its place", async || {
             world.sql.execute("DELETE FROM jobs WHERE name = 'other'").await;
             world.sql.execute("VACUUM (INDEX_CLEANUP ON) jobs").await;
-            let add = "SELECT enqueue('other', n::text) FROM generate_series(1, 4000) AS n";
-            world.sql.execute(add).await;
+            add_others(&world, &jobs, 4000).await;
             world.sql.number(&format!("SELECT count(*) FROM jobs WHERE {place} = {was}")).await == 1
         })
         .await;
@@ -99,9 +106,7 @@ async fn each_outcome_reaches_its_own_job_after_the_table_is_rewritten() {
             }
             world.pass(1).await;
             world.sql.execute("VACUUM (INDEX_CLEANUP ON) jobs").await;
-            for key in 0..newcomers {
-                world.sql.execute(&format!("SELECT enqueue('other', '{key}')")).await;
-            }
+            add_others(&world, &jobs, newcomers).await;
             world.sql.execute(rewrite).await;
             world.pass(5).await;
             let states = [state(&jobs, "a").await, state(&jobs, "b").await];

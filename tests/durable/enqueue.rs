@@ -1,17 +1,13 @@
-//! Storing jobs inside the application's transaction, with two drivers and from SQL.
+//! Storing jobs inside the application's transaction, with three drivers.
 
 use actix_chime::{
-    Missed, Retry, Schedule,
-    durable::{Action, Enqueue, JobState, Limit, LimitFor, StoreError},
+    Retry, Schedule,
+    durable::{Enqueue, Query, StoreError},
 };
-use sqlx_core::{connection::Connection, query_scalar::query_scalar};
+use sqlx_core::{connection::Connection, query::query};
 use sqlx_postgres::PgConnection;
 
-use crate::{
-    place::{Kind, eventually},
-    server::connect,
-    world::*,
-};
+use crate::{child::Child, place::Kind, server::connect, world::*};
 
 fn retried(key: &str) -> Enqueue {
     let when = Schedule::after(secs(2)).retry(Retry::attempts(2)).priority(-3).group("o'brien");
@@ -22,6 +18,12 @@ fn retried(key: &str) -> Enqueue {
         &Script { note: "\0 \"é\" \\".into(), ..fails(1, How::RetryAfter(1)) },
     )
     .unwrap()
+}
+
+/// The second replaces the first, and the third changes nothing.
+fn calls(key: &str) -> [Enqueue; 3] {
+    let other = Enqueue::new(WORK, key, Schedule::after(secs(0)), &note("other")).unwrap();
+    [other.clone(), retried(key), other.if_absent()]
 }
 
 async fn only_the_committed_job_runs(world: World) {
@@ -41,19 +43,8 @@ async fn tokio_postgres_commits_and_rolls_back_a_job() {
     let mut client = connect(&world.place.location).await;
     for key in ["committed", "rolled back"] {
         let transaction = client.transaction().await.unwrap();
-        for (job, outcome) in [
-            (retried(key), "created"),
-            (retried(key), "replaced"),
-            (retried(key).if_absent(), "kept"),
-        ] {
-            assert_eq!(
-                transaction
-                    .query_one(job.sql(), &[&job.parameter()])
-                    .await
-                    .unwrap()
-                    .get::<_, &str>(0),
-                outcome
-            );
+        for job in calls(key) {
+            transaction.execute(job.sql(), &[&job.parameter()]).await.unwrap();
         }
         if key == "committed" { transaction.commit().await } else { transaction.rollback().await }
             .unwrap();
@@ -66,13 +57,10 @@ async fn sqlx_commits_and_rolls_back_a_job() {
     let world = World::new(Kind::Postgres).await;
     let mut connection = PgConnection::connect(&world.place.location).await.unwrap();
     for key in ["committed", "rolled back"] {
-        let (mut transaction, job) = (connection.begin().await.unwrap(), retried(key));
-        let outcome: String = query_scalar(job.sql())
-            .bind(job.parameter())
-            .fetch_one(&mut *transaction)
-            .await
-            .unwrap();
-        assert_eq!(outcome, "created");
+        let mut transaction = connection.begin().await.unwrap();
+        for job in calls(key) {
+            query(job.sql()).bind(job.parameter()).execute(&mut *transaction).await.unwrap();
+        }
         if key == "committed" { transaction.commit().await } else { transaction.rollback().await }
             .unwrap();
     }
@@ -80,97 +68,57 @@ async fn sqlx_commits_and_rolls_back_a_job() {
 }
 
 #[actix::test]
-async fn a_series_runs_as_if_the_api_had_stored_it() {
-    let world = World::new(Kind::Postgres).await;
-    let (client, jobs) = (connect(&world.place.location).await, world.producer().await);
-    let series = [
-        Schedule::every(secs(3)).limit(2),
-        Schedule::every(secs(3)).first(secs(1)).until(secs(8)).missed(Missed::Burst(2)),
-        Schedule::fixed_delay(secs(2)).first(at(4)).until(at(9)),
-    ];
-    for (n, when) in series.into_iter().enumerate() {
-        let job = Enqueue::new(WORK, &format!("sql {n}"), when.clone(), &takes(1)).unwrap();
-        client.execute(job.sql(), &[&job.parameter()]).await.unwrap();
-        jobs.schedule(WORK, &format!("api {n}"), when, &takes(1)).await.unwrap();
+async fn rusqlite_commits_and_rolls_back_an_order_with_its_job() {
+    let world = World::new(Kind::Sqlite).await;
+    let mut db = rusqlite::Connection::open(&world.place.location).unwrap();
+    db.execute_batch("CREATE TABLE orders (key)").unwrap();
+    for key in ["committed", "rolled back"] {
+        let transaction = db.transaction().unwrap();
+        transaction.execute("INSERT INTO orders VALUES (?1)", [key]).unwrap();
+        for job in calls(key) {
+            transaction.execute(job.sqlite_sql(), [job.parameter()]).unwrap();
+        }
+        if key == "committed" { transaction.commit() } else { transaction.rollback() }.unwrap();
     }
-    let _replica = world.start_with(actix_chime::Pool::builder().workers(8)).await;
-    world.pass(12).await;
-    for (n, runs) in [2, 3, 2].into_iter().enumerate() {
-        let expected = past(&jobs, &format!("api {n}")).await;
-        assert_eq!((expected.len(), past(&jobs, &format!("sql {n}")).await), (runs, expected));
-    }
-    assert_eq!(
-        Enqueue::new(WORK, "", Schedule::after(secs(0)), &note("")).unwrap_err(),
-        StoreError::InvalidKey
-    );
+    assert_eq!(world.sql.texts("SELECT key FROM orders").await, ["committed"]);
+    only_the_committed_job_runs(world).await;
 }
 
 #[actix::test]
-async fn replacing_keeps_a_lease_a_pause_and_a_line_of_history() {
-    let world = World::new(Kind::Postgres).await;
-    let (client, jobs) = (connect(&world.place.location).await, world.start().await);
-    for (key, delay, script) in
-        [("running", 0, takes(3)), ("finished", 0, note("")), ("paused", 9, note(""))]
-    {
-        jobs.schedule(WORK, key, Schedule::after(secs(delay)), &script).await.unwrap();
+async fn an_order_and_its_job_outlive_a_kill_together() {
+    let world = World::new(Kind::Sqlite).await;
+    world.sql.execute("CREATE TABLE orders (key)").await;
+    let orders = async || world.sql.texts("SELECT key FROM orders ORDER BY key").await;
+    for round in 1..=5 {
+        let mut child = Child::start("orders", &world.place.location);
+        child.awaits("ordered 20").await;
+        child.kill().await;
+        let jobs = world.producer().await;
+        assert!(jobs.count(Query::all()).await.unwrap() >= 20 * round);
+        assert_eq!(world.sql.texts("SELECT key FROM jobs ORDER BY key").await, orders().await);
+        jobs.shutdown_now().await;
     }
-    jobs.act(WORK, "paused", Action::Pause).await.unwrap();
-    world.pass(1).await;
-    for key in ["running", "finished", "paused"] {
-        let job = Enqueue::new(WORK, key, Schedule::after(secs(0)), &note("new")).unwrap();
-        client.execute(job.sql(), &[&job.parameter()]).await.unwrap();
+}
+
+/// The program `orders`, which stores orders and their jobs until it is killed.
+pub fn place_orders(path: &str) {
+    let mut db = rusqlite::Connection::open(path).unwrap();
+    for number in 1.. {
+        let key = format!("{} {number}", std::process::id());
+        let job = Enqueue::new(WORK, &key, Schedule::after(secs(60)), &note("")).unwrap();
+        let transaction = db.transaction().unwrap();
+        transaction.execute("INSERT INTO orders VALUES (?1)", [&key]).unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        transaction.execute(job.sqlite_sql(), [job.parameter()]).unwrap();
+        transaction.commit().unwrap();
+        println!("ordered {number}");
     }
-    eventually("the notice arrives", async || {
-        past(&jobs, "finished").await == ["0 finished", "1 finished"]
-    })
-    .await;
-    world.pass(3).await;
-    assert_eq!(
-        world.log.map(|it| format!("{} {}", it.key, it.at)).split_off(2),
-        ["finished 1", "running 3"]
-    );
-    assert_eq!(state(&jobs, "paused").await, Some(JobState::Paused));
 }
 
-/// The group's turn is taken, and found empty, while the job that counts on it is not yet visible.
-#[actix::test]
-async fn a_group_is_neither_held_up_nor_lost_by_an_open_transaction() {
-    let world = World::new(Kind::Postgres).await;
-    let application = world.place.sql().await;
-    world.sql.execute("SELECT enqueue_in_group('a', 'work', 'before' || n, '{}') FROM generate_series(1, 3) AS n").await;
-    application.execute("BEGIN; SELECT enqueue_in_group('a', 'work', 'within', '{}')").await;
-    assert_eq!(application.number("SELECT count(*) FROM turns").await, 1);
-    let builder = world.builder().limit(WORK, LimitFor::EachGroup, Limit::none().concurrency(1));
-    let _jobs = builder.start().await.unwrap();
-    world.pass(2).await;
-    assert_eq!(world.log.map(|it| (it.key, it.at)), [1, 2, 3].map(|n| (format!("before{n}"), 0)));
-    application.execute("COMMIT").await;
-    world.pass(1).await;
-    assert_eq!(
-        (world.log.keys().len(), world.sql.number("SELECT count(*) FROM turns").await),
-        (4, 0)
-    );
-}
-
-#[actix::test]
-async fn a_transaction_at_a_strict_isolation_level_is_not_failed_by_a_claim() {
-    let world = World::new(Kind::Postgres).await;
-    let application = world.place.sql().await;
-    world.sql.execute("SELECT enqueue_in_group('a', 'work', 'before', '{}')").await;
-    application.execute("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT count(*) FROM turns").await;
-    let _jobs = world.start().await;
-    world.settle().await;
-    application.execute("SELECT enqueue_in_group('a', 'work', 'within', '{}'); COMMIT").await;
-    world.pass(6).await;
-    assert_eq!(world.log.keys(), ["before", "within"]);
-}
-
-#[actix::test]
-async fn jobs_that_come_ever_earlier_leave_few_turns_and_are_on_time() {
-    let world = World::new(Kind::Postgres).await;
-    world.sql.execute("SELECT enqueue_in_group('a', 'work', n::text, '{}', clock() + n * interval '1 s') FROM generate_series(2000, 2, -1) AS n").await;
-    assert!(world.sql.number("SELECT count(*) FROM turns").await <= 12);
-    let _jobs = world.start().await;
-    world.pass(3).await;
-    assert_eq!(world.log.times(), [2, 3]);
+#[test]
+fn what_schedule_would_refuse_makes_no_statement() {
+    let refusal = |key, when| Enqueue::new(WORK, key, when, &note("")).unwrap_err();
+    assert_eq!(refusal("", Schedule::every(secs(1))), StoreError::InvalidKey);
+    let never = Schedule::every(secs(9)).until(secs(1));
+    assert_eq!(refusal("key", never), StoreError::Schedule(actix_chime::Error::NeverDue));
 }

@@ -10,7 +10,7 @@ use std::{
 
 use actix_chime::{
     Pool, Schedule, TimerActor,
-    durable::{Jobs, Store, StoreError},
+    durable::{Enqueue, Jobs, Store, StoreError},
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -51,7 +51,9 @@ async fn no_notice_is_sent_for_a_job_that_the_poll_finds_in_time() {
         .schedule(WORK, "key", Schedule::after(secs(7 * 86_400)), &note(""))
         .await
         .unwrap();
-    world.sql.execute("SELECT enqueue('near', 'key')").await;
+    let far = Enqueue::new(WORK, "far", Schedule::after(secs(7 * 86_400)), &note("")).unwrap();
+    world.sql.send(&far).await;
+    world.sql.execute("NOTIFY chime, 'near'").await;
     assert!(first.await.unwrap().contains("near"));
 }
 

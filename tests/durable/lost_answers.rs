@@ -81,29 +81,21 @@ async fn a_job_is_stored_once_whether_or_not_its_commit_got_through() {
     let store = Store::postgres(proxy(&place.location, losses.clone()).await);
     let jobs = Jobs::builder(&timers, store).call_timeout(PATIENCE).start().await.unwrap();
     let (now, marked, mut keys) = (|| Schedule::after(secs(0)), note(MARK), Vec::new());
-    // After many new keys, a job is stored by another statement.
-    for earlier in [0, 40] {
-        for n in 0..earlier {
-            jobs.schedule(WORK, &format!("later {n}"), Schedule::after(secs(999)), &note(""))
-                .await
-                .unwrap();
-        }
-        for lost in [&[Loss::Answer][..], &[Loss::Request], &[Loss::Answer, Loss::Request]] {
-            let key = |call| format!("{call} {earlier} {lost:?}");
-            let [new, replaced, absent] = ["new", "replaced", "absent"].map(key);
-            *losses.lock().unwrap() = lost.into();
-            assert_eq!(jobs.schedule(WORK, &new, now(), &marked).await, Ok(Stored::Created));
-            *losses.lock().unwrap() = lost.into();
-            assert_eq!(
-                jobs.schedule_if_absent(WORK, &absent, now(), &marked).await,
-                Ok(Stored::Created)
-            );
-            jobs.schedule(WORK, &replaced, Schedule::after(secs(999)), &note("")).await.unwrap();
-            *losses.lock().unwrap() = lost.into();
-            assert_eq!(jobs.schedule(WORK, &replaced, now(), &marked).await, Ok(Stored::Replaced));
-            assert_eq!(*losses.lock().unwrap(), []);
-            keys.extend([new, absent, replaced]);
-        }
+    for lost in [&[Loss::Answer][..], &[Loss::Request], &[Loss::Answer, Loss::Request]] {
+        let key = |call| format!("{call} {lost:?}");
+        let [new, replaced, absent] = ["new", "replaced", "absent"].map(key);
+        *losses.lock().unwrap() = lost.into();
+        assert_eq!(jobs.schedule(WORK, &new, now(), &marked).await, Ok(Stored::Created));
+        *losses.lock().unwrap() = lost.into();
+        assert_eq!(
+            jobs.schedule_if_absent(WORK, &absent, now(), &marked).await,
+            Ok(Stored::Created)
+        );
+        jobs.schedule(WORK, &replaced, Schedule::after(secs(999)), &note("")).await.unwrap();
+        *losses.lock().unwrap() = lost.into();
+        assert_eq!(jobs.schedule(WORK, &replaced, now(), &marked).await, Ok(Stored::Replaced));
+        assert_eq!(*losses.lock().unwrap(), []);
+        keys.extend([new, absent, replaced]);
     }
     for key in &keys {
         eventually("it has run", async || state(&jobs, key).await == Some(JobState::Finished))

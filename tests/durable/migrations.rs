@@ -1,65 +1,94 @@
-//! Adding to the schema of a store that is in use, with and without the right to.
+//! Migrating a store: through kills, beside older replicas, and without the right to.
 
 use std::time::Duration;
 
 use actix_chime::{
     Schedule, TimerActor,
-    durable::{Action, JobState, Jobs, Scope, Store, StoreError},
+    durable::{JobState, Jobs, Query, Store, StoreError},
 };
 
 use crate::{
     child::Child,
-    place::{Kind, Place, Sql, eventually},
+    place::{Kind, Place, Sql, TABLES, eventually},
     server::PASSWORD,
     world::*,
 };
 
-on_both_stores![a_large_store_is_migrated_through_kills_at_any_moment];
+on_both_stores![
+    a_large_store_is_migrated_through_kills_at_any_moment,
+    a_live_replica_of_an_earlier_release_is_named_and_nothing_changes,
+];
 
-const VALID_INDEXES: &str =
-    "SELECT count(*) FROM pg_index WHERE indrelid = 'chime.jobs'::regclass AND indisvalid";
+/// The names of all tables, indexes and views.
+async fn objects(sql: &Sql) -> Vec<String> {
+    sql.texts(match sql {
+        Sql::Sqlite(_) => "SELECT name FROM sqlite_master UNION ALL SELECT user_version || '' FROM pragma_user_version",
+        Sql::Postgres(_) => "SELECT relname::text FROM pg_class WHERE relnamespace = 'chime'::regnamespace ORDER BY 1",
+    })
+    .await
+}
 
-async fn has_all_indexes(sql: &Sql) -> bool {
-    let in_file = "SELECT count(*) FROM sqlite_master WHERE type = 'index' AND tbl_name = 'jobs'";
-    sql.number(if let Sql::Sqlite(_) = sql { in_file } else { VALID_INDEXES }).await == 9
+async fn open(store: Store) -> Result<Jobs, StoreError> {
+    Jobs::builder(&manual_timers(START).await.1, store).call_timeout(secs(5)).start().await
 }
 
 async fn a_large_store_is_migrated_through_kills_at_any_moment(kind: Kind) {
-    let place = Place::fixture(kind, 1).await;
+    let place = Place::fixture(kind, 2).await;
     let sql = place.sql().await;
-    sql.fill(50_000, "0", "'{}'").await;
-    for round in 0..8 {
+    sql.execute(
+        r#"WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 30000)
+           INSERT INTO "jobs" (name, key, state, priority, generation, forget_at, spec, progress, payload)
+           SELECT name, n, state, 0, generation, forget_at, spec, progress, payload
+           FROM numbers, "jobs" WHERE key = 'finished'"#,
+    )
+    .await;
+    // Each round kills the processes as another step begins.
+    for step in [
+        "copying schedules",
+        "copying the state",
+        "moving the successes",
+        "building",
+        "creating the inbox",
+    ] {
         let mut children = [(); 2].map(|()| Child::start("replica", &place.location));
-        tokio::time::sleep(Duration::from_millis(10 + 30 * round)).await;
+        let has_said = |text| children.iter().any(|it| it.said("").concat().contains(text));
+        eventually(step, async || has_said(step) || has_said("ready")).await;
+        assert!(step != "copying schedules" || has_said(step));
         for child in &mut children {
             child.kill().await;
         }
     }
-    if kind == Kind::Postgres {
-        // As a build that the server gave up leaves it.
-        sql.execute(
-            "UPDATE pg_index SET indisvalid = false WHERE indexrelid = to_regclass('jobs_state')",
-        )
-        .await;
+    let mut children = [(); 2].map(|()| Child::start("replica", &place.location));
+    for child in &children {
+        child.awaits("ready").await;
     }
-    let mut children =
-        [Child::replica(&place.location).await, Child::replica(&place.location).await];
-    eventually("the indexes are built", async || has_all_indexes(&sql).await).await;
     children[0].write("add after 0 0\n");
-    eventually("a job is recorded", async || {
-        sql.number("SELECT count(*) FROM jobs WHERE key = 'after' AND state = 'finished'").await
-            == 1
-    })
-    .await;
-    let format = if kind == Kind::Sqlite {
-        "PRAGMA user_version"
-    } else {
-        "SELECT version::int8 FROM store_version"
-    };
-    assert_eq!((sql.rows().await, sql.number(format).await), (50_010, 1));
+    let after = "SELECT count(*) FROM jobs WHERE key = 'after' AND state = 'finished'";
+    eventually("a job is recorded", async || sql.number(after).await == 1).await;
+    let successes = "SELECT count(*) FROM history WHERE name = 'work' AND outcome = 'finished'";
+    assert_eq!((sql.rows().await, sql.number(successes).await), (30_012, 30_003));
+    assert_eq!(sql.number("SELECT sum(number) FROM migrations").await, 6);
 }
 
-/// A role with the grants that format 1 needed, and its URL.
+async fn a_live_replica_of_an_earlier_release_is_named_and_nothing_changes(kind: Kind) {
+    let far = if kind == Kind::Sqlite { "9000000000000000" } else { "'2255-01-01'" };
+    let heartbeat = format!(r#"UPDATE "replicas" SET expires_at = {far}"#);
+    // The first release is known only by its leases.
+    let lease = r#"UPDATE "jobs" SET progress = replace(progress, '"until":18', '"until":88')"#;
+    for (format, change, sign) in
+        [(2, &*heartbeat, "first, whose heartbeat"), (1, lease, "a job named work")]
+    {
+        let place = Place::fixture(kind, format).await;
+        let sql = place.sql().await;
+        sql.execute(change).await;
+        let before = objects(&sql).await;
+        let refused = open(place.store()).await.unwrap_err();
+        assert!(matches!(&refused, StoreError::OldBuild(who) if who.contains(sign)), "{refused}");
+        assert_eq!(objects(&sql).await, before);
+    }
+}
+
+/// A role with the grants that earlier formats needed, and its URL.
 async fn role(place: &Place, name: &str) -> String {
     let grants = format!(
         "CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}';
@@ -71,100 +100,71 @@ async fn role(place: &Place, name: &str) -> String {
     place.location.replace("//chime:", &format!("//{name}:"))
 }
 
-async fn runs(jobs: &Jobs, key: &str) {
-    jobs.schedule(WORK, key, Schedule::after(secs(0)), &note("")).await.unwrap();
-    eventually("it runs", async || state(jobs, key).await == Some(JobState::Finished)).await;
-}
-
 #[actix::test]
-async fn a_role_that_may_not_migrate_runs_jobs_and_takes_up_the_steps_when_they_come() {
-    let (place, timers) =
-        (Place::new(Kind::Postgres).await, TimerActor::builder().start().unwrap());
-    let (sql, steps) = (place.sql().await, Store::postgres_schema());
-    sql.execute(&steps[0]).await;
-    let store = Store::postgres(role(&place, "unprivileged").await);
-    let jobs = Log::default().builder(&timers, store).start().await.unwrap();
-    runs(&jobs, "before").await;
-    assert!(
-        matches!(jobs.replicas().await, Err(StoreError::NotMigrated(why)) if why.contains("postgres_schema"))
-    );
+async fn a_role_that_may_not_migrate_is_told_what_is_missing_and_runs_once_the_owner_has() {
+    for (format, missing) in [(1, "[2, 3]"), (2, "[3]")] {
+        let (place, timers) =
+            (Place::fixture(Kind::Postgres, format).await, TimerActor::builder().start().unwrap());
+        let (sql, steps) = (place.sql().await, Store::postgres_schema());
+        sql.execute("DELETE FROM jobs WHERE state IN ('running', 'cancelled')").await;
+        let store = Store::postgres(role(&place, &format!("unprivileged_{format}")).await);
+        let refused = open(store.clone()).await.unwrap_err();
+        let names_it = |why: &str| why.contains(missing) && why.contains("postgres_schema");
+        assert!(matches!(&refused, StoreError::NotMigrated(why) if names_it(why)), "{refused}");
 
-    let grouped = jobs.schedule(WORK, "grouped", Schedule::after(secs(0)).group("acme"), &note(""));
-    assert!(matches!(grouped.await, Err(StoreError::NotMigrated(_))));
-    assert!(matches!(
-        jobs.act(WORK, "before", Action::Pause).await,
-        Err(StoreError::NotMigrated(_))
-    ));
-    assert_eq!(jobs.counts(Scope::all()).await.unwrap()[0].total(), 1);
-
-    for step in steps[1..].iter().chain(&steps[1..]) {
-        sql.execute(step).await;
-    }
-    eventually("it notices", async || jobs.replicas().await.is_ok()).await;
-    // The job's row had its first run, and gives that up to the history.
-    runs(&jobs, "before").await;
-    assert!(has_all_indexes(&sql).await && sql.number("SELECT count(*) FROM history").await == 1);
-}
-
-#[actix::test]
-async fn finished_jobs_of_many_names_are_deleted_on_time_whichever_format_the_store_began_in() {
-    for began_in_1 in [false, true] {
-        let place = Place::new(Kind::Postgres).await;
-        if began_in_1 {
-            place.sql().await.execute(&Store::postgres_schema()[0]).await;
+        for step in steps.iter().chain(&steps) {
+            sql.execute(step).await;
         }
-        let world = World::around(place).await;
-        let has_index = "SELECT count(*) FROM pg_class WHERE relname = 'jobs_forget'";
-        assert_eq!(world.sql.number(has_index).await, i64::from(began_in_1));
-        // Their times go round the names, and 9,000 of them are up at once.
-        world.sql.execute(
-            r#"INSERT INTO jobs (name, key, state, priority, generation, forget_at, spec, payload)
-               SELECT 'name ' || n % 3, n, 'finished', 0, n, clock() + (n - 9000) * interval '1 s', '{"v":1}', 'null'
-               FROM generate_series(1, 9010) AS n"#,
-        )
-        .await;
-        let _replica = world.start().await;
-        world.settle().await;
-        assert_eq!(world.sql.rows().await, 10);
-        world.pass(7).await;
-        assert_eq!(world.sql.rows().await, 3);
+        let jobs = Log::default().builder(&timers, store).start().await.unwrap();
+        assert_eq!(jobs.count(Query::failures()).await, Ok(1));
+        jobs.schedule(WORK, "new", Schedule::after(secs(0)).group("new"), &note("")).await.unwrap();
+        eventually("it runs", async || state(&jobs, "new").await == Some(JobState::Finished)).await;
     }
+}
+
+#[actix::test]
+async fn the_steps_as_text_make_the_same_store_and_only_in_order() {
+    let (by_text, by_start) = (Place::new(Kind::Postgres).await, World::new(Kind::Postgres).await);
+    let (client, steps) =
+        (crate::server::connect(&by_text.location).await, Store::postgres_schema());
+    let too_soon = client.batch_execute(&steps[2]).await.unwrap_err();
+    assert!(too_soon.as_db_error().unwrap().message().contains("needs those before it"));
+    client.batch_execute(&format!("ROLLBACK; {}", steps.concat())).await.unwrap();
+    assert_eq!(objects(&by_text.sql().await).await, objects(&by_start.sql).await);
 }
 
 #[actix::test]
 async fn a_missing_grant_is_named() {
     let world = World::new(Kind::Postgres).await;
     let store = Store::postgres(role(&world.place, "latecomer").await);
-    let start = || world.log.builder(&world.timers, store.clone()).start();
-    let grant = "GRANT SELECT, INSERT, UPDATE, DELETE ON chime.history TO latecomer";
-    world.sql.execute("GRANT SELECT ON test_clock TO latecomer").await;
-    assert!(start().await.unwrap().replicas().await.unwrap_err().to_string().contains(grant));
-    world.producer().await.finish_upgrade().await.unwrap();
-    assert!(matches!(start().await, Err(StoreError::NotMigrated(why)) if why.contains(grant)));
-
     world
         .sql
         .execute(
-            "REVOKE EXECUTE ON FUNCTION clock FROM PUBLIC; REVOKE DELETE ON jobs FROM latecomer",
+            "GRANT SELECT ON test_clock TO latecomer; REVOKE EXECUTE ON FUNCTION clock FROM PUBLIC",
         )
         .await;
-    let why = start().await.unwrap_err().to_string();
+    let mut named = String::new();
+    while let Err(refused) = open(store.clone()).await {
+        let StoreError::NotMigrated(why) = refused else { panic!("{refused}") };
+        assert!(!named.contains(&why), "{why} did not help");
+        world.sql.execute(why.strip_prefix("this role needs ").unwrap()).await;
+        named += &why;
+    }
     assert!(
-        why.contains("GRANT DELETE ON chime.jobs") && why.contains("GRANT EXECUTE ON FUNCTION"),
-        "{why}"
+        TABLES[1..].iter().chain(&["clock"]).all(|it| named.contains(&format!("chime.{it}"))),
+        "{named}"
     );
 }
 
 #[actix::test]
-async fn a_long_transaction_delays_the_migration_and_not_the_start() {
-    let (place, timers) =
-        (Place::new(Kind::Postgres).await, TimerActor::builder().start().unwrap());
+async fn a_long_transaction_delays_the_migration_until_the_call_timeout() {
+    let place = Place::fixture(Kind::Postgres, 2).await;
     let sql = place.sql().await;
-    sql.execute(&Store::postgres_schema()[0]).await;
     sql.execute("BEGIN; SELECT count(*) FROM jobs").await;
-    let jobs = Log::default().builder(&timers, place.store()).start().await.unwrap();
-    runs(&jobs, "meanwhile").await;
-    assert!(matches!(jobs.replicas().await, Err(StoreError::NotMigrated(_))));
-    sql.execute("COMMIT").await;
-    eventually("it is migrated", async || jobs.replicas().await.is_ok()).await;
+    assert_eq!(open(place.store()).await.unwrap_err(), StoreError::Locked);
+    let commit = async {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        sql.execute("COMMIT").await;
+    };
+    tokio::join!(open(place.store()), commit).0.unwrap();
 }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use actix_chime::durable::Store;
+use actix_chime::durable::{Enqueue, Store};
 use tempfile::TempDir;
 use tokio_postgres::Client;
 
@@ -72,7 +72,7 @@ impl Place {
         store(&self.location)
     }
 
-    /// A connection of its own, on which the table is `jobs` in either store.
+    /// A connection of its own, on which the tables have no prefix in either store.
     pub async fn sql(&self) -> Sql {
         if self.folder.is_some() {
             return Sql::Sqlite(rusqlite::Connection::open(&self.location).unwrap());
@@ -88,18 +88,74 @@ pub enum Sql {
     Postgres(Client),
 }
 
+pub const TABLES: [&str; 10] = [
+    "jobs",
+    "definitions",
+    "steps",
+    "history",
+    "inbox",
+    "refused_messages",
+    "replicas",
+    "controls",
+    "turns",
+    "migrations",
+];
+
+/// Gives each table the name that it has in SQLite. One in quotes is left as it is.
+fn prefixed(sql: &str) -> String {
+    const ENDS: [char; 7] = [' ', '\n', '.', ',', ';', '(', ')'];
+    let is_table = |word: &str| TABLES.contains(&word.trim_end_matches(ENDS));
+    sql.split_inclusive(ENDS)
+        .map(|word| if is_table(word) { format!("chime_{word}") } else { word.into() })
+        .collect()
+}
+
 impl Sql {
     pub async fn execute(&self, sql: &str) {
         match self {
-            Sql::Sqlite(db) => db.execute_batch(sql).unwrap(),
+            Sql::Sqlite(db) => db.execute_batch(&prefixed(sql)).unwrap(),
             Sql::Postgres(client) => client.batch_execute(sql).await.unwrap(),
         }
     }
 
     pub async fn number(&self, sql: &str) -> i64 {
         match self {
-            Sql::Sqlite(db) => db.query_row(sql, [], |row| row.get(0)).unwrap(),
+            Sql::Sqlite(db) => db.query_row(&prefixed(sql), [], |row| row.get(0)).unwrap(),
             Sql::Postgres(client) => client.query_one(sql, &[]).await.unwrap().get(0),
+        }
+    }
+
+    /// Runs the statement of an `Enqueue`.
+    pub async fn send(&self, job: &Enqueue) {
+        match self {
+            Sql::Sqlite(db) => _ = db.execute(job.sqlite_sql(), [job.parameter()]).unwrap(),
+            Sql::Postgres(client) => {
+                _ = client.execute(job.sql(), &[&job.parameter()]).await.unwrap()
+            }
+        }
+    }
+
+    /// Cancels a job of the name `work` as an application would.
+    pub async fn cancel(&self, key: &str) {
+        self.execute(&match self {
+            Sql::Sqlite(_) => {
+                format!("INSERT INTO inbox (action, name, key) VALUES ('cancel', 'work', '{key}')")
+            }
+            Sql::Postgres(_) => format!("SELECT chime.cancel('work', '{key}')"),
+        })
+        .await;
+    }
+
+    /// The rows of a statement that gives one column of text.
+    pub async fn texts(&self, sql: &str) -> Vec<String> {
+        match self {
+            Sql::Sqlite(db) => {
+                let mut statement = db.prepare(&prefixed(sql)).unwrap();
+                statement.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+            }
+            Sql::Postgres(client) => {
+                client.query(sql, &[]).await.unwrap().iter().map(|row| row.get(0)).collect()
+            }
         }
     }
 
@@ -112,13 +168,19 @@ impl Sql {
     /// Adds jobs of the name `work` that are long due, with SQL for the priority and payload of the `n`th.
     pub async fn fill(&self, count: u32, priority: &str, payload: &str) {
         let due = if let Sql::Sqlite(_) = self { "n" } else { "to_timestamp(n)" };
+        let last = self.number("SELECT coalesce(max(id), 0) FROM definitions").await;
         self.execute(&format!(r#"WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})
-               INSERT INTO jobs (name, key, state, priority, generation, next_at, wake_at, spec, payload)
-               SELECT 'work', 'filled-' || n, 'scheduled', {priority}, n, {due}, {due}, '{{"v":1}}', {payload}
-               FROM numbers"#)).await;
+               INSERT INTO definitions (spec, payload) SELECT '{{"v":3}}', {payload} FROM numbers;
+               INSERT INTO jobs (id, name, key, state, priority, generation, next_at, wake_at)
+               SELECT id, 'work', 'filled-' || n, 'scheduled', {priority}, n, {due}, {due}
+               FROM (SELECT id, row_number() OVER (ORDER BY id) AS n FROM definitions WHERE id > {last}) AS new"#)).await;
     }
 
+    /// How many jobs have a row.
     pub async fn rows(&self) -> i64 {
+        let orphans = "SELECT (SELECT count(*) FROM definitions) - (SELECT count(*) FROM jobs)
+                           + (SELECT count(*) FROM steps WHERE job_id NOT IN (SELECT id FROM jobs))";
+        assert_eq!(self.number(orphans).await, 0, "a definition or a step has no job");
         self.number("SELECT count(*) FROM jobs").await
     }
 }

@@ -41,8 +41,8 @@ async fn a_job_is_enqueued_and_cancelled_with_the_applications_transaction() {
     {
         app.batch_execute("BEGIN").await.unwrap();
         let enqueue = format!(r#"enqueue('work', '{key}', '{{"note": "from SQL"}}')"#);
-        assert_eq!(call(&app, &enqueue).await, "created");
-        assert_eq!(call(&app, "cancel('work', 'later')").await, "cancelled");
+        assert_eq!(call(&app, &enqueue).await, "queued");
+        assert_eq!(call(&app, "cancel('work', 'later')").await, "queued");
         assert_eq!(state(&jobs, key).await, None);
         app.batch_execute(end).await.unwrap();
         assert_eq!(state(&jobs, "later").await, later);
@@ -57,31 +57,34 @@ async fn the_sql_functions_behave_as_the_api_does() {
     let pool = pool(&world.timers, Pool::builder().workers(4)).await;
     let jobs = world.builder().pool(&pool).poll(secs(1)).remember(secs(30)).start().await.unwrap();
     let app = connect(&world.place.location).await;
+    // It returns when the job is then due.
+    let reader = world.producer().await;
     let enqueue = async |key, delay, more| {
         let at = format!("chime.clock() + interval '{delay} s'");
-        call(&app, &format!("enqueue('work', '{key}', '{{}}', {at}{more})")).await
+        call(&app, &format!("enqueue('work', '{key}', '{{}}', {at}{more})")).await;
+        info(&reader, key).await.due_time().map(|it| it.as_second() - START.as_second())
     };
     jobs.schedule(WORK, "a", Schedule::every(secs(1)).limit(9), &takes(5)).await.unwrap();
     jobs.schedule(WORK, "b", Schedule::every(secs(2)), &takes(7)).await.unwrap();
     jobs.schedule(WORK, "c", Schedule::every(secs(3)), &takes(7)).await.unwrap();
     world.pass(3).await;
-    assert_eq!(enqueue("a", 1, ", if_absent => true").await, "kept");
-    assert_eq!(enqueue("a", 1, ", priority => -3").await, "replaced");
+    assert_ne!(enqueue("a", 50, ", if_absent => true").await, Some(53));
+    assert_eq!(enqueue("a", 1, ", priority => -3").await, Some(4));
     assert_eq!(info(&jobs, "a").await.priority(), -3);
-    assert_eq!(call(&app, "cancel('work', 'b')").await, "running");
-    assert_eq!(call(&app, "cancel('work', 'b')").await, "gone");
+    call(&app, "cancel('work', 'b')").await;
+    assert_eq!(jobs.cancel(WORK, "b").await, Ok(CancelOutcome::Gone));
     assert_eq!(jobs.cancel(WORK, "c").await, Ok(CancelOutcome::Running));
-    assert_eq!(enqueue("c", 1, ", if_absent => true").await, "created");
+    assert_eq!(enqueue("c", 1, ", if_absent => true").await, Some(4));
     world.pass(20).await;
     let runs = world.log.map(|seen| format!("{}{}", seen.key, seen.at));
     assert_eq!(runs, ["a1", "b2", "c3", "a6", "c10"]);
 
-    assert_eq!(enqueue("a", 1, ", if_absent => true").await, "kept");
-    assert_eq!(call(&app, "cancel('work', 'a')").await, "gone");
-    assert_eq!(enqueue("c", 99, "").await, "created");
+    call(&app, "cancel('work', 'a')").await;
+    assert_eq!(enqueue("a", 1, ", if_absent => true").await, None);
+    assert_eq!(enqueue("c", 99, "").await, Some(122));
     jobs.shutdown_now().await;
     world.jump(secs(30)).await;
-    assert_eq!(enqueue("a", 1, ", if_absent => true").await, "created");
+    assert_eq!(enqueue("a", 1, ", if_absent => true").await, Some(54));
 }
 
 #[actix::test]
@@ -105,7 +108,7 @@ async fn the_sql_functions_keep_the_limits() {
         assert_eq!(error.code(), Some(&SqlState::INVALID_PARAMETER_VALUE), "{arguments}");
     }
     let largest = format!("enqueue({}, '-infinity')", sized(MAX_NAME, MAX_KEY, MAX_PAYLOAD));
-    assert_eq!(call(&app, &largest).await, "created");
+    assert_eq!(call(&app, &largest).await, "queued");
     let job = world.producer().await.get("n".repeat(MAX_NAME), &"k".repeat(MAX_KEY)).await;
     assert_eq!(job.unwrap().unwrap().due_time(), Some(Timestamp::UNIX_EPOCH));
 }
@@ -129,27 +132,21 @@ async fn text_that_is_not_utf8_is_refused_by_a_database_without_an_encoding() {
 }
 
 #[actix::test]
-async fn an_open_transaction_holds_up_only_its_own_jobs() {
+async fn a_locked_row_holds_up_only_its_own_job() {
     let place = Place::new(Kind::Postgres).await;
     let ((jobs, log), app) = (replica(&place).await, connect(&place.location).await);
     let after = |seconds| Schedule::after(secs(seconds));
     jobs.schedule(WORK, "old", after(1), &note("")).await.unwrap();
     app.batch_execute("BEGIN; SELECT FROM chime.jobs FOR UPDATE").await.unwrap();
-    call(&app, "enqueue('work', 'new', '{}', now() + interval '1 h')").await;
 
     let meanwhile = async {
         jobs.schedule(WORK, "free", after(2), &note("")).await.unwrap();
         eventually("the free job runs", async || log.keys().contains(&"free".into())).await;
         app.batch_execute("COMMIT").await.unwrap();
     };
-    let (first, second, third, ()) = tokio::join!(
-        biased;
-        jobs.schedule_if_absent(WORK, "new", after(0), &note("")),
-        jobs.schedule(WORK, "new", after(3600), &note("")),
-        jobs.schedule_if_absent(WORK, "old", after(0), &note("")),
-        meanwhile,
-    );
-    assert_eq!((first, second, third), (Ok(Stored::Kept), Ok(Stored::Replaced), Ok(Stored::Kept)));
+    let (kept, ()) =
+        tokio::join!(biased; jobs.schedule_if_absent(WORK, "old", after(0), &note("")), meanwhile);
+    assert_eq!(kept, Ok(Stored::Kept));
     eventually("the held job runs", async || log.keys().contains(&"old".into())).await;
 }
 
@@ -157,7 +154,9 @@ async fn an_open_transaction_holds_up_only_its_own_jobs() {
 async fn a_key_that_another_transaction_inserts_first_fails_no_call_of_its_batch() {
     let world = World::new(Kind::Postgres).await;
     let jobs = world.producer().await;
-    world.sql.execute("BEGIN; SELECT enqueue('work', '400', '{}')").await;
+    world.sql.execute("BEGIN").await;
+    world.sql.fill(1, "0", "'{}'").await;
+    world.sql.execute("UPDATE jobs SET key = '400'").await;
     let store =
         |n: u32| jobs.schedule_if_absent(WORK, &n.to_string(), Schedule::after(secs(9)), &note(""));
     let commit = async {
@@ -172,50 +171,11 @@ async fn a_key_that_another_transaction_inserts_first_fails_no_call_of_its_batch
 }
 
 #[actix::test]
-async fn a_taken_key_after_many_new_ones_is_answered_like_any_other() {
-    let world = World::new(Kind::Postgres).await;
-    let (when, held) = (|| Schedule::after(secs(9)), "BEGIN; SELECT cancel('work', 'new-0')");
-    for (round, expected) in [Stored::Replaced, Stored::Kept, Stored::Created].iter().enumerate() {
-        let jobs = world.producer().await;
-        let store = |key: &str| jobs.schedule(WORK, key, when(), &note(""));
-        let new = (0..200).map(|n| store(&format!("new-{}", 1000 * round + n)));
-        assert_eq!(futures::future::try_join_all(new).await, Ok(vec![Stored::Created; 200]));
-        let taken = async {
-            match expected {
-                Stored::Kept => jobs.schedule_if_absent(WORK, "new-0", when(), &note("")).await,
-                _ => store("new-0").await,
-            }
-        };
-        // The last time, the application deletes the job meanwhile.
-        let application = async {
-            if *expected == Stored::Created {
-                tokio::time::sleep(secs(1)).await;
-                world.sql.execute("COMMIT").await;
-            }
-        };
-        if *expected == Stored::Created {
-            world.sql.execute(held).await;
-        }
-        let other = store(&format!("other-{round}"));
-        let (taken, other, ()) = tokio::join!(taken, other, application);
-        assert_eq!((taken, other), (Ok(*expected), Ok(Stored::Created)));
-    }
-    assert_eq!(world.sql.rows().await, 603);
-}
-
-/// After these, the caller inserts one-shots in a single statement.
-async fn store_new_keys(jobs: &Jobs) {
-    let store = |n| jobs.schedule(WORK, &format!("new-{n}"), Schedule::after(NO_POLL), &note(""));
-    futures::future::try_join_all((0..40).map(store)).await.unwrap();
-}
-
-#[actix::test]
-async fn a_delay_after_many_new_keys_counts_on_the_databases_clock_in_any_zone() {
+async fn a_delay_counts_on_the_databases_clock_in_any_zone() {
     let world = World::new(Kind::Postgres).await;
     let zone = "format('ALTER DATABASE %I SET timezone = ''Europe/Berlin''', current_database())";
     world.sql.execute(&format!("DO $$ BEGIN EXECUTE {zone}; END $$")).await;
     let jobs = world.producer().await;
-    store_new_keys(&jobs).await;
     // Whatever the date here, one of these is in summer time and the other is not.
     for (key, days) in [("winter", 0), ("summer", 100)] {
         world.jump(secs(days * 86_400)).await;
@@ -223,14 +183,10 @@ async fn a_delay_after_many_new_keys_counts_on_the_databases_clock_in_any_zone()
         jobs.schedule(WORK, key, Schedule::after(delay), &note("")).await.unwrap();
         assert_eq!(info(&jobs, key).await.due_time(), Some(world.timers.wall_time() + delay));
     }
-    world.sql.execute("UPDATE store_version SET version = 99").await;
-    let refused = jobs.schedule(WORK, "late", Schedule::after(secs(1)), &note("")).await;
-    assert!(matches!(refused, Err(StoreError::NewerSchema { .. })), "{refused:?}");
-    assert_eq!(world.sql.rows().await, 42);
 }
 
 #[actix::test]
-async fn a_job_after_many_new_keys_is_announced_to_its_own_replica_and_to_others() {
+async fn a_job_is_announced_to_its_own_replica_and_to_others() {
     const ODD: JobName<()> = JobName::new(r#"a "name" \ é"#);
     let place = Place::new(Kind::Postgres).await;
     let (timers, (ran, mut runs)) = (TimerActor::builder().start().unwrap(), unbounded_channel());
@@ -342,20 +298,20 @@ async fn a_schema_that_is_not_ours_is_refused_untouched() {
     // An empty one is what an administrator would prepare.
     sql.execute("DROP TABLE chime.bells").await;
     start().await.unwrap();
-    assert_eq!(sql.number(tables).await, 6);
+    assert_eq!(sql.number(tables).await, 11);
 }
 
 #[actix::test]
 async fn the_documented_grants_are_enough() {
     let place = Place::new(Kind::Postgres).await;
     replica(&place).await.0.shutdown_now().await;
-    let grants = format!(
-        "CREATE ROLE app LOGIN PASSWORD '{PASSWORD}';
-         GRANT USAGE ON SCHEMA chime TO app;
-         GRANT SELECT ON chime.store_version TO app;
-         GRANT SELECT, INSERT, UPDATE, DELETE ON chime.jobs TO app"
-    );
-    place.sql().await.execute(&grants).await;
+    let page = include_str!("../../docs/databases.md");
+    let grants = page.split("```sql").nth(1).unwrap().split("```").next().unwrap();
+    place
+        .sql()
+        .await
+        .execute(&format!("CREATE ROLE app LOGIN PASSWORD '{PASSWORD}'; {grants}"))
+        .await;
     let (url, log) = (place.location.replace("//chime:", "//app:"), Log::default());
     let timers = TimerActor::builder().start().unwrap();
     let builder = log.builder(&timers, Store::postgres(&url));
@@ -376,4 +332,25 @@ async fn no_error_or_debug_form_shows_a_password() {
         assert!(!format!("{shown} {error} {error:?}").contains(PASSWORD), "{shown} {error}");
     }
     assert!(!format!("{:?}", replica(&place).await.0).contains(PASSWORD));
+}
+
+#[actix::test]
+async fn a_refusal_is_told_from_an_outage_and_keeps_the_servers_error() {
+    let world = World::new(Kind::Postgres).await;
+    let jobs = world.producer().await;
+    world.sql.execute("ALTER TABLE jobs ADD CHECK (key <> 'forbidden')").await;
+    let statement = jobs.schedule(WORK, "forbidden", Schedule::after(secs(0)), &note("")).await;
+    let start = |url: String| Jobs::builder(&world.timers, Store::postgres(url)).start();
+    let login = start(world.place.location.replace(PASSWORD, "wrong")).await;
+    for (error, code) in [
+        (statement.unwrap_err(), SqlState::CHECK_VIOLATION),
+        (login.unwrap_err(), SqlState::INVALID_PASSWORD),
+    ] {
+        assert!(matches!(error, StoreError::Rejected(_)) && !error.is_outage(), "{error}");
+        let source = std::error::Error::source(&error).unwrap();
+        assert_eq!(source.downcast_ref::<tokio_postgres::Error>().unwrap().code(), Some(&code));
+    }
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let down = start(format!("postgres://chime@{closed}/db")).await.unwrap_err();
+    assert!(down.is_outage() && std::error::Error::source(&down).is_some(), "{down}");
 }

@@ -1,6 +1,6 @@
 //! What only SQLite has: files, and a store in memory.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
 use actix_chime::{
     Cron, Schedule, TimerActor,
@@ -8,7 +8,11 @@ use actix_chime::{
 };
 use rusqlite::{Connection, config::DbConfig};
 
-use crate::{place::Kind, world::*};
+use crate::{
+    place::{Kind, Place},
+    server::output_of,
+    world::*,
+};
 
 /// The files in a folder, but for SQLite's shared memory, which holds no data.
 fn contents(folder: &Path) -> BTreeMap<String, Vec<u8>> {
@@ -29,22 +33,59 @@ async fn a_file_that_is_not_ours_or_is_newer_is_refused_untouched() {
     };
     fs::write(path("byte"), "x").unwrap();
     fs::write(path("text"), "Dear diary,\n".repeat(500)).unwrap();
-    database("tables", "CREATE TABLE jobs (id)");
-    database("marked", "PRAGMA application_id = 7");
-    database("wal", "PRAGMA journal_mode = wal; CREATE TABLE jobs (id)");
-    database("crashed", "PRAGMA journal_mode = wal; CREATE TABLE jobs (id)")
+    database("prefix", "CREATE TABLE chime_bells (id)");
+    database("wal", "PRAGMA journal_mode = wal; CREATE TABLE chime_jobs (id)");
+    database("crashed", "PRAGMA journal_mode = wal; CREATE TABLE chime_jobs (id)")
         .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)
         .unwrap();
-    fs::write(path("newer"), include_bytes!("fixtures/v1.sqlite")).unwrap();
-    database("newer", "PRAGMA user_version = 9");
+    database("newer", "CREATE TABLE chime_migrations AS SELECT 9 AS number");
+    database("wide", "PRAGMA encoding = 'UTF-16'; CREATE TABLE orders (id)");
 
     let before = contents(folder.path());
     let open = async |name| Jobs::builder(&timers, Store::sqlite(path(name))).start().await;
-    for name in ["byte", "text", "tables", "marked", "wal", "crashed"] {
+    for name in ["byte", "text", "prefix", "wal", "crashed"] {
         assert_eq!(open(name).await.unwrap_err(), StoreError::NotOurs, "{name}");
     }
     assert!(matches!(open("newer").await, Err(StoreError::NewerSchema { found: 9, .. })));
+    assert!(matches!(open("wide").await, Err(StoreError::Setting(_))));
     assert!(contents(folder.path()) == before);
+}
+
+#[actix::test]
+async fn the_applications_own_tables_and_pragmas_are_left_as_they_are() {
+    let place = Place::new(Kind::Sqlite).await;
+    let db = Connection::open(&place.location).unwrap();
+    db.execute_batch(
+        "PRAGMA user_version = 41; PRAGMA application_id = 7;
+         CREATE TABLE jobs (id); CREATE TABLE history (id); CREATE INDEX jobs_wake ON jobs (id);
+         CREATE VIEW broken AS SELECT own_function(id) FROM jobs; INSERT INTO jobs VALUES (5)",
+    )
+    .unwrap();
+    let world = World::around(place).await;
+    let jobs = world.start().await;
+    jobs.schedule(WORK, "key", Schedule::after(secs(1)), &note("")).await.unwrap();
+    world.pass(1).await;
+    assert_eq!(past(&jobs, "key").await, ["1 finished"]);
+    let own = "SELECT user_version, application_id, id FROM pragma_user_version, pragma_application_id, jobs";
+    assert_eq!(db.query_row(own, [], |row| row.try_into()), Ok((41, 7, 5)));
+}
+
+#[actix::test]
+async fn a_dump_of_any_format_opens() {
+    let current = World::of_format(Kind::Sqlite, 2).await.place;
+    let (first, second) =
+        (Place::fixture(Kind::Sqlite, 1).await, Place::fixture(Kind::Sqlite, 2).await);
+    for (place, count) in [(first, 8), (second, 10), (current, 10)] {
+        let copy = Place::new(Kind::Sqlite).await;
+        let script = r#"sqlite3 "$0" .dump | sqlite3 "$1""#;
+        output_of(Command::new("sh").args(["-c", script, &place.location, &copy.location]));
+        World::migrate_later(&copy).await;
+        let world = World::around(copy).await;
+        let jobs = world.producer().await;
+        jobs.schedule(WORK, "new", Schedule::after(secs(1)), &note("new")).await.unwrap();
+        assert_eq!(jobs.count(Query::all()).await, Ok(count + 1));
+        assert_eq!(info(&jobs, "new").await.payload(), Ok(note("new")));
+    }
 }
 
 #[actix::test]

@@ -192,6 +192,27 @@ impl World {
         World::around(Place::new(kind).await).await
     }
 
+    /// Around a fixture, at `START`.
+    pub async fn of_format(kind: Kind, format: u32) -> World {
+        let place = Place::fixture(kind, format).await;
+        World::migrate_later(&place).await;
+        World::around(place).await
+    }
+
+    /// Migrates a fixture at a time when its dead replica's leases are over.
+    pub async fn migrate_later(place: &Place) {
+        let (later, sql) = (START + secs(31), place.sql().await);
+        if let Sql::Postgres(_) = sql {
+            let clock = format!("$$SELECT timestamptz '{later}'$$");
+            sql.execute(&format!(
+                "CREATE OR REPLACE FUNCTION clock() RETURNS timestamptz LANGUAGE sql AS {clock}"
+            ))
+            .await;
+        }
+        let (_clock, timers) = manual_timers(later).await;
+        Jobs::builder(&timers, place.store()).start().await.unwrap().shutdown_now().await;
+    }
+
     /// PostgreSQL's clock is replaced by one that `jump` moves.
     pub async fn around(place: Place) -> World {
         let (clock, timers) = manual_timers(START).await;

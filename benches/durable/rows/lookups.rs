@@ -1,4 +1,4 @@
-//! How long the calls that only look take, on a million jobs and a million lines of history.
+//! How long the calls that only look take, on a million jobs and a million history entries.
 
 use std::time::Instant;
 
@@ -13,12 +13,12 @@ const CALLS: usize = 5;
 async fn fill(sql: &Sql) {
     sql.fill(1_000_000, Timestamp::now() + MONTH).await;
     sql.execute(
-        r#"UPDATE jobs SET state = 'finished', forget_at = wake_at, next_at = NULL, wake_at = NULL,
-               progress = '{"generation":' || generation || ',"success":[1,2,3,"one"]}' WHERE generation > 500000;
-           UPDATE jobs SET job_group = 'tenant-' || (generation % 1000), ready_at = wake_at, wake_at = NULL WHERE generation <= 250000;
-           UPDATE jobs SET state = 'failed', failed_at = forget_at, forget_at = NULL WHERE generation > 999900;
-           INSERT INTO history (name, key, outcome, count, attempt, due_at, ended_at)
-           SELECT name, key, 'retrying', 1, 1, coalesce(next_at, forget_at, failed_at), coalesce(next_at, forget_at, failed_at) FROM jobs"#,
+        r#"UPDATE chime.jobs SET state = 'finished', forget_at = wake_at, next_at = NULL, wake_at = NULL,
+               progress = '{"latest":["finished",3]}' WHERE generation > 500000;
+           UPDATE chime.jobs SET job_group = 'tenant-' || (generation % 1000), ready_at = wake_at, wake_at = NULL WHERE generation <= 250000;
+           UPDATE chime.jobs SET state = 'failed', failed_at = forget_at, forget_at = NULL WHERE generation > 999900;
+           INSERT INTO chime.history (name, key, outcome, count, attempt, due_at, ended_at)
+           SELECT name, key, 'retrying', 1, 1, coalesce(next_at, forget_at, failed_at), coalesce(next_at, forget_at, failed_at) FROM chime.jobs"#,
     )
     .await;
     sql.settle().await;

@@ -204,7 +204,7 @@ async fn measure(store: &str, wanted: impl Fn(&str) -> bool) {
     }
     if let Some(name) = named("migration") {
         println!(
-            "{name:<22} {:>9.1}  ms that a write waited at most",
+            "{name:<22} {:>9.1}  s for a million jobs",
             over_time::migration(server().as_ref()).await
         );
     }

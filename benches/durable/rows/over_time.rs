@@ -1,9 +1,9 @@
-//! A store's size over ten minutes of work, and how long a migration holds up its users.
+//! A store's size over ten minutes of work, and how long a migration takes.
 
-use std::time::{Duration, Instant};
-
-use jiff::Timestamp;
-use tokio::time::sleep;
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use super::{MONTH, Place, ours, server::Server, sql::Sql};
 
@@ -22,7 +22,10 @@ pub async fn bloat() {
         ours::store_many(&jobs, second * ours::AT_A_TIME..(second + 1) * ours::AT_A_TIME).await;
         if second % 60 == 0 {
             let size = async |of| {
-                sql.number(&format!("SELECT ({of}('jobs') + {of}('history')) >> 20")).await
+                sql.number(&format!(
+                    "SELECT ({of}('jobs') + {of}('definitions') + {of}('history')) >> 20"
+                ))
+                .await
             };
             let (tables, indexes) = (size("pg_table_size").await, size("pg_indexes_size").await);
             let waiting = sql.count("scheduled").await;
@@ -36,35 +39,29 @@ pub async fn bloat() {
     pool.shutdown_now();
 }
 
-/// The longest that a write waits, in milliseconds, while a million jobs of format 1 are migrated.
+/// How many seconds `start` takes on a million jobs of format 2. Half have finished, and the others wait.
 pub async fn migration(server: Option<&Server>) -> f64 {
     let place = Place::empty(server).await;
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/durable/fixtures");
+    if place.is_file() {
+        fs::copy(format!("{fixtures}/v2.sqlite"), &place.location).unwrap();
+    } else {
+        let dump = fs::read_to_string(format!("{fixtures}/v2.postgres.sql")).unwrap();
+        Sql::open(&place).await.execute(&dump).await;
+    }
     let sql = Sql::open(&place).await;
-    let (schema, indexes) = match place.is_file() {
-        true => (
-            concat!(include_str!("../../../src/durable/store/sqlite/v1.sql"), "PRAGMA journal_mode = wal; PRAGMA application_id = 1667787117; PRAGMA user_version = 1").into(),
-            "SELECT count(*) FROM sqlite_master WHERE type = 'index' AND tbl_name = 'jobs'",
-        ),
-        false => (
-            actix_chime::durable::Store::postgres_schema().remove(0),
-            "SELECT count(*) FROM pg_index WHERE indrelid = 'jobs'::regclass AND indisvalid",
-        ),
-    };
-    sql.execute(&schema).await;
-    sql.fill(1_000_000, Timestamp::now() + MONTH).await;
-    // Format 1 has four, and each step of the schema after the second adds one.
-    let all = 4 + actix_chime::durable::Store::postgres_schema().len() as i64 - 2;
-    let write = async {
-        let mut longest = Duration::ZERO;
-        while sql.number(indexes).await < all {
-            sleep(Duration::from_millis(5)).await;
-            let began = Instant::now();
-            sql.execute("UPDATE jobs SET generation = generation + 1 WHERE name = 'remind' AND key = 'user-1'").await;
-            longest = longest.max(began.elapsed());
-        }
-        longest
-    };
-    let (jobs, longest) = tokio::join!(ours::producer(&place), write);
+    sql.execute(
+        "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 500000)
+         INSERT INTO jobs (name, key, state, priority, generation, next_at, wake_at, forget_at, spec, progress, payload)
+         SELECT name, key || n, state, 0, generation, next_at, wake_at, forget_at, spec, progress, payload
+         FROM numbers, jobs WHERE key IN ('finished', 'rule')",
+    )
+    .await;
+    sql.settle().await;
+    let began = Instant::now();
+    let jobs = ours::producer(&place).await;
+    let took = began.elapsed();
     jobs.shutdown(MONTH).await;
-    longest.as_secs_f64() * 1e3
+    assert!(sql.number("SELECT count(*) FROM chime.definitions").await > 1_000_000);
+    took.as_secs_f64()
 }

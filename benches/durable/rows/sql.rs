@@ -19,22 +19,26 @@ impl Sql {
         Sql::Postgres(client)
     }
 
+    /// A table's name follows `chime.`, as it does in PostgreSQL.
     pub async fn execute(&self, sql: &str) {
         match self {
-            Sql::Sqlite(db) => db.execute_batch(sql).unwrap(),
+            Sql::Sqlite(db) => db.execute_batch(&sql.replace("chime.", "chime_")).unwrap(),
             Sql::Postgres(client) => client.batch_execute(sql).await.unwrap(),
         }
     }
 
     pub async fn number(&self, sql: &str) -> i64 {
         match self {
-            Sql::Sqlite(db) => db.query_row(sql, [], |row| row.get(0)).unwrap(),
+            Sql::Sqlite(db) => {
+                db.query_row(&sql.replace("chime.", "chime_"), [], |row| row.get(0)).unwrap()
+            }
             Sql::Postgres(client) => client.query_one(sql, &[]).await.unwrap().get(0),
         }
     }
 
     pub async fn count(&self, state: &str) -> usize {
-        self.number(&format!("SELECT count(*) FROM jobs WHERE state = '{state}'")).await as usize
+        self.number(&format!("SELECT count(*) FROM chime.jobs WHERE state = '{state}'")).await
+            as usize
     }
 
     /// Leaves no work from before for a measurement to pay for.
@@ -48,7 +52,7 @@ impl Sql {
         }
     }
 
-    /// Stores many jobs at once.
+    /// Stores many jobs at once, in an empty store.
     pub async fn fill(&self, count: usize, due: Timestamp) {
         let payload = serde_json::to_string(&reminder(0)).unwrap();
         let at = match self {
@@ -57,9 +61,10 @@ impl Sql {
         };
         self.execute(&format!(
             r#"WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})
-               INSERT INTO jobs (name, key, state, priority, generation, next_at, wake_at, spec, payload)
-               SELECT 'remind', 'user-' || n, 'scheduled', 0, n, {at}, {at}, '{{"v":1}}', '{payload}'
-               FROM numbers"#
+               INSERT INTO chime.definitions (spec, payload) SELECT '{{"v":3}}', '{payload}' FROM numbers;
+               INSERT INTO chime.jobs (id, name, key, state, priority, generation, next_at, wake_at)
+               SELECT n, 'remind', 'user-' || n, 'scheduled', 0, n, {at}, {at}
+               FROM (SELECT id AS n FROM chime.definitions) AS numbers"#
         ))
         .await;
         self.settle().await;

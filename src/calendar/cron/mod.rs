@@ -283,24 +283,6 @@ impl Cron {
         Some((timeline, it.hours.size() * it.minutes.size() * it.seconds.size()))
     }
 
-    /// The pattern in which `*/1` days are a restriction like any other, as a range. That is how
-    /// version 1 of a stored schedule means them.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
-    pub(crate) fn spell_out_steps(pattern: &str) -> String {
-        let mut lists = Vec::from_iter(pattern.split(' '));
-        let day = if lists.len() == 5 { 2 } else { 3 };
-        if let Some([days, _, weekdays]) = lists.get_mut(day..day + 3)
-            && ![&days, &weekdays].iter().any(|list| matches!(***list, "*" | "?"))
-        {
-            for (list, range) in [(days, "1-31"), (weekdays, "0-6")] {
-                if pattern::is_every_first(list) {
-                    *list = range;
-                }
-            }
-        }
-        lists.join(" ")
-    }
-
     fn identity(&self) -> (&str, &str, Option<Dialect>) {
         (self.pattern(), self.zone(), self.dialect())
     }

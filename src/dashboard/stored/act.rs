@@ -128,7 +128,8 @@ async fn question(
 ) -> Result<HttpResponse, Trouble> {
     let jobs = ask_within(ACT_PATIENCE, count(view.jobs, order)).await?;
     let bound = if matches!(order, Order::Retire(..)) { "up to " } else { "" };
-    let question = format!("{} {bound}{}?", verb.command(), several(jobs, "job"));
+    let noun = if matches!(order, Order::Message(_)) { "message" } else { "job" };
+    let question = format!("{} {bound}{}?", verb.command(), several(jobs, noun));
     let status = match &error {
         Some(_) => StatusCode::BAD_REQUEST,
         None if view.visit.wants_json() => StatusCode::CONFLICT,
@@ -167,6 +168,7 @@ async fn count(jobs: &Jobs, order: &Order) -> Result<u64, StoreError> {
     let length = async |page: Vec<_>| Ok(page.len() as u64);
     match order {
         Order::Chosen(chosen) => Ok(chosen.len() as u64),
+        Order::Message(_) => Ok(1),
         Order::Matching(_, query) => jobs.count(query.clone()).await,
         Order::WithCause { name, cause } => {
             sum_pages(jobs, Query::failures().name(name), |job| cause_of(job) == *cause, length)
@@ -215,6 +217,7 @@ async fn carry_out(
     Ok(match (order, action) {
         (Order::Whole(scope), Some(Action::Pause)) => one(jobs.pause(scope).await?),
         (Order::Whole(scope), _) => one(jobs.resume(scope).await?),
+        (Order::Message(id), _) => one(jobs.dismiss_message(id).await?),
         (Order::Limit(name, of, limit), _) => one(jobs.set_limit(name, of, limit).await?),
         (Order::Retire(_, query, revision), _) => many(jobs.retire(query, revision).await?, ""),
         (Order::Matching(_, query), Some(action)) => {

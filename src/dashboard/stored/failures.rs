@@ -1,4 +1,4 @@
-//! "Failures", grouped by error.
+//! "Failures", grouped by error, and the messages that the inbox has refused.
 
 use actix_web::HttpResponse;
 use askama::Template;
@@ -15,10 +15,12 @@ use crate::{
         text::{Figure, RelativeTime, link, query_string},
         visit::Trouble,
     },
-    durable::Query,
+    durable::RefusedMessage,
 };
 
 const CAUSES_SHOWN: usize = 50;
+
+const MESSAGES_SHOWN: usize = 50;
 
 #[derive(Template, Serialize)]
 #[template(path = "failures.html")]
@@ -27,6 +29,32 @@ struct FailuresPage {
     causes: Vec<CauseLine>,
     causes_left_out: Figure,
     read_of_each_name: Figure,
+    refused_messages: Vec<MessageLine>,
+    messages_left_out: bool,
+}
+
+#[derive(Serialize)]
+struct MessageLine {
+    id: i64,
+    name: String,
+    key: String,
+    reason: String,
+    sent_at: RelativeTime,
+    #[serde(skip)]
+    dismiss: PostButton,
+}
+
+impl MessageLine {
+    fn new(view: StoreView<'_>, message: &RefusedMessage) -> Self {
+        MessageLine {
+            id: message.id(),
+            name: message.name().into(),
+            key: message.key().into(),
+            reason: message.reason().into(),
+            sent_at: view.visit.relative(message.sent_at()),
+            dismiss: view.button(Verb::Dismiss, "message", &message.id().to_string()),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -62,8 +90,8 @@ impl CauseLine {
 }
 
 pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
-    // An old survey must not pass for "no failures" while the store is down.
-    ask(view.jobs.list(Query::failures().without_payloads().limit(1))).await?;
+    // This call also keeps an old survey from passing for "no failures" while the store is down.
+    let refused = ask(view.jobs.refused_messages()).await?;
     let survey = view.surveyor.survey().await;
     let causes = &survey.causes.0;
     let page = FailuresPage {
@@ -71,6 +99,12 @@ pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
         causes: causes.iter().take(CAUSES_SHOWN).map(|it| CauseLine::new(view, it)).collect(),
         causes_left_out: Figure(causes.len().saturating_sub(CAUSES_SHOWN) as u64),
         read_of_each_name: Figure(FAILURES_READ as u64),
+        refused_messages: refused
+            .iter()
+            .take(MESSAGES_SHOWN)
+            .map(|it| MessageLine::new(view, it))
+            .collect(),
+        messages_left_out: refused.len() > MESSAGES_SHOWN,
     };
     Ok(view.visit.show("Failures", &page))
 }

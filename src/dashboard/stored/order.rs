@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     dashboard::visit::{FormFields, Trouble},
-    durable::{Action, Limit, LimitFor, Query, Scope, check_job},
+    durable::{Action, Jobs, Limit, LimitFor, Query, Scope},
 };
 
 /// The most jobs that a form may name one by one.
@@ -31,6 +31,8 @@ pub(super) enum Order {
     },
     /// A pause or its end, which covers jobs that are stored later too.
     Whole(Scope),
+    /// The id of a refused message.
+    Message(i64),
     Retire(JobFilter, Query, u32),
     Limit(String, LimitFor, Option<Limit>),
 }
@@ -75,6 +77,11 @@ impl Order {
             Verb::Pause | Verb::Resume if !has("all") && (has("name") || has("group")) => {
                 takes(&["name", "group"])?;
                 Ok(Order::Whole(scope_of(form.typed("name"), form.typed("group"))))
+            }
+            Verb::Dismiss if has("message") => {
+                takes(&["message"])?;
+                let id = number(form, "message", "a whole number")?;
+                id.map(Order::Message).ok_or(Trouble::bad("Give a message's id."))
             }
             Verb::Retire => {
                 takes(&["revision", "name"])?;
@@ -136,7 +143,7 @@ impl Order {
         let mut chosen = BTreeSet::new();
         for (_, job) in form.0.iter().filter(|it| it.0 == "job") {
             let job = nested(job, &["name", "key"], "a job")?;
-            check_job(job.exact("name"), job.exact("key"))?;
+            Jobs::check_key(job.exact("name"), job.exact("key"))?;
             chosen.insert((job.exact("name").to_owned(), job.exact("key").to_owned()));
         }
         match chosen.len() {
@@ -158,6 +165,7 @@ impl Order {
                 format!("all jobs named {name} that failed with: {cause}")
             }
             Order::Whole(scope) => scope_in_words(scope),
+            Order::Message(id) => format!("the refused message {id}"),
             Order::Retire(filter, _, revision) => {
                 format!("{} with a revision below {revision}", filter.in_words())
             }

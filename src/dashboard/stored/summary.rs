@@ -17,7 +17,7 @@ use crate::{
         text::{Figure, Lapse, RelativeTime, link, several},
         visit::Trouble,
     },
-    durable::{JobState, ReplicaInfo, Scope},
+    durable::{JobState, RefusedMessage, ReplicaInfo, Scope},
 };
 
 /// A job that has been due for this long is worth a look.
@@ -57,7 +57,12 @@ struct StateCount {
     link: String,
 }
 
-fn concerns(survey: &Survey, pauses: &[Scope], replicas: &[ReplicaInfo]) -> Vec<Concern> {
+fn concerns(
+    survey: &Survey,
+    pauses: &[Scope],
+    replicas: &[ReplicaInfo],
+    refused: &[RefusedMessage],
+) -> Vec<Concern> {
     let (mut unhandled, mut behind) = (Vec::new(), Vec::new());
     for counts in survey.counts.iter() {
         let (name, Some(wait)) = (counts.name(), counts.oldest_due()) else { continue };
@@ -87,6 +92,14 @@ fn concerns(survey: &Survey, pauses: &[Scope], replicas: &[ReplicaInfo]) -> Vec<
         let detail = format!("Most often {}: {}", commonest.name, commonest.cause);
         Concern::urgent(format!("{lead}{count} failed for good"), detail, "failures")
     });
+    let refused = refused.first().map(|latest| {
+        let detail = format!("The latest was for {}: {}", latest.name(), latest.reason());
+        Concern::urgent(
+            "Messages from the application's transactions were refused",
+            detail,
+            "failures",
+        )
+    });
     let paused = pauses.iter().map(|scope| {
         let what = format!("There is a pause on {}", scope_in_words(scope));
         Concern::mild(what, "None of them starts until it is resumed.", "limits")
@@ -99,23 +112,28 @@ fn concerns(survey: &Survey, pauses: &[Scope], replicas: &[ReplicaInfo]) -> Vec<
         )
     });
     let [unhandled, behind] = [unhandled, behind].map(|it| it.into_iter().take(OF_A_KIND));
-    unhandled.chain(failed).chain(behind).chain(paused.take(OF_A_KIND)).chain(mixed).collect()
+    let urgent = unhandled.chain(failed).chain(refused);
+    urgent.chain(behind).chain(paused.take(OF_A_KIND)).chain(mixed).collect()
 }
 
 pub(super) async fn gather(
     view: StoreView<'_>,
 ) -> Result<(Vec<Concern>, Charts, NameTable), Trouble> {
-    let live = ask(async { Ok((view.jobs.pauses().await?, view.jobs.replicas().await?)) });
+    let jobs = view.jobs;
+    let live =
+        ask(futures::future::try_join3(jobs.pauses(), jobs.replicas(), jobs.refused_messages()));
     let (live, survey) = futures::future::join(live, view.surveyor.survey()).await;
     let (concerns, pauses) = match (live, survey.error.clone().map(Trouble::from)) {
         (Err(it), _) | (_, Some(it)) => {
             (vec![Concern::urgent(it.error, it.cause, "replicas")], Vec::new())
         }
-        (Ok((pauses, _)), None) if survey.taken_at.is_none() => (
+        (Ok((pauses, ..)), None) if survey.taken_at.is_none() => (
             vec![Concern::mild("The store is being counted", "That takes a moment.", "jobs")],
             pauses,
         ),
-        (Ok((pauses, replicas)), None) => (concerns(&survey, &pauses, &replicas), pauses),
+        (Ok((pauses, replicas, refused)), None) => {
+            (concerns(&survey, &pauses, &replicas, &refused), pauses)
+        }
     };
     let toggle = |scope: &Scope| {
         view.scope_button(if pauses.contains(scope) { Verb::Resume } else { Verb::Pause }, scope)

@@ -80,7 +80,7 @@ pub(super) async fn ask_within<T>(
     patience: Duration,
     call: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, Trouble> {
-    let late = |_| Err(StoreError::Unavailable(format!("no answer in {patience:?}")));
+    let late = |_| Err(StoreError::Unavailable(format!("no answer in {patience:?}").into()));
     Ok(tokio::time::timeout(patience, call).await.unwrap_or_else(late)?)
 }
 

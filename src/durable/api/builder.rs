@@ -229,7 +229,7 @@ impl JobsBuilder {
 
     /// How much history each name keeps: runs that ended within `age`, up to 100 years, and about
     /// the last `count` of them. The default is 30 days and 100,000. A job that is still in the store
-    /// keeps its last 12 lines beyond that.
+    /// keeps its last 12 entries beyond that.
     ///
     /// It holds for the names that have handlers here. Of their replicas, the one that keeps least wins.
     ///
@@ -260,7 +260,7 @@ impl JobsBuilder {
     }
 
     /// How long a transaction may wait for a connection, a lock or an answer, from 100 ms to a day,
-    /// and a call for its turn. The default is 10 s.
+    /// and a call for those before it. The default is 10 s.
     pub fn call_timeout(self, call_timeout: Duration) -> Self {
         JobsBuilder { call_timeout, ..self }
     }

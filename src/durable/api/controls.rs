@@ -75,7 +75,7 @@ impl Jobs {
     ///
     /// # Errors
     ///
-    /// A name or group that is refused, [`StoreError::NotMigrated`], or a fault of the database.
+    /// A name or group that is refused, or a fault of the database.
     pub fn pause(
         &self,
         scope: Scope,
@@ -121,7 +121,7 @@ impl Jobs {
     ///
     /// # Errors
     ///
-    /// [`StoreError::NotMigrated`], or a fault of the database.
+    /// A fault of the database.
     pub fn pauses(&self) -> impl Future<Output = Result<Vec<Scope>, StoreError>> + Send + use<> {
         let jobs = self.clone();
         async move {

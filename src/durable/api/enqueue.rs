@@ -9,23 +9,22 @@ use super::{jobs::encode, name::JobName};
 use crate::{
     durable::{
         error::StoreError,
-        format::{JobKey, Micros},
+        format::{JobKey, MessageBody, Micros},
         model::Definition,
     },
     schedule::When,
 };
 
-/// A statement that stores a job in PostgreSQL, for any driver to run inside its own transaction.
-/// The job exists only if that commits.
+/// A statement that stores a job, for any driver to run inside the application's own transaction. The job
+/// exists only if that commits.
 ///
-/// The statement has one `text` parameter, and returns one `text`: `created`, `replaced` or `kept`.
-/// It needs the schema, which [`start`](crate::durable::JobsBuilder::start) makes.
-///
-/// A job that it replaces begins afresh, even if both repeat: the runs that were due or waiting for
-/// a retry are dropped, and a `limit` counts from 0. [`Jobs::schedule`](crate::durable::Jobs::schedule)
-/// would keep them.
+/// The statement has one `text` parameter. It only appends a message to the store's inbox, so it waits for
+/// no replica, and no replica waits for the transaction. A replica then applies the message just as it would
+/// [`Jobs::schedule`](crate::durable::Jobs::schedule), before the job is next claimed or read. The tables
+/// must be there, and [`start`](crate::durable::JobsBuilder::start) makes them.
 ///
 /// ```
+/// # #[cfg(feature = "postgres")] {
 /// use std::time::Duration;
 ///
 /// use actix_chime::durable::{Enqueue, JobName};
@@ -38,9 +37,10 @@ use crate::{
 /// let job = Enqueue::new(WELCOME, "user-42", when, &42)?;
 /// assert_eq!(job.sql(), "SELECT chime.put($1) AS outcome");
 ///
-/// async fn store(job: &Enqueue, transaction: &Transaction<'_>) -> Result<String, Error> {
-///     transaction.query_one(job.sql(), &[&job.parameter()]).await?.try_get(0)
+/// async fn store(job: &Enqueue, transaction: &Transaction<'_>) -> Result<u64, Error> {
+///     transaction.execute(job.sql(), &[&job.parameter()]).await
 /// }
+/// # }
 /// # Ok::<(), actix_chime::durable::StoreError>(())
 /// ```
 ///
@@ -48,11 +48,20 @@ use crate::{
 /// `diesel::sql_query(job.sql()).bind::<Text, _>(job.parameter())`.
 #[derive(Debug, Clone)]
 #[must_use = "it does nothing until a driver runs it"]
-pub struct Enqueue(serde_json::Value);
+pub struct Enqueue(Parameter);
+
+/// It has a field for each column of the inbox that a sender fills in.
+#[derive(Debug, Clone, Serialize)]
+struct Parameter {
+    name: &'static str,
+    key: String,
+    #[serde(flatten)]
+    body: MessageBody,
+}
 
 impl Enqueue {
-    /// Replaces any job with this name and key. A delay counts from when the statement runs, on the
-    /// store's clock, and a calendar's first occurrence is the first after this call.
+    /// Replaces any job with this name and key. Its schedule counts from when the statement runs, on
+    /// the store's clock.
     ///
     /// # Errors
     ///
@@ -64,10 +73,15 @@ impl Enqueue {
         when: When<K>,
         payload: &T,
     ) -> Result<Self, StoreError> {
-        let job = JobKey::new(name.as_str(), key)?;
-        let definition =
-            Definition::new(name.complete(when.plan), encode(payload)?, Instant::now())?;
-        definition.to_argument(&job, Micros::reading(Timestamp::now())).map(Enqueue)
+        JobKey::new(name.as_str(), key)?;
+        let plan = name.complete(when.traced().plan);
+        let definition = Definition::new(plan, encode(payload)?, Instant::now())?;
+        definition.check_schedule(Micros::reading(Timestamp::now()))?;
+        Ok(Enqueue(Parameter {
+            name: name.as_str(),
+            key: key.into(),
+            body: definition.to_message(),
+        }))
     }
 
     /// Keeps the job that has this name and key, as
@@ -82,17 +96,47 @@ impl Enqueue {
     /// # Ok::<(), StoreError>(())
     /// ```
     pub fn if_absent(mut self) -> Self {
-        self.0["if_absent"] = true.into();
+        self.0.body.action = MessageBody::ENQUEUE_IF_ABSENT.into();
         self
     }
 
-    /// The statement.
+    /// The statement for PostgreSQL.
     pub fn sql(&self) -> &'static str {
         "SELECT chime.put($1) AS outcome"
     }
 
+    /// The statement for SQLite, to run on the file that the store shares with the application.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # const SHIP: JobName<u64> = JobName::new("ship");
+    /// # let (timers, folder) = (TimerActor::builder().start()?, tempfile::tempdir()?);
+    /// # let path = folder.path().join("shop.db");
+    /// let jobs = Jobs::builder(&timers, Store::sqlite(&path)).start().await?;
+    /// let mut db = rusqlite::Connection::open(&path)?;
+    /// db.execute("CREATE TABLE orders (id INTEGER)", [])?;
+    ///
+    /// let job = Enqueue::new(SHIP, "order-7", Schedule::after(Duration::ZERO), &7)?;
+    /// let transaction = db.transaction()?;
+    /// transaction.execute("INSERT INTO orders VALUES (7)", [])?;
+    /// transaction.execute(job.sqlite_sql(), [job.parameter()])?;
+    /// transaction.commit()?;
+    /// assert_eq!(jobs.get(SHIP, "order-7").await?.unwrap().payload::<u64>()?, 7);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    pub fn sqlite_sql(&self) -> &'static str {
+        "INSERT INTO chime_inbox (action, name, key, job_group, priority, run_at, delay_us, spec, payload)
+         SELECT json_extract(it, '$.action'), json_extract(it, '$.name'), json_extract(it, '$.key'),
+             json_extract(it, '$.job_group'), json_extract(it, '$.priority'), json_extract(it, '$.run_at'),
+             json_extract(it, '$.delay_us'), json_extract(it, '$.spec'), json_extract(it, '$.payload')
+         FROM (SELECT $1 AS it)"
+    }
+
     /// The value of `$1`. Its form is private to a release and its store.
     pub fn parameter(&self) -> String {
-        self.0.to_string()
+        serde_json::to_string(&self.0).expect("a message is numbers and strings")
     }
 }

@@ -8,10 +8,10 @@ use super::listing::MAX_PAGE;
 use crate::durable::{
     error::StoreError,
     format::{JobKey, Record, RunOutcome},
-    store::{Database, HistoryScan},
+    store::{Database, HistoryScan, InboxScan},
 };
 
-/// Whose [history](crate::durable::Jobs::history) to read. It comes newest first, 100 lines to a page.
+/// Whose [history](crate::durable::Jobs::history) to read. It comes newest first, 100 entries to a page.
 ///
 /// [`Jobs::history`](crate::durable::Jobs::history) has an example.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,38 +29,28 @@ impl History {
         History(HistoryScan { key: Some(key.into()), ..History::of_name(name).0 })
     }
 
-    /// The most lines on the page, taken as at least 1 and at most 1,000.
+    /// The most entries on the page, taken as at least 1 and at most 1,000.
     pub fn limit(self, limit: usize) -> Self {
         History(HistoryScan { limit: limit.clamp(1, MAX_PAGE), ..self.0 })
     }
 
-    /// Merges the table's lines with those that finished jobs hold themselves.
+    /// The messages that could add to it.
+    pub(super) fn messages(&self) -> Result<InboxScan, StoreError> {
+        let job = JobKey::new(&self.0.name, self.0.key.as_deref().unwrap_or("any"))?;
+        Ok(if self.0.key.is_some() { InboxScan::of_job(&job) } else { InboxScan::all() })
+    }
+
     pub(super) async fn page(self, database: &dyn Database) -> Result<HistoryPage, StoreError> {
-        let History(mut scan) = self;
-        JobKey::new(&scan.name, scan.key.as_deref().unwrap_or("any"))?;
-        let lines = database.history(HistoryScan { limit: scan.limit + 1, ..scan.clone() }).await?;
-        let held = lines
-            .rows
-            .into_iter()
-            .filter_map(|(job, row)| Some((row.forget_at?, job, row.success()?)));
-        let (mut held, mut table) = (held.peekable(), lines.table.into_iter().peekable());
-        let mut runs = Vec::new();
-        while runs.len() < scan.limit {
-            let newest = table.peek().map(|(.., record)| record.ended);
-            if let Some((at, job, record)) =
-                held.next_if(|(.., record)| Some(record.ended) >= newest)
-            {
-                scan.before_row = Some((at, job.key.clone()));
-                runs.push(RunRecord::new(job, record));
-            } else if let Some((id, job, record)) = table.next() {
-                scan.before_line = Some((record.ended, id));
-                runs.push(RunRecord::new(job, record));
-            } else {
-                break;
-            }
-        }
-        let has_more = held.peek().is_some() || table.peek().is_some();
-        Ok(HistoryPage { runs, next: has_more.then_some(History(scan)) })
+        let History(scan) = self;
+        // One entry more shows whether another page follows.
+        let mut entries =
+            database.history(HistoryScan { limit: scan.limit + 1, ..scan.clone() }).await?;
+        let has_more = entries.len() > scan.limit;
+        entries.truncate(scan.limit);
+        let before = entries.last().map(|(id, _, record)| (record.ended, *id));
+        let runs =
+            entries.into_iter().map(|(_, job, record)| RunRecord::new(job, record)).collect();
+        Ok(HistoryPage { runs, next: has_more.then_some(History(HistoryScan { before, ..scan })) })
     }
 }
 
@@ -74,7 +64,7 @@ pub struct HistoryPage {
 }
 
 impl HistoryPage {
-    /// The lines on this page, newest first.
+    /// The entries on this page, newest first.
     pub fn runs(&self) -> &[RunRecord] {
         &self.runs
     }
@@ -85,7 +75,7 @@ impl HistoryPage {
     }
 }
 
-/// A line of history: one attempt, or occurrences in a row that had none.
+/// An entry of the history, which is one attempt. Consecutive occurrences that never ran share one entry.
 ///
 /// ```
 /// # #[cfg(feature = "sqlite")]
@@ -160,7 +150,7 @@ impl RunRecord {
         self.due_time
     }
 
-    /// How many occurrences the line stands for, which for an attempt is 1.
+    /// How many occurrences the entry stands for, which for an attempt is 1.
     pub fn occurrences(&self) -> u64 {
         self.occurrences
     }
@@ -175,7 +165,7 @@ impl RunRecord {
         self.started_at
     }
 
-    /// When the attempt ended, or else when the line was written.
+    /// When the attempt ended, or else when the entry was written.
     pub fn ended_at(&self) -> Timestamp {
         self.ended_at
     }

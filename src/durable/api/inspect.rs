@@ -14,7 +14,7 @@ use crate::durable::{
     error::StoreError,
     format::{JobKey, ReplicaInfo, Scope},
     service::StoreTaskKind,
-    store::Scan,
+    store::{InboxScan, Scan},
 };
 
 impl Jobs {
@@ -30,7 +30,9 @@ impl Jobs {
     ) -> impl Future<Output = Result<Option<JobInfo>, StoreError>> + Send + use<N> {
         let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
         async move {
-            let scan = Scan::of_job(&job?, true);
+            let job = job?;
+            jobs.apply_messages(InboxScan::of_job(&job)).await?;
+            let scan = Scan::of_job(&job, true);
             Ok(jobs.ask(|database| database.scan(scan)).await?.pop().map(JobInfo::new))
         }
     }
@@ -46,6 +48,7 @@ impl Jobs {
     ) -> impl Future<Output = Result<JobPage, StoreError>> + Send + use<> {
         let jobs = self.clone();
         async move {
+            jobs.apply_messages(InboxScan::all()).await?;
             let payloads = query.payloads;
             let (rows, next) =
                 jobs.ask(move |database| query.rows(database, payloads).boxed()).await?;
@@ -80,6 +83,7 @@ impl Jobs {
         let jobs = self.clone();
         async move {
             let scan = query.scan()?;
+            jobs.apply_messages(InboxScan::all()).await?;
             jobs.ask_as(StoreTaskKind::Count, |database| database.count(scan)).await
         }
     }
@@ -118,6 +122,7 @@ impl Jobs {
         let jobs = self.clone();
         async move {
             scope.check()?;
+            jobs.apply_messages(InboxScan::all()).await?;
             jobs.ask_as(StoreTaskKind::Count, |database| database.tally(scope))
                 .map_ok(JobCounts::of_each_name)
                 .await
@@ -148,13 +153,16 @@ impl Jobs {
     ///
     /// # Errors
     ///
-    /// As for [`list`](Jobs::list), or [`StoreError::NotMigrated`].
+    /// As for [`list`](Jobs::list).
     pub fn history(
         &self,
         history: History,
     ) -> impl Future<Output = Result<HistoryPage, StoreError>> + Send + use<> {
         let jobs = self.clone();
-        async move { jobs.ask(|database| history.page(database).boxed()).await }
+        async move {
+            jobs.apply_messages(history.messages()?).await?;
+            jobs.ask(|database| history.page(database).boxed()).await
+        }
     }
 
     /// Why a job is not running. `None` if it is, or has ended, or does not exist.
@@ -189,7 +197,9 @@ impl Jobs {
         let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
         let has_handler = self.0.handled.runs(name.as_ref());
         async move {
-            let scan = Scan::of_job(&job?, false);
+            let job = job?;
+            jobs.apply_messages(InboxScan::of_job(&job)).await?;
+            let scan = Scan::of_job(&job, false);
             let Some(row) = jobs.ask(|database| database.scan(scan)).await?.pop() else {
                 return Ok(None);
             };
@@ -199,8 +209,29 @@ impl Jobs {
 
     /// The first 1,000 groups, by name and group, whose due jobs a limit has put off. A group is
     /// listed once a replica has found its own limit full.
-    #[cfg_attr(not(feature = "dashboard"), allow(dead_code))]
-    pub(crate) fn limited_groups(
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// # const MAIL: JobName<()> = JobName::new("mail");
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |_| Ok(()));
+    /// let jobs = jobs.limit(MAIL, LimitFor::EachGroup, Limit::none().rate(0.1, 1)).start().await?;
+    /// for key in ["a", "b"] {
+    ///     jobs.schedule(MAIL, key, Schedule::after(Duration::ZERO).group("acme"), &()).await?;
+    /// }
+    /// clock.advance(Duration::from_secs(1)).await;
+    /// assert_eq!(jobs.limited_groups().await?, [Scope::all().name(MAIL).group("acme")]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// A fault of the database.
+    pub fn limited_groups(
         &self,
     ) -> impl Future<Output = Result<Vec<Scope>, StoreError>> + Send + use<> {
         let jobs = self.clone();
@@ -209,7 +240,7 @@ impl Jobs {
 
     /// The processes whose heartbeats the store has had lately, by name. One is listed a moment
     /// after its start, and for up to 30 s after it has died, or that much longer than its
-    /// [poll](crate::durable::JobsBuilder::poll) if it was idle. The first release has no heartbeat.
+    /// [poll](crate::durable::JobsBuilder::poll) if it was idle.
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
@@ -228,7 +259,7 @@ impl Jobs {
     ///
     /// # Errors
     ///
-    /// [`StoreError::NotMigrated`], or a fault of the database.
+    /// A fault of the database.
     pub fn replicas(
         &self,
     ) -> impl Future<Output = Result<Vec<ReplicaInfo>, StoreError>> + Send + use<> {

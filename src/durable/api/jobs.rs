@@ -8,6 +8,7 @@ use std::{
 
 use actix::Recipient;
 use foldhash::HashMap;
+use futures::TryFutureExt;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
@@ -17,13 +18,14 @@ use crate::{
     durable::{
         error::StoreError,
         format::JobKey,
-        model::{Definition, Mode, Rules, Stored},
+        model::{Acted, Definition, Mode, Rules, Stored},
         runner::{Input, Unfinished},
         service::{Call, Handled, Mailbox, ServiceStatus, StoreTask, StoreTaskKind},
         store::{Database, Reply},
         transaction::{Answer, Op},
     },
     engine::CancelOutcome,
+    job::Action,
     observe::{Event, Publisher},
     pool::Pool,
     schedule::{Plan, Repeating, When},
@@ -59,7 +61,7 @@ pub(super) struct JobsInner {
     pub(super) calls: mpsc::UnboundedSender<Call>,
     pub(super) tasks: mpsc::UnboundedSender<(StoreTaskKind, StoreTask)>,
     /// What bounds those channels.
-    pub(super) turns: Arc<Semaphore>,
+    pub(super) permits: Arc<Semaphore>,
     pub(super) events: Arc<Publisher>,
     pub(super) own_pool: Option<Pool>,
     /// Has the store closed once the jobs have drained.
@@ -179,13 +181,11 @@ impl Jobs {
         name: N,
         key: &str,
     ) -> impl Future<Output = Result<CancelOutcome, StoreError>> + Send + use<N> {
-        let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
-        async move {
-            match jobs.call(job?, Op::Cancel).await? {
-                Answer::Cancelled(outcome) => Ok(outcome),
-                other => unreachable!("{other:?} does not answer a cancel"),
-            }
-        }
+        self.perform(name, key, Action::Cancel).map_ok(|effect| match effect.acted() {
+            Acted::Changed if effect.stops_attempt => CancelOutcome::Running,
+            Acted::Changed => CancelOutcome::Cancelled,
+            _ => CancelOutcome::Gone,
+        })
     }
 
     /// Removes a job in any state, and forgets its key. Returns whether there was one.
@@ -198,7 +198,7 @@ impl Jobs {
         name: N,
         key: &str,
     ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<N> {
-        self.find(name.as_ref(), key, Op::Delete)
+        self.act(name, key, Action::Delete).map_ok(|acted| acted == Acted::Changed)
     }
 
     /// Runs the occurrence that failed for good again, now, with the same id and all its attempts.
@@ -212,7 +212,7 @@ impl Jobs {
         name: N,
         key: &str,
     ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<N> {
-        self.find(name.as_ref(), key, Op::Retry)
+        self.act(name, key, Action::Retry).map_ok(|acted| acted == Acted::Changed)
     }
 
     /// Drops a kept failure without running it again. A job that runs once is then finished, and a
@@ -226,31 +226,23 @@ impl Jobs {
         name: N,
         key: &str,
     ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<N> {
-        self.find(name.as_ref(), key, Op::Dismiss)
+        self.act(name, key, Action::Dismiss).map_ok(|acted| acted == Acted::Changed)
     }
 
-    /// Shuts earlier releases out of the store, for good. Call it once a deploy will not be rolled
-    /// back, so that no replica which would ignore this release's features can start again.
-    ///
-    /// It is safe to repeat. On PostgreSQL it needs the right to update `chime.store_version`.
+    /// Refuses a name and a key as every call on that job would, without asking the store.
     ///
     /// ```
-    /// # #[cfg(feature = "sqlite")]
-    /// # actix::System::new().block_on(async {
-    /// # use actix_chime::{durable::*, *};
-    /// # let timers = TimerActor::builder().start()?;
-    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
-    /// assert_eq!(jobs.finish_upgrade().await, Ok(()));
-    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// use actix_chime::durable::{Jobs, StoreError};
+    ///
+    /// assert_eq!(Jobs::check_key("mail", "user-42"), Ok(()));
+    /// assert_eq!(Jobs::check_key("mail", ""), Err(StoreError::InvalidKey));
     /// ```
     ///
     /// # Errors
     ///
-    /// [`StoreError::OldBuild`] while an earlier release is known to be alive,
-    /// [`StoreError::NotMigrated`], or a fault of the database.
-    pub fn finish_upgrade(&self) -> impl Future<Output = Result<(), StoreError>> + Send + use<> {
-        let jobs = self.clone();
-        async move { jobs.ask(|database| database.finish_upgrade()).await }
+    /// [`StoreError::InvalidName`] or [`StoreError::InvalidKey`].
+    pub fn check_key(name: impl AsRef<str>, key: &str) -> Result<(), StoreError> {
+        JobKey::new(name.as_ref(), key).map(drop)
     }
 
     /// Sends `recipient` the events of the jobs that this process runs or acts on. An event's topic
@@ -342,20 +334,10 @@ impl Jobs {
         }
     }
 
-    fn find(
-        &self,
-        name: &str,
-        key: &str,
-        op: Op,
-    ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<> {
-        let (jobs, job) = (self.clone(), JobKey::new(name, key));
-        async move { Ok(jobs.call(job?, op).await? == Answer::Found(true)) }
-    }
-
     pub(super) async fn call(&self, job: JobKey, op: Op) -> Result<Answer, StoreError> {
         let _hold = self.0.mailbox.timers.clock().hold();
-        let ((reply, answer), _turn) = (oneshot::channel(), self.turn().await?);
-        let call = Call { job, op, made: Instant::now(), doubt: None, reply, _turn };
+        let ((reply, answer), _permit) = (oneshot::channel(), self.permit().await?);
+        let call = Call { job, op, made: Instant::now(), doubt: None, reply, _permit };
         // If it is not taken, `reply` is dropped with it.
         drop(self.0.calls.send(call));
         self.answered(answer).await
@@ -374,8 +356,8 @@ impl Jobs {
         call: impl FnOnce(&dyn Database) -> Reply<'_, T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let _hold = self.0.mailbox.timers.clock().hold();
-        let ((reply, answer), turn, made) =
-            (oneshot::channel(), self.turn().await?, Instant::now());
+        let ((reply, answer), permit, made) =
+            (oneshot::channel(), self.permit().await?, Instant::now());
         let task: StoreTask = Box::new(move |database, timeout| {
             Box::pin(async move {
                 let result = match made.elapsed() > timeout {
@@ -384,7 +366,7 @@ impl Jobs {
                 };
                 // The caller may have stopped waiting.
                 reply.send(result).ok();
-                drop(turn);
+                drop(permit);
             })
         });
         drop(self.0.tasks.send((kind, task)));
@@ -393,12 +375,12 @@ impl Jobs {
 
     /// Tokio makes a task yield now and then even when it need not wait, which would let a later
     /// call overtake this one.
-    async fn turn(&self) -> Result<OwnedSemaphorePermit, StoreError> {
-        if let Ok(turn) = self.0.turns.clone().try_acquire_owned() {
-            return Ok(turn);
+    async fn permit(&self) -> Result<OwnedSemaphorePermit, StoreError> {
+        if let Ok(permit) = self.0.permits.clone().try_acquire_owned() {
+            return Ok(permit);
         }
-        let turn = tokio::task::coop::unconstrained(self.0.turns.clone().acquire_owned());
-        turn.await.map_err(|_| StoreError::ShutDown)
+        let permit = tokio::task::coop::unconstrained(self.0.permits.clone().acquire_owned());
+        permit.await.map_err(|_| StoreError::ShutDown)
     }
 
     async fn answered<T>(

@@ -3,7 +3,8 @@
 use super::job_info::JobInfo;
 use crate::durable::{
     error::StoreError,
-    format::{Filter, JobKey, JobState, MAX_KEY, Rows, Scope, Stage},
+    format::{Filter, JobKey, JobState, Rows, Scope, Stage},
+    sizes::MAX_KEY,
     store::{Database, Scan},
 };
 

@@ -10,7 +10,7 @@ use crate::{
         error::StoreError,
         format::{Filter, JobKey, Scope},
         model::{Acted, Effect},
-        store::Scan,
+        store::{InboxScan, Scan},
         transaction::{Answer, Op, Transaction},
     },
     job::Action,
@@ -18,12 +18,6 @@ use crate::{
 
 /// How many jobs a bulk action changes in one commit.
 const BULK_BATCH: usize = 500;
-
-/// Refuses a name and a key as an action on them would.
-#[cfg(feature = "dashboard")]
-pub(crate) fn check_job(name: &str, key: &str) -> Result<(), StoreError> {
-    JobKey::new(name, key).map(drop)
-}
 
 fn effect(answer: Answer) -> Result<Effect, StoreError> {
     match answer {
@@ -55,8 +49,7 @@ impl Jobs {
     ///
     /// # Errors
     ///
-    /// A name, key or time that is refused, [`StoreError::Unreadable`],
-    /// [`StoreError::NotMigrated`], or a fault of the database.
+    /// A name, key or time that is refused, [`StoreError::Unreadable`], or a fault of the database.
     pub fn act<N: AsRef<str>>(
         &self,
         name: N,
@@ -120,6 +113,7 @@ impl Jobs {
         let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
         async move {
             let job = job?;
+            jobs.apply_messages(InboxScan::of_job(&job)).await?;
             let (scan, scope) = (Scan::of_job(&job, false), Scope::of(&job.name, None));
             let rows = jobs.ask(|database| database.scan(scan)).await?;
             let (now, _) = jobs.ask(|database| database.budgets(scope)).await?;
@@ -135,7 +129,7 @@ impl Jobs {
     /// Does something to the jobs on all pages of a query, 500 to a commit, and returns how many
     /// changed.
     ///
-    /// A job that has left the query's state by its turn is left alone, and so is one that this
+    /// A job that has meanwhile left the query's state is left alone, and so is one that this
     /// build cannot read, unless it is being cancelled or deleted. Dropping the future stops it
     /// between batches.
     ///
@@ -235,6 +229,7 @@ impl Jobs {
         op: Op,
         takes: impl Fn(&JobKey) -> bool,
     ) -> Result<u64, StoreError> {
+        self.apply_messages(InboxScan::all()).await?;
         let (mut next, mut changed) = (Some(query.limit(BULK_BATCH)), 0);
         while let Some(query) = next {
             let rows;
@@ -248,7 +243,7 @@ impl Jobs {
                 match answer {
                     Err(StoreError::Unreadable(_)) => {}
                     Ok(Answer::Acted(it)) => changed += u64::from(it.acted() == Acted::Changed),
-                    answer => changed += u64::from(answer? == Answer::Found(true)),
+                    answer => changed += u64::from(answer? == Answer::Done(true)),
                 }
             }
         }

@@ -13,7 +13,8 @@ use tokio::sync::oneshot;
 
 use crate::{
     durable::{
-        error::StoreError, format::MAX_CHECKPOINT, model::Notes, runner::Input, service::RunContext,
+        error::StoreError, format::RunKey, model::Notes, runner::Input, service::RunContext,
+        sizes::MAX_CHECKPOINT,
     },
     job::{JobError, JobFailureKind, JobResult},
     schedule::time::timestamp,
@@ -134,7 +135,8 @@ impl<T> Run<T> {
 
     /// The occurrence's id, which a retry, or a takeover after a crash, does not change.
     pub fn id(&self) -> RunId {
-        RunId { generation: self.context.claim.generation, due: self.context.claim.due.0 }
+        let RunKey { generation, due } = self.context.claim.run;
+        RunId { generation, due: due.0 }
     }
 
     /// Which attempt this is, from 1. One that a crash or a shutdown cut short is counted here,
@@ -145,7 +147,7 @@ impl<T> Run<T> {
 
     /// When the occurrence was due, before any jitter.
     pub fn due_time(&self) -> Timestamp {
-        self.context.claim.due.timestamp()
+        self.context.claim.run.due.timestamp()
     }
 
     /// How many occurrences since the last run had no run of their own.

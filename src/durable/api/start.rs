@@ -37,14 +37,14 @@ impl JobsBuilder {
     ///
     /// [`StoreError::Setting`] or [`StoreError::InvalidName`] for a bad setting, location or name,
     /// two handlers for one name, or a pool or a limit for a name that has none.
-    /// [`StoreError::NotOurs`] or [`StoreError::NewerSchema`] for a store that is then left
-    /// untouched. A fault of the database.
+    /// [`StoreError::NotOurs`], [`StoreError::NewerSchema`], [`StoreError::OldBuild`] or
+    /// [`StoreError::NotMigrated`] for a store that is then left untouched. A fault of the database.
     pub async fn start(mut self) -> Result<Jobs, StoreError> {
         self.check()?;
         let _hold = self.timers.clock().hold();
         let limits = self.declared_limits();
         let handlers = self.handlers().await?;
-        let (mailbox, inbox) = Mailbox::new(self.timers);
+        let (mailbox, inputs) = Mailbox::new(self.timers);
         let (calls, call_queue) = mpsc::unbounded_channel();
         let (tasks, task_queue) = mpsc::unbounded_channel();
         let ((report, status), (close, closing)) =
@@ -57,7 +57,7 @@ impl JobsBuilder {
             rules: self.rules.clone(),
             calls,
             tasks,
-            turns: Arc::new(Semaphore::new(MAX_CALLS)),
+            permits: Arc::new(Semaphore::new(MAX_CALLS)),
             events: events.clone(),
             own_pool: handlers.own_pool.clone(),
             close,
@@ -89,7 +89,7 @@ impl JobsBuilder {
             handlers,
             events,
             mailbox,
-            inbox,
+            inputs,
             calls: call_queue,
             tasks: task_queue,
             close: closing,

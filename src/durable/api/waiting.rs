@@ -64,7 +64,7 @@ pub(super) async fn why_waiting(
     if !has_handler_here && !database.replicas().await?.iter().any(handles) {
         return Ok(Some(WaitReason::NoHandler));
     }
-    let is_full = |scope: &Scope| budgets.open[scope].held_until(now).is_some();
+    let is_full = |scope: &Scope| budgets.open[scope].blocked_until(now).is_some();
     let has_own_limit =
         budgets.controls.get(&scope).is_some_and(|it| it.limits.own.in_force().is_some());
     Ok(Some(match scope.job_group().filter(|_| is_full(&scope)) {

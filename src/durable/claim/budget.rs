@@ -9,8 +9,8 @@ use foldhash::HashMap;
 
 use crate::durable::format::{Control, Limit, Micros, Rate, Scope};
 
-/// The end of an attempt wakes what waits for its place. This is for an end that could not know,
-/// because the limit came after its claim.
+/// How soon a full limit on concurrency is checked again. Usually the end of an attempt announces its free
+/// slot, but one that was claimed before the limit was set does not.
 const RECHECK: Duration = Duration::from_secs(5);
 
 /// Until when a pause holds.
@@ -26,9 +26,11 @@ pub(crate) struct Budget {
     pub(super) running: usize,
     /// When the first of those leases runs out.
     pub(super) expiry: Option<Micros>,
-    /// A bound that is no limit's, and ends with the transaction.
+    /// A further bound, for this transaction only.
     pub(super) cap: Option<usize>,
+    /// How many jobs were chosen for the claim.
     pub(super) dealt: usize,
+    /// How many runs were really claimed.
     pub(crate) spent: usize,
 }
 
@@ -76,10 +78,10 @@ impl Budget {
             .filter(|&at| at > now)
     }
 
-    /// Until when nothing more can start, unless news says otherwise.
-    pub(crate) fn held_until(&self, now: Micros) -> Option<Micros> {
+    /// Until when nothing more can start, unless an attempt ends or a control changes.
+    pub(crate) fn blocked_until(&self, now: Micros) -> Option<Micros> {
         let full = self.slots().filter(|&slots| slots <= self.spent).map(|_| {
-            // A lease that has run out is being taken over, which is news.
+            // A lease that has run out is being taken over, which is announced.
             self.expiry.filter(|&at| at > now).unwrap_or(FOR_EVER).min(now.plus(RECHECK))
         });
         let refilled = self.limit.rate.zip(self.next_rate_at(now));
@@ -112,8 +114,8 @@ impl Budgets {
         self.controls.get(&scope.whole_name())?.limits.each_group.in_force()
     }
 
-    /// What is known from the controls alone. A rate counts claims, so they are for the `free`
-    /// workers. If other jobs keep the pool's queue full there are none, and one at a time joins it.
+    /// Opens a budget with what the controls say. A rate counts claims and not starts, so under a rate jobs
+    /// are claimed only for the `free` workers, or one at a time if other jobs keep the pool full.
     pub(super) fn begin(&mut self, scope: &Scope, free: usize) -> &mut Budget {
         let (limit, own) = (self.limit(scope), self.controls.get(scope));
         let any_name = self.controls.get(&scope.in_any_name());

@@ -13,11 +13,11 @@ use futures::future::{try_join, try_join_all, try_join3};
 
 use super::{
     budget::Budgets,
-    snapshot::Snapshot,
+    snapshot::{LockedJobs, Snapshot},
     turn::{FrontJob, GroupId, TakenTurn},
     want::Want,
 };
-use crate::durable::format::{Control, JobKey, Limit, Micros, QueueId, Row, Rows, Scope};
+use crate::durable::format::{Control, JobKey, Leased, Limit, Micros, QueueId, Row, Rows, Scope};
 
 /// While a replica claims ahead, its jobs are quick, and a turn is worth up to this many.
 const JOBS_IN_A_TURN: usize = 8;
@@ -36,27 +36,33 @@ pub(crate) trait ClaimReader {
     /// Returns those that it could.
     async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<Arc<str>>, Self::Error>;
 
-    /// Locks jobs, and reads them without their payloads.
-    async fn lock(&self, keys: &[JobKey]) -> Result<Rows, Self::Error>;
+    /// Locks jobs, and reads each with or without its payload.
+    async fn lock(&self, keys: &[(&JobKey, bool)]) -> Result<LockedJobs, Self::Error>;
 
-    /// The jobs that have leases, without their payloads, in names or else in groups of names.
-    async fn leased(&self, scopes: &[Scope]) -> Result<Rows, Self::Error>;
+    /// The jobs that have leases, in names or else in groups of names.
+    async fn leased(&self, scopes: &[Scope]) -> Result<Vec<Leased>, Self::Error>;
 
     /// Locks the first due jobs of queues of jobs, by priority and then `wake_at`.
-    async fn due(&self, queues: &[(QueueId, Micros)], most: usize) -> Result<Rows, Self::Error>;
+    async fn due(
+        &self,
+        queues: &[(QueueId, Micros)],
+        most: usize,
+        now: Micros,
+    ) -> Result<Rows, Self::Error>;
 
     /// The first due turns of a queue of turns.
     async fn turns(
         &self,
         queue: &(QueueId, Micros),
         most: usize,
+        now: Micros,
     ) -> Result<Vec<(GroupId, Micros)>, Self::Error>;
 
     /// Each `rate_at` that these groups' turns have.
     async fn rates(&self, scopes: &[Scope]) -> Result<Vec<(Scope, Micros)>, Self::Error>;
 
     /// Deletes these groups' turns. One that is due and cannot be deleted is put off for `LOCKED_PAUSE`.
-    async fn take_turns(&self, groups: &[GroupId]) -> Result<(), Self::Error>;
+    async fn take_turns(&self, groups: &[GroupId], now: Micros) -> Result<(), Self::Error>;
 
     /// For each group, its first jobs, due or not.
     async fn fronts(
@@ -66,7 +72,7 @@ pub(crate) trait ClaimReader {
     ) -> Result<Vec<Vec<FrontJob>>, Self::Error>;
 
     /// Locks as many of each group's first due jobs as it was dealt, which come in their order.
-    async fn due_in_groups(&self, turns: &[&TakenTurn]) -> Result<Rows, Self::Error>;
+    async fn due_in_groups(&self, turns: &[&TakenTurn], now: Micros) -> Result<Rows, Self::Error>;
 }
 
 /// The controls that bear on whole names.
@@ -95,7 +101,7 @@ pub(crate) async fn select<R: ClaimReader>(
     for want in wants {
         let mut due = Vec::new();
         if want.queues.iter().all(|(queue, _)| selector.is_plain(queue)) {
-            due = reader.due(&want.queues, want.room).await?;
+            due = reader.due(&want.queues, want.room, selector.snapshot.now).await?;
         } else {
             let levels =
                 Vec::from_iter(want.queues.chunk_by(|(a, _), (b, _)| a.priority == b.priority));
@@ -147,10 +153,10 @@ impl Budgets {
 
     /// Returns the jobs with a lease that has run out. It counts until it is taken over, so that its
     /// job is the next to run.
-    fn add_leases(&mut self, rows: &Rows, by_group: bool, now: Micros) -> Vec<JobKey> {
+    fn add_leases(&mut self, rows: &[Leased], by_group: bool, now: Micros) -> Vec<JobKey> {
         let mut lapsed = Vec::new();
-        for (job, row) in rows {
-            let (leases, group) = (row.leases(), row.group.as_ref().filter(|_| by_group));
+        for Leased { job, group, expiries: leases } in rows {
+            let group = group.as_ref().filter(|_| by_group);
             if let Some(budget) = self.open.get_mut(&Scope::of(&job.name, group)) {
                 budget.running += leases.len();
                 budget.expiry = leases.iter().copied().chain(budget.expiry).min();
@@ -216,9 +222,10 @@ impl<R: ClaimReader> Selector<'_, R> {
         self.count(&leased, false).await
     }
 
-    async fn count(&mut self, leased: &Rows, by_group: bool) -> Result<(), R::Error> {
+    async fn count(&mut self, leased: &[Leased], by_group: bool) -> Result<(), R::Error> {
         let lapsed = self.snapshot.budgets.add_leases(leased, by_group, self.snapshot.now);
-        for (key, row) in self.reader.lock(&lapsed).await? {
+        let lapsed = Vec::from_iter(lapsed.iter().map(|job| (job, false)));
+        for (key, row) in self.reader.lock(&lapsed).await?.locked {
             self.snapshot.rows.entry(key.clone()).or_insert(row);
             self.snapshot.lapsed.push(key);
         }
@@ -239,12 +246,12 @@ impl<R: ClaimReader> Selector<'_, R> {
             let scope = Scope::of(&queue.name, None);
             let most @ 1.. = self.undealt(&scope).min(room) else { continue };
             if !queue.of_groups {
-                of_jobs.push(reader.due(std::slice::from_ref(entry), most));
+                of_jobs.push(reader.due(std::slice::from_ref(entry), most, self.snapshot.now));
             } else if self.snapshot.locked.contains(&queue.name) {
                 let limit = self.snapshot.budgets.each_group(&scope).and_then(|it| it.concurrency);
                 let in_a_turn = limit.map_or(JOBS_IN_A_TURN, |it| JOBS_IN_A_TURN.min(it as usize));
                 let turns = most.div_ceil(in_a_turn).max(want.free).min(most);
-                of_turns.push(reader.turns(entry, turns));
+                of_turns.push(reader.turns(entry, turns, self.snapshot.now));
                 asked.push((scope, turns));
                 most_dealt += most;
             } else {
@@ -281,7 +288,7 @@ impl<R: ClaimReader> Selector<'_, R> {
         has_more |= unread.iter().any(|name| self.undealt(name) > 0) || turns.iter().any(can_go_on);
         let groups = Vec::from_iter(turns.iter().filter(|it| it.dealt > 0));
         let mut of_group = HashMap::<Scope, VecDeque<_>>::default();
-        for (key, row) in reader.due_in_groups(&groups).await? {
+        for (key, row) in reader.due_in_groups(&groups, self.snapshot.now).await? {
             of_group
                 .entry(Scope::of(&key.name, row.group.as_ref()))
                 .or_default()
@@ -303,7 +310,7 @@ impl<R: ClaimReader> Selector<'_, R> {
         (share, free): (usize, usize),
         has_controls: bool,
     ) -> Result<Vec<TakenTurn>, R::Error> {
-        let (reader, budgets) = (self.reader, &mut self.snapshot.budgets);
+        let (reader, Snapshot { budgets, now, .. }) = (self.reader, &mut *self.snapshot);
         let groups = Vec::from_iter(turns.iter().map(|(group, _)| group.clone()));
         let new = Vec::from_iter(
             groups.iter().map(GroupId::scope).filter(|it| !budgets.open.contains_key(it)),
@@ -321,7 +328,7 @@ impl<R: ClaimReader> Selector<'_, R> {
         // Whoever has added a turn that is taken here has committed before the jobs are read.
         let jobs = try_join(reader.leased(&counted), reader.fronts(&groups, share + 1));
         let (rates, (), (leased, fronts)) =
-            try_join3(reader.rates(&paced), reader.take_turns(&groups), jobs).await?;
+            try_join3(reader.rates(&paced), reader.take_turns(&groups, *now), jobs).await?;
         budgets.add_rates(rates);
         self.count(&leased, true).await?;
         let turn = |((of, wake_at), front): (_, Vec<_>)| TakenTurn {
@@ -350,10 +357,10 @@ impl<R: ClaimReader> Selector<'_, R> {
         };
         let since =
             jobs.front().and_then(|(_, row)| row.wake_at).map_or(*now, |at| at.max(served_at));
-        let mut line = VecDeque::from_iter((0..turns.len()).map(Some));
-        line.insert(turns.partition_point(|turn| turn.wake_at <= since), None);
+        let mut round = VecDeque::from_iter((0..turns.len()).map(Some));
+        round.insert(turns.partition_point(|turn| turn.wake_at <= since), None);
         while dealt.len() < room
-            && let Some(next) = line.pop_front()
+            && let Some(next) = round.pop_front()
         {
             let place = match next {
                 None => std::iter::from_fn(|| jobs.pop_front())
@@ -368,7 +375,7 @@ impl<R: ClaimReader> Selector<'_, R> {
                         .map(|()| Dealt::Turn(index))
                 }
             };
-            line.extend(place.is_some().then_some(next));
+            round.extend(place.is_some().then_some(next));
             dealt.extend(place);
         }
         dealt

@@ -1,11 +1,14 @@
 //! What a store has read and locked for a transaction.
 
-use std::sync::Arc;
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+};
 
 use foldhash::{HashMap, HashSet};
 
 use super::{budget::Budgets, turn::TakenTurn};
-use crate::durable::format::{JobKey, Micros, Row, Rows};
+use crate::durable::format::{JobKey, Message, Micros, Row, Rows};
 
 /// What a store has read and locked for a transaction.
 #[derive(Debug, Default)]
@@ -13,9 +16,10 @@ pub(crate) struct Snapshot {
     pub(crate) now: Micros,
     /// It must differ between transactions, also those of other processes.
     pub(crate) seed: u64,
-    /// Those of the ops, and the lapsed ones.
+    /// The jobs that the ops and the messages are for, and those in `lapsed`.
     pub(crate) rows: HashMap<JobKey, Row>,
-    /// Rows that exist but could not be locked.
+    /// The jobs that no op may change and no claim may take: another transaction has locked them, or they have
+    /// more messages than are in `messages`.
     pub(crate) busy: HashSet<JobKey>,
     /// For each want, due rows in the order in which they are to start.
     pub(crate) due: Vec<Rows>,
@@ -25,12 +29,27 @@ pub(crate) struct Snapshot {
     /// The names that [`lock_names`](super::ClaimReader::lock_names) got before the controls were read.
     pub(crate) locked: HashSet<Arc<str>>,
     pub(crate) budgets: Budgets,
-    /// Why the store cannot keep pauses and groups, if it cannot.
-    pub(crate) lacks: Option<String>,
+    /// What the inbox has for these jobs, each job's in order. Their rows are in `rows`.
+    pub(crate) messages: Vec<Message>,
+}
+
+/// What a store has found of some keys.
+#[derive(Debug, Default)]
+pub(crate) struct LockedJobs {
+    pub(crate) locked: Rows,
+    /// Another transaction has locked these.
+    pub(crate) busy: Vec<JobKey>,
+    /// These have no job, but have messages.
+    pub(crate) only_messages: Vec<JobKey>,
 }
 
 impl Snapshot {
-    /// Those of the next want.
+    /// An empty one. `RandomState` is seeded by the operating system, and differs at each call.
+    pub(crate) fn at(now: Micros) -> Self {
+        Snapshot { now, seed: RandomState::new().hash_one(()), ..Snapshot::default() }
+    }
+
+    /// Adds the due jobs of the next want.
     pub(crate) fn add_due(&mut self, rows: Rows) {
         for (key, row) in &rows {
             // It may have been read without its payload.

@@ -4,16 +4,16 @@
 //! queue of turns. A claim takes the turn, starts the group's oldest jobs, and puts a new turn at
 //! the back. So it reads no more of a group than it starts, and nothing of the other groups.
 //!
-//! Invariant: each group with a job that is ready has a turn no later than that, or one that a pause
-//! or a limit holds back. Spare turns are harmless, and go when the group's next is taken. Whoever
-//! makes a job ready therefore only adds one, and waits for nobody.
+//! Invariant: if a group has a job that is ready at some time, it has a turn no later than that, or a turn
+//! that a pause or a limit *blocks*. A group may have several turns, and a claim deletes them all when it
+//! takes one. So a transaction that makes a job ready can just add a turn, and waits for no other.
 
 use std::{sync::Arc, time::Duration};
 
 use super::budget::{Budget, FOR_EVER};
 use crate::durable::format::{Micros, QueueId, Scope};
 
-/// The pause before a group is tried again whose jobs, or whose turn, another transaction holds.
+/// The pause before a group is tried again whose jobs, or whose turn, another transaction has locked.
 pub(crate) const LOCKED_PAUSE: Duration = Duration::from_millis(50);
 
 /// The jobs of one group in one queue.
@@ -40,9 +40,9 @@ pub(crate) struct GroupTurn {
     pub(crate) of: GroupId,
     /// `None` during a pause.
     pub(crate) wake_at: Option<Micros>,
-    /// A pause or a limit has put it this late, so a change of either brings it forward.
-    pub(crate) is_held: bool,
-    /// When the group's whole burst is back. The turn lasts until then, even with no job.
+    /// It is this late because of a pause or a limit, so a change to either brings it forward.
+    pub(crate) is_blocked: bool,
+    /// When the group's rate will allow its whole burst again. The turn is kept until then, even with no job.
     pub(crate) rate_at: Option<Micros>,
 }
 
@@ -51,9 +51,6 @@ pub(crate) struct GroupTurn {
 pub(crate) struct FrontJob {
     pub(crate) key: Arc<str>,
     pub(crate) ready_at: Micros,
-    /// As [`Row::place`](super::Row).
-    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
-    pub(crate) place: i64,
 }
 
 /// A turn that a transaction has taken out of its queue.
@@ -69,7 +66,7 @@ pub(crate) struct TakenTurn {
 }
 
 impl TakenTurn {
-    /// The group's next turn. The jobs that were `handled` ask for their own.
+    /// The turn that replaces this one, for the group's jobs that the claim has not `handled`.
     pub(crate) fn next(
         &self,
         handled: &[Arc<str>],
@@ -77,12 +74,13 @@ impl TakenTurn {
         now: Micros,
     ) -> Option<GroupTurn> {
         let rate_at = budget.next_rate_at(now);
-        let turn = |wake_at, is_held| GroupTurn { of: self.of.clone(), wake_at, is_held, rate_at };
+        let turn =
+            |wake_at, is_blocked| GroupTurn { of: self.of.clone(), wake_at, is_blocked, rate_at };
         let first = self.front.iter().find(|it| !handled.contains(&it.key)).map(|it| it.ready_at);
         let Some(ready_at) = first.or((!self.is_all).then_some(now)) else {
             return rate_at.map(|_| turn(rate_at, false));
         };
-        Some(match budget.held_until(now).filter(|&until| until > ready_at) {
+        Some(match budget.blocked_until(now).filter(|&until| until > ready_at) {
             Some(until) => turn(Some(until).filter(|&it| it != FOR_EVER), true),
             None if ready_at > now || !handled.is_empty() => turn(Some(ready_at.max(now)), false),
             None if self.dealt > 0 => turn(Some(now.plus(LOCKED_PAUSE)), false),

@@ -2,7 +2,7 @@
 
 use crate::durable::format::{Micros, QueueId};
 
-/// A request for up to `room` due runs.
+/// A request for up to `room` due runs, for one pool.
 #[derive(Debug, Clone)]
 pub(crate) struct Want {
     /// In order, each with the `wake_at` to look from. Before it lie the index entries of the jobs

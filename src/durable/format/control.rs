@@ -29,8 +29,6 @@ pub(crate) struct StoredLimits {
     /// What each replica has declared. `declared` in the layers is the strictest of these.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) declarations: Vec<Declaration>,
-    #[serde(flatten)]
-    unknown: serde_json::Map<String, serde_json::Value>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

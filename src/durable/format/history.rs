@@ -2,8 +2,6 @@
 
 use std::{fmt, sync::Arc};
 
-use serde::{Deserialize, Serialize};
-
 use super::time::Micros;
 
 /// The most bytes of an error's text that are kept.
@@ -85,13 +83,13 @@ impl fmt::Display for RunOutcome {
 }
 
 #[cfg(feature = "serde")]
-impl Serialize for RunOutcome {
+impl serde::Serialize for RunOutcome {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.as_str())
     }
 }
 
-/// A line of history, but for its job.
+/// A history entry, but for its job.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Record {
     pub(crate) outcome: RunOutcome,
@@ -105,45 +103,11 @@ pub(crate) struct Record {
     pub(crate) ended: Micros,
     pub(crate) error: Option<String>,
     pub(crate) replica: Option<Arc<str>>,
-    /// The job's own row holds it, and the table of history does not.
-    pub(crate) is_in_row: bool,
-}
-
-/// All the history of a job that ran once and succeeded: due, started, ended and the replica. Most
-/// jobs are such, and a row of history would add a fifth to what running each costs. It gets that row
-/// when the job is forgotten.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Success(Micros, Option<Micros>, Micros, Option<Arc<str>>);
-
-impl Success {
-    pub(crate) fn of(record: &Record) -> Self {
-        Success(record.due, record.started, record.ended, record.replica.clone())
-    }
-
-    pub(crate) fn into_record(self) -> Record {
-        let Success(due, started, ended, replica) = self;
-        Record {
-            attempt: 1,
-            started,
-            replica,
-            ..Record::not_run(RunOutcome::Finished, due, 1, ended)
-        }
-    }
 }
 
 impl Record {
     pub(crate) fn not_run(outcome: RunOutcome, due: Micros, count: u64, ended: Micros) -> Self {
-        Record {
-            outcome,
-            due,
-            count,
-            attempt: 0,
-            started: None,
-            ended,
-            error: None,
-            replica: None,
-            is_in_row: false,
-        }
+        Record { outcome, due, count, attempt: 0, started: None, ended, error: None, replica: None }
     }
 }
 

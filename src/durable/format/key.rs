@@ -1,23 +1,11 @@
-//! What names a job, and the sizes of all that is stored with it.
+//! What names a job and a group.
 
 use std::sync::Arc;
 
-use crate::durable::error::StoreError;
-
-/// The most bytes in a job's name.
-pub const MAX_NAME: usize = 128;
-
-/// The most bytes in a group's name.
-pub const MAX_GROUP: usize = 256;
-
-/// The most bytes in a checkpoint's JSON: 64 KiB.
-pub const MAX_CHECKPOINT: usize = 64 * 1024;
-
-/// The most bytes in a key.
-pub const MAX_KEY: usize = 512;
-
-/// The most bytes in a payload's JSON: 256 KiB.
-pub const MAX_PAYLOAD: usize = 256 * 1024;
+use crate::durable::{
+    error::StoreError,
+    sizes::{MAX_GROUP, MAX_KEY, MAX_NAME},
+};
 
 /// What names one job.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

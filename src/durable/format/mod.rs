@@ -1,9 +1,10 @@
-//! What is stored: rows, their JSON columns, and messages.
+//! What is stored: rows, their JSON columns, and messages. A change here needs a migration.
 
 mod control;
 mod history;
 mod key;
 mod limit;
+mod message;
 mod progress;
 mod replica;
 mod row;
@@ -15,12 +16,12 @@ mod trace;
 
 pub(super) use control::{Control, Declaration, StoredLimits};
 pub use history::RunOutcome;
-pub(super) use history::{Record, Success, storable};
+pub(super) use history::{Record, storable};
 pub(super) use key::{JobKey, check_group, check_name};
-pub use key::{MAX_CHECKPOINT, MAX_GROUP, MAX_KEY, MAX_NAME, MAX_PAYLOAD};
 pub(super) use limit::Rate;
 pub use limit::{Limit, LimitFor};
-pub(super) use progress::{Backfill, Failure, Lease, Misses, Progress, StoredRun};
+pub(super) use message::{Message, MessageBody};
+pub(super) use progress::{Backfill, Failure, Lease, Leased, Misses, Progress, RunKey, StoredRun};
 pub use replica::ReplicaInfo;
 pub(super) use row::{QueueId, Row, Rows};
 pub use scope::Scope;

@@ -6,14 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    history::{Record, Success},
-    row::Row,
-    time::Micros,
-};
+use super::{key::JobKey, time::Micros};
 use crate::{durable::error::StoreError, schedule::Gap};
-
-type UnknownFields = serde_json::Map<String, serde_json::Value>;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -23,10 +17,6 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Progress {
-    /// The generation that this describes. The SQL functions change only the row's. It is left out
-    /// if there are only leases, which outlive a generation anyway.
-    #[serde(skip_serializing_if = "is_default")]
-    generation: i64,
     /// The jitter drawn for `next_at`.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) drawn_us: u64,
@@ -60,16 +50,11 @@ pub(crate) struct Progress {
     /// The own time of the next occurrence, if somebody has moved that.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) moved_from: Option<Micros>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) success: Option<Success>,
-    /// The outcome and the end of the latest attempt, unless `success` has them.
+    /// The outcome and the end of the latest attempt.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) latest: Option<(String, Micros)>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) backfill: Option<Box<Backfill>>,
-
-    #[serde(flatten)]
-    unknown: UnknownFields,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,8 +69,6 @@ pub(crate) struct Backfill {
     /// It was asked for during the job's pause.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) passes_pause: bool,
-    #[serde(flatten)]
-    pub(crate) unknown: UnknownFields,
 }
 
 /// One occurrence that is to run, or is running.
@@ -119,42 +102,36 @@ pub(crate) struct StoredRun {
     /// Its next attempt was asked for during the job's pause.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) passes_pause: bool,
-    /// JSON, which an attempt has saved for the next.
+    /// Whether the table `steps` has rows for it, such as a checkpoint.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) checkpoint: Option<String>,
+    pub(crate) has_steps: bool,
     /// How many replicas in a row could not decode the payload.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) unread: u32,
     /// How much is done, and of how much.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) done: Option<(u64, u64)>,
-    #[serde(flatten)]
-    pub(crate) unknown: UnknownFields,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Lease {
     pub(crate) token: i64,
     pub(crate) until: Micros,
-    /// The holder's name. Builds of format 1 give none.
+    /// The holder's name. A lease that was migrated from format 1 has none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) by: Option<Arc<str>>,
-    /// It is a suspect that waits to be tried alone, and so is not to blame for a crash.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) in_line: bool,
+    /// The run is a `suspect` that has not started, and so is not to blame if its replica crashes.
+    #[serde(rename = "in_line", default, skip_serializing_if = "is_default")]
+    pub(crate) awaits_trial: bool,
     /// It counts towards a limit, so others may be waiting for its end.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) limited: bool,
-    #[serde(flatten)]
-    pub(crate) unknown: UnknownFields,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Failure {
     pub(crate) run: StoredRun,
     pub(crate) error: String,
-    #[serde(flatten)]
-    pub(crate) unknown: UnknownFields,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -173,7 +150,18 @@ impl Misses {
     }
 }
 
+/// Which of a job's runs one is. Users see it as a `RunId`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct RunKey {
+    pub(crate) generation: i64,
+    pub(crate) due: Micros,
+}
+
 impl StoredRun {
+    pub(crate) fn key(&self) -> RunKey {
+        RunKey { generation: self.generation ^ self.manual.unwrap_or(0), due: self.due }
+    }
+
     /// When a replica may next start it.
     pub(crate) fn free_at(&self) -> Micros {
         self.lease.as_ref().map(|lease| lease.until).or(self.retry_at).unwrap_or(self.due)
@@ -201,23 +189,32 @@ impl StoredRun {
 }
 
 impl Progress {
-    /// The row's progress as `generation` inherits it.
-    pub(crate) fn read(row: &Row, generation: i64) -> Result<Self, StoreError> {
-        let Some(json) = &row.progress else { return Ok(Progress::default()) };
-        let mut progress: Progress = serde_json::from_str(json).map_err(StoreError::unreadable)?;
-        if ![0, generation].contains(&std::mem::take(&mut progress.generation)) {
-            progress.runs.retain(|run| run.lease.is_some());
-            progress = Progress { runs: progress.runs, ..Progress::default() };
-        }
-        Ok(progress)
+    pub(crate) fn parse(json: Option<&str>) -> Result<Self, StoreError> {
+        json.map_or(Ok(Progress::default()), serde_json::from_str).map_err(StoreError::unreadable)
+    }
+
+    /// All that outlives a job which is cancelled or replaced: the runs that are leased. A progress that
+    /// cannot be read leaves nothing.
+    pub(crate) fn leases_of(json: Option<&str>) -> Self {
+        let mut runs = Progress::parse(json).unwrap_or_default().runs;
+        runs.retain(|run| run.lease.is_some());
+        Progress { runs, ..Progress::default() }
+    }
+
+    /// When each lease runs out.
+    pub(crate) fn expiries(&self) -> Vec<Micros> {
+        self.runs.iter().flat_map(|run| &run.lease).map(|lease| lease.until).collect()
+    }
+
+    /// The runs that have steps, with the one that is kept as a failure.
+    pub(crate) fn runs_with_steps(&self) -> impl Iterator<Item = RunKey> {
+        let runs = self.runs.iter().chain(self.failed.as_ref().map(|kept| &kept.run));
+        runs.filter(|run| run.has_steps).map(StoredRun::key)
     }
 
     /// `None` if there is nothing to tell.
-    pub(crate) fn write(&mut self, generation: i64) -> Option<String> {
-        let runs = std::mem::take(&mut self.runs);
-        let has_only_leases = is_default(self) && runs.iter().all(|run| run.lease.is_some());
-        (self.runs, self.generation) = (runs, if has_only_leases { 0 } else { generation });
-        (!has_only_leases || !self.runs.is_empty()).then(|| {
+    pub(crate) fn to_json(&self) -> Option<String> {
+        (!is_default(self)).then(|| {
             // `to_string` would begin with too little room for a lease.
             let mut json = Vec::with_capacity(192);
             serde_json::to_writer(&mut json, self).expect("progress is numbers and strings");
@@ -226,21 +223,17 @@ impl Progress {
     }
 }
 
-impl Row {
+/// A job that has leases, as a limit counts it.
+#[derive(Debug)]
+pub(crate) struct Leased {
+    pub(crate) job: JobKey,
+    pub(crate) group: Option<Arc<str>>,
     /// When each of its leases runs out.
-    pub(crate) fn leases(&self) -> Vec<Micros> {
-        let runs = Progress::read(self, self.generation).unwrap_or_default().runs;
-        runs.iter().flat_map(|run| &run.lease).map(|lease| lease.until).collect()
-    }
+    pub(crate) expiries: Vec<Micros>,
+}
 
-    /// The line of history that it holds itself.
-    pub(crate) fn success(&self) -> Option<Record> {
-        Progress::read(self, self.generation).ok()?.success.map(Success::into_record)
-    }
-
-    /// Whether a build of format 1 holds a lease on it, or was the last to write it while another did.
-    pub(crate) fn is_held_by_format_1(&self, now: Micros) -> bool {
-        let runs = Progress::read(self, self.generation).unwrap_or_default().runs;
-        runs.iter().flat_map(|run| &run.lease).any(|lease| lease.by.is_none() && now < lease.until)
+impl Leased {
+    pub(crate) fn new(job: JobKey, group: Option<Arc<str>>, progress: Option<&str>) -> Self {
+        Leased { job, group, expiries: Progress::leases_of(progress).expiries() }
     }
 }

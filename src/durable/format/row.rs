@@ -19,9 +19,15 @@ pub(crate) struct QueueId {
 
 pub(crate) type Rows = Vec<(JobKey, Row)>;
 
-/// The columns of the jobs table, but for the name and the key.
+/// A job, but for its name and key: its row of the table `jobs`, which each claim, renewal and ending
+/// writes, and its spec and payload from the table `definitions`, which they do not.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Row {
+    /// What its definition and its steps refer to. The store draws it, and never uses it again. A job
+    /// that replaces another gets its own.
+    pub(crate) id: Option<i64>,
+    /// Whether the inbox had messages for the job when it was locked.
+    pub(crate) has_messages: bool,
     /// Where the store found it in its table. That holds only in the transaction that read it, and
     /// means nothing to the model.
     pub(crate) place: i64,
@@ -55,6 +61,8 @@ impl Row {
     /// With nothing in any other column.
     pub(crate) fn new(stage: Stage, priority: i8, spec: Arc<str>) -> Self {
         Row {
+            id: None,
+            has_messages: false,
             place: 0,
             stage,
             priority,
@@ -73,6 +81,10 @@ impl Row {
             ready_at: None,
             ticket: None,
         }
+    }
+
+    pub(crate) fn has_lease(&self) -> bool {
+        matches!(self.stage, Stage::Running | Stage::Cancelled)
     }
 
     /// Whether the job exists as far as users can tell.

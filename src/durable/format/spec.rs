@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{time::Micros, trace::StoredTrace};
 use crate::{
-    calendar::{Calendar, Cron, Dialect, english},
+    calendar::{Calendar, english},
     durable::error::StoreError,
     error::Error,
     schedule::{
@@ -23,9 +23,8 @@ use crate::{
     trace::TraceLinks,
 };
 
-/// Version 2 adds `Pace::Calendar`. A spec has the lowest version that can say it, so that a build
-/// that knows only version 1 runs all that it can, and leaves the rest alone.
-const VERSION: u32 = 2;
+/// Migrations rewrite older specs. A message from a later release may still bring a newer one.
+const VERSION: u32 = 3;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Spec {
@@ -58,37 +57,23 @@ struct Repeat {
 enum Pace {
     EveryUs(u64),
     FixedDelayUs(u64),
-    /// In our own dialect, and with `*/1` days as a restriction like any other.
-    Cron {
-        pattern: String,
-        zone: String,
-    },
     /// The text form of a `Calendar`.
     Calendar(String),
 }
 
 impl Pace {
+    /// A stored pattern that names no dialect is in ours, so one calendar has one spelling.
     fn of(calendar: &Calendar) -> Pace {
-        let fits_version_1 = |cron: &&Cron| {
-            matches!(cron.dialect(), None | Some(Dialect::Chime))
-                && Cron::spell_out_steps(cron.pattern()) == cron.pattern()
-        };
-        match calendar.plain_cron().filter(fits_version_1) {
-            Some(cron) => Pace::Cron { pattern: cron.pattern().into(), zone: cron.zone().into() },
-            None => Pace::Calendar(calendar.to_string()),
-        }
+        let text = calendar.to_string();
+        Pace::Calendar(text.strip_prefix("CRON_DIALECT=chime ").unwrap_or(&text).into())
     }
 
     fn cadence(&self) -> Result<Cadence, StoreError> {
         Ok(match self {
             Pace::EveryUs(period) => Cadence::Rate(Duration::from_micros(*period)),
             Pace::FixedDelayUs(delay) => Cadence::Delay(Duration::from_micros(*delay)),
-            Pace::Cron { pattern, zone } => {
-                let cron = Calendar::stored(&Cron::spell_out_steps(pattern), Some(zone));
-                Cadence::Calendar(cron.map_err(StoreError::unreadable)?)
-            }
             Pace::Calendar(text) => {
-                Cadence::Calendar(Calendar::stored(text, None).map_err(StoreError::unreadable)?)
+                Cadence::Calendar(Calendar::stored(text).map_err(StoreError::unreadable)?)
             }
         })
     }
@@ -194,7 +179,7 @@ impl Spec {
         };
         let Options { limit, stop_on_failure, .. } = options;
         let spec = Spec {
-            v: if matches!(pace, Some(Pace::Calendar(_))) { 2 } else { 1 },
+            v: VERSION,
             repeat: pace.map(|pace| {
                 Box::new(Repeat { pace, first, until, limit, missed, overlap, stop_on_failure })
             }),
@@ -214,22 +199,25 @@ impl Spec {
     pub(crate) fn parse(json: &str) -> Result<Self, StoreError> {
         let spec: Spec = serde_json::from_str(json).map_err(StoreError::unreadable)?;
         match spec.v {
-            1..=VERSION => Ok(spec),
+            VERSION => Ok(spec),
             other => Err(StoreError::unreadable(format!("its schedule has version {other}"))),
         }
     }
 
-    /// Most jobs have no option, and share one text.
-    pub(crate) fn to_json(&self) -> Arc<str> {
-        static PLAIN: LazyLock<(Spec, Arc<str>)> = LazyLock::new(|| {
-            let json = r#"{"v":1}"#;
-            (Spec::parse(json).expect("it is a spec"), json.into())
-        });
-        match &*PLAIN {
-            // Specs are equal whatever their traces.
-            (plain, json) if plain == self && self.trace.is_none() => json.clone(),
-            _ => serde_json::to_string(self).expect("a spec is numbers and strings").into(),
+    /// That of a job that runs once and has no option.
+    pub(crate) fn plain() -> Self {
+        Spec {
+            v: VERSION,
+            repeat: None,
+            jitter_us: None,
+            retry: None,
+            timeout_us: None,
+            trace: StoredTrace::default(),
         }
+    }
+
+    pub(crate) fn to_json(&self) -> Arc<str> {
+        serde_json::to_string(self).expect("a spec is numbers and strings").into()
     }
 
     /// Fails if the calendar or its zone means nothing to this build.

@@ -4,40 +4,42 @@
 use fastrand::Rng;
 
 use super::{
-    change,
     effect::{Acted, Effect},
     job::{DecodedJob, RETIRED},
 };
 use crate::{
     durable::{
         error::StoreError,
-        format::{Micros, Row, Spec, Stage, StoredRun},
+        format::{Micros, Progress, Row, Spec, Stage, StoredRun},
     },
-    engine::CancelOutcome,
     job::Action,
 };
 
-/// Cancels or deletes a job, which works even on one that cannot be read.
-pub(crate) fn remove(slot: &mut Option<Row>, action: Action, now: Micros, random: Rng) -> Effect {
-    let Some(row) = slot.as_ref() else { return Acted::NotFound.into() };
-    let (stage, repeats) = (row.stage, Spec::parse(&row.spec).is_ok_and(|spec| spec.repeats()));
-    let ends_schedule =
-        repeats && (row.next_at.is_some() || !matches!(stage, Stage::Finished | Stage::Failed));
-    let is_removed = match action {
-        Action::Cancel => change::cancel(slot, now, random) != CancelOutcome::Gone,
-        _ => change::delete(slot, now, random),
-    };
-    if !is_removed {
-        return Acted::WrongState(stage.state()).into();
+/// Cancels or deletes a job, which works even on one that cannot be read. A job that is running keeps
+/// a hidden row until that attempt ends, so that nothing overlaps it.
+pub(crate) fn remove(slot: &mut Option<Row>, action: Action, mut random: Rng) -> Effect {
+    let Some(row) = slot else { return Acted::NotFound.into() };
+    // A schedule that a failure has stopped still has its next occurrence.
+    let has_ended =
+        row.stage == Stage::Finished || row.stage == Stage::Failed && row.next_at.is_none();
+    if has_ended && action == Action::Cancel {
+        return Acted::WrongState(row.stage.state()).into();
+    }
+    let ends_schedule = !has_ended && Spec::parse(&row.spec).is_ok_and(|spec| spec.repeats());
+    let is_running = row.has_lease();
+    if is_running {
+        (row.stage, row.generation) = (Stage::Cancelled, random.i64(..));
+        row.progress = Progress::leases_of(row.progress.as_deref()).to_json();
+        (row.revision, row.next_at, row.failed_at, row.error) = (None, None, None, None);
+        (row.paused_at, row.ready_at) = (None, None);
+    } else {
+        *slot = None;
     }
     let schedule = if ends_schedule { ", with its schedule" } else { "" };
-    let attempt = if stage == Stage::Running {
-        " Its attempt is told to stop, and may still complete."
-    } else {
-        ""
-    };
+    let attempt =
+        if is_running { " Its attempt is told to stop, and may still complete." } else { "" };
     Effect::changed(format!("The job is removed{schedule}.{attempt}"))
-        .ending_schedule(ends_schedule)
+        .removing(ends_schedule, is_running)
 }
 
 impl DecodedJob {
@@ -53,15 +55,27 @@ impl DecodedJob {
             Action::StopBackfill => self.stop_backfill(),
             Action::Reschedule(to) => self.reschedule(Micros::checked(to)?, now)?,
             Action::SetPriority(priority) => self.set_priority(priority),
-            Action::Retry if change::resolve_failure(self, true, now) => {
+            Action::Retry if self.resolve_failure(true, now) => {
                 Effect::starting(1, "The run that failed starts again, with all its attempts.")
             }
-            Action::Dismiss if change::resolve_failure(self, false, now) => {
+            Action::Dismiss if self.resolve_failure(false, now) => {
                 Effect::changed("The failure is dropped, and its run is not tried again.")
             }
             Action::Retry | Action::Dismiss => self.wrong_state(),
             Action::Cancel | Action::Delete => unreachable!("`remove` takes these"),
         })
+    }
+
+    /// Takes the kept failure off the job, and runs that occurrence `again` or not. Returns whether there
+    /// was one.
+    fn resolve_failure(&mut self, again: bool, now: Micros) -> bool {
+        let Some(failure) = self.progress.failed.take() else { return false };
+        (self.row.failed_at, self.row.error) = (None, None);
+        if again {
+            let run = StoredRun { failures: 0, takeovers: 0, retry_at: Some(now), ..failure.run };
+            self.progress.runs.push(run);
+        }
+        true
     }
 
     fn has_ended(&self) -> bool {

@@ -52,7 +52,6 @@ impl DecodedJob {
             end,
             not_before: now,
             passes_pause: self.is_paused(),
-            unknown: Default::default(),
         }));
         let text =
             format!("It gets {}, beginning with that of {first}.", english::amount(runs, "run"));

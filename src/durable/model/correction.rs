@@ -10,7 +10,7 @@ use super::job::{DecodedJob, LONGEST_LEASE, Rules};
 use crate::{
     durable::{
         error::StoreError,
-        format::{Micros, Row},
+        format::{Leased, Micros},
     },
     schedule::CLOCK_CORRECTION,
 };
@@ -27,9 +27,9 @@ fn is_too_long(until: Micros, now: Micros) -> bool {
     until.minus(LONGEST_LEASE).is_far_after(now)
 }
 
-impl Row {
+impl Leased {
     pub(crate) fn has_lease_far_after(&self, now: Micros) -> bool {
-        self.leases().into_iter().any(|until| is_too_long(until, now))
+        self.expiries.iter().any(|&until| is_too_long(until, now))
     }
 }
 

@@ -86,11 +86,20 @@ pub struct Effect {
     runs: u64,
     skipped: u64,
     ends_schedule: bool,
+    /// It removes a job whose attempt is running.
+    pub(crate) stops_attempt: bool,
 }
 
 impl From<Acted> for Effect {
     fn from(acted: Acted) -> Self {
-        Effect { acted, text: None, runs: 0, skipped: 0, ends_schedule: false }
+        Effect {
+            acted,
+            text: None,
+            runs: 0,
+            skipped: 0,
+            ends_schedule: false,
+            stops_attempt: false,
+        }
     }
 }
 
@@ -112,8 +121,8 @@ impl Effect {
         Effect { skipped, ..self }
     }
 
-    pub(super) fn ending_schedule(self, ends_schedule: bool) -> Self {
-        Effect { ends_schedule, ..self }
+    pub(super) fn removing(self, ends_schedule: bool, stops_attempt: bool) -> Self {
+        Effect { ends_schedule, stops_attempt, ..self }
     }
 
     /// Whether the job changes, and if not, why.

@@ -1,13 +1,15 @@
 //! A row, decoded so that it can be changed, and encoded again.
 
-use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use fastrand::Rng;
 
 use crate::{
     durable::{
         error::StoreError,
-        format::{Micros, Misses, Progress, Record, Row, RunOutcome, Spec, Stage, StoredRun},
+        format::{
+            Micros, Misses, Progress, Record, Row, RunKey, RunOutcome, Spec, Stage, StoredRun,
+        },
     },
     job::may_start,
     schedule::{Base, Series},
@@ -41,6 +43,8 @@ pub(crate) struct DecodedJob {
     /// What has happened since it was decoded.
     pub(crate) history: Vec<Record>,
     pub(crate) has_freed_a_limit: bool,
+    /// The runs that have had steps since it was decoded, each with its checkpoint if that is new.
+    pub(super) steps: Vec<(RunKey, Option<Arc<str>>)>,
     /// The pauses of its name and its group, if a claim has read them.
     pub(crate) pauses: Vec<RangeInclusive<Micros>>,
 }
@@ -49,7 +53,7 @@ impl DecodedJob {
     pub(crate) fn decode(row: &Row, random: Rng) -> Result<Self, StoreError> {
         #[cfg(test)]
         DECODED.set(DECODED.get() + 1);
-        let progress = Progress::read(row, row.generation)?;
+        let progress = Progress::parse(row.progress.as_deref())?;
         let (payload, spec) = (row.payload.clone(), row.spec.clone());
         let (error, group) = (row.error.clone(), row.group.clone());
         let rest = Row { progress: None, payload, spec, error, group, ..*row };
@@ -58,7 +62,18 @@ impl DecodedJob {
 
     pub(super) fn new(row: Row, spec: Spec, progress: Progress, random: Rng) -> Self {
         let (history, pauses) = Default::default();
-        DecodedJob { row, spec, progress, random, history, has_freed_a_limit: false, pauses }
+        let steps = progress.runs_with_steps().map(|run| (run, None)).collect();
+        DecodedJob { row, spec, progress, random, history, steps, has_freed_a_limit: false, pauses }
+    }
+
+    /// What has to change in the table of steps: a run's new checkpoint, or with `None` that its steps go.
+    pub(crate) fn step_changes(&mut self) -> Vec<(RunKey, Option<Arc<str>>)> {
+        let kept = BTreeSet::from_iter(self.progress.runs_with_steps());
+        let change = |(run, checkpoint): (RunKey, Option<_>)| match kept.contains(&run) {
+            true => checkpoint.is_some().then_some((run, checkpoint)),
+            false => Some((run, None)),
+        };
+        self.steps.drain(..).filter_map(change).collect()
     }
 
     /// The row to store, or `None` if nothing of the job need be kept.
@@ -76,7 +91,7 @@ impl DecodedJob {
             None => (stage, expiry.into_iter().chain(ready_at).min(), None),
         };
         let keep = row.visible(now) || !progress.runs.is_empty();
-        row.progress = progress.write(row.generation);
+        row.progress = progress.to_json();
         keep.then_some(self.row)
     }
 
@@ -117,7 +132,7 @@ impl DecodedJob {
     /// When a lease runs out, and when there is something to start.
     pub(crate) fn times(&self) -> (Option<Micros>, Option<Micros>) {
         let runs = |leased: bool| {
-            let runs = self.in_turn().map(|index| &self.progress.runs[index]);
+            let runs = self.eligible_runs().map(|index| &self.progress.runs[index]);
             runs.filter(move |run| run.lease.is_some() == leased).map(StoredRun::free_at)
         };
         let backfill = self.backfill_at().filter(|_| !self.is_backfill_paused());
@@ -141,13 +156,7 @@ impl DecodedJob {
 
     /// How the latest attempt ended, and when.
     pub(crate) fn latest(&self) -> Option<(RunOutcome, Micros)> {
-        let success =
-            self.progress.success.clone().map(|it| (RunOutcome::Finished, it.into_record().ended));
-        success.or(self
-            .progress
-            .latest
-            .as_ref()
-            .map(|(outcome, at)| (RunOutcome::parse(outcome), *at)))
+        self.progress.latest.as_ref().map(|(outcome, at)| (RunOutcome::parse(outcome), *at))
     }
 
     /// The next occurrence, unless a failure has stopped the schedule.
@@ -180,9 +189,9 @@ impl DecodedJob {
         run.failures > 0 && !run.is_extra() && self.spec.repeats() && !self.spec.stops_on_failure()
     }
 
-    /// The positions of the runs that wait for nothing but time. Occurrences, a run that was asked for
+    /// The positions of the runs that are running, or may start once their time has come. Occurrences, a run that was asked for
     /// and that of a backfill do not wait for each other's retries.
-    pub(super) fn in_turn(&self) -> impl Iterator<Item = usize> {
+    pub(super) fn eligible_runs(&self) -> impl Iterator<Item = usize> {
         let runs = &self.progress.runs;
         let is_running = runs.iter().any(|run| run.lease.is_some());
         let mut has_earlier = [false; 3];
@@ -202,7 +211,7 @@ impl DecodedJob {
 
     /// Why the payload of a run that is next did not decode, if it waits for another replica.
     pub(crate) fn unreadable(&self) -> Option<&str> {
-        let waits = self.in_turn().any(|index| self.progress.runs[index].unread > 0);
+        let waits = self.eligible_runs().any(|index| self.progress.runs[index].unread > 0);
         self.row.error.as_deref().filter(|_| waits)
     }
 
@@ -246,7 +255,7 @@ impl DecodedJob {
     }
 }
 
-/// The end of a retired job. A build of format 1 would erase a field of its own, and go on with the job.
+/// The end of a retired job, which is before any occurrence.
 pub(super) const RETIRED: Micros = Micros(0);
 
 /// What a `Series` takes for its end when it has none.

@@ -1,15 +1,15 @@
-//! What is stored, and every decision about it. Nothing here does I/O: the time and the seed
-//! for jitter and tokens come with the [`Snapshot`].
+//! Every decision about one job. Nothing here does I/O: the time and the seed
+//! for jitter and tokens are arguments.
 //!
-//! A job is one [`Row`], which holds its schedule and all of its unfinished runs with their
-//! leases. A store only locks rows, reads them, and writes back what [`Transaction::apply`] decides, so
+//! A job is one `Row`, which holds its schedule and all of its unfinished runs with their
+//! leases. A store only locks rows, reads them, and writes back what is decided here, so
 //! both stores behave alike, and one row lock is all that the overlap policy needs.
 //!
 //! Invariants:
 //!
 //! - `wake_at` is the earliest time at which the row needs attention: its next occurrence, a
 //!   retry, or the end of a lease. Claiming looks at nothing else. A job in a group has only its
-//!   leases there, and waits for its group's [turn].
+//!   leases there, and waits for its group's turn.
 //! - An occurrence becomes a run in the transaction that moves the schedule past it, so it does so
 //!   once. A run leaves the row only when its end is recorded or its job is replaced or cancelled.
 //! - Each claim of a run has a fresh token. Renewing and finishing need that token.
@@ -28,25 +28,27 @@
 
 mod actions;
 mod backfill;
-mod change;
 mod controls;
 mod correction;
 mod edit;
 mod effect;
 mod job;
+mod message;
 mod occurrences;
+mod put;
 mod reschedule;
 mod runs;
 mod times;
 mod upcoming;
 
 pub(super) use actions::remove;
-pub use change::Stored;
-pub(super) use change::{Definition, Mode, cancel, delete, put, resolve_failure};
 pub(super) use controls::{ControlChange, ControlRead, ControlWrite, DeclaredLimits};
 pub use effect::{Acted, Effect, Refusal};
 #[cfg(test)]
 pub(crate) use job::DECODED;
 pub(super) use job::{DecodedJob, LONGEST_LEASE, Rules};
+pub(super) use message::MessageCall;
+pub use put::Stored;
+pub(super) use put::{Definition, Mode, put};
 pub(super) use runs::{Allowance, Claim, Ending, LeaseStatus, Notes, Timing};
 pub(super) use upcoming::Upcoming;

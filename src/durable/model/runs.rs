@@ -13,8 +13,8 @@ use crate::{
     durable::{
         error::StoreError,
         format::{
-            Failure, JobKey, Lease, Micros, Misses, Progress, Record, Row, RunOutcome, Spec,
-            StoredRun, Success, storable,
+            Failure, JobKey, Lease, Micros, Misses, Record, Row, RunKey, RunOutcome, Spec,
+            StoredRun, storable,
         },
     },
     job::may_start,
@@ -35,9 +35,7 @@ const REREAD: Retry =
 pub(crate) struct Claim {
     pub(crate) job: JobKey,
     pub(crate) token: i64,
-    /// With `due`, the run's id.
-    pub(crate) generation: i64,
-    pub(crate) due: Micros,
+    pub(crate) run: RunKey,
     pub(crate) missed: Gap,
     /// Counted from 1.
     pub(crate) attempt: u32,
@@ -46,6 +44,8 @@ pub(crate) struct Claim {
     pub(crate) attempts: Attempts,
     pub(crate) payload: Arc<str>,
     pub(crate) group: Option<Arc<str>>,
+    /// The job's id, if the run has steps. The store then fills in `checkpoint`.
+    pub(crate) steps_of: Option<i64>,
     pub(crate) checkpoint: Option<Arc<str>>,
     pub(crate) trial: Option<Trial>,
     pub(crate) trace: Option<Arc<TraceLinks>>,
@@ -54,8 +54,8 @@ pub(crate) struct Claim {
 /// How a suspect is to be tried.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Trial {
-    /// It must not start before a renewal has said that it begins.
-    pub(crate) in_line: bool,
+    /// The replica has another suspect. This one must not start before a renewal has recorded that.
+    pub(crate) awaits_trial: bool,
     /// It has been lost before, or has no takeover to spare, so it is alone for as long as it runs.
     pub(crate) is_strict: bool,
 }
@@ -97,7 +97,7 @@ pub(crate) struct Allowance<'a> {
     pub(crate) runs: usize,
     /// Whether they count towards a limit on concurrency.
     pub(crate) is_limited: bool,
-    /// It is taken by the first suspect.
+    /// Whether a suspect may start at once. The first one sets it to false.
     pub(crate) may_try: &'a mut bool,
 }
 
@@ -111,24 +111,6 @@ pub(crate) enum LeaseStatus {
     Lost,
 }
 
-#[cfg(feature = "postgres")]
-impl Row {
-    pub(crate) fn runs_once(&self) -> bool {
-        Spec::parse(&self.spec).is_ok_and(|spec| !spec.repeats())
-    }
-
-    /// The claim that a store has written itself, as its only lease.
-    pub(crate) fn claim(
-        &self,
-        key: &JobKey,
-        payload: Arc<str>,
-    ) -> Result<Option<Claim>, StoreError> {
-        let (progress, spec) = (Progress::read(self, self.generation)?, Spec::parse(&self.spec)?);
-        let leased = progress.runs.first().and_then(|run| Some((run, run.lease.as_ref()?.token)));
-        Ok(leased.map(|(run, token)| run.claim(key, token, (self, &spec), payload)))
-    }
-}
-
 impl StoredRun {
     fn claim(
         &self,
@@ -140,8 +122,7 @@ impl StoredRun {
         Claim {
             job: key.clone(),
             token,
-            generation: self.generation ^ self.manual.unwrap_or(0),
-            due: self.due,
+            run: self.key(),
             missed: Misses::gap(self.missed),
             attempt: self.attempts().saturating_add(1),
             failures: self.failures,
@@ -149,7 +130,8 @@ impl StoredRun {
             attempts: spec.attempts(),
             payload,
             group: row.group.clone(),
-            checkpoint: self.checkpoint.as_deref().map(Into::into),
+            steps_of: row.id.filter(|_| self.has_steps),
+            checkpoint: None,
             trial: None,
             trace: spec.trace(),
         }
@@ -179,7 +161,7 @@ impl DecodedJob {
         }
         let runs = &self.progress.runs;
         let mut ready =
-            Vec::from_iter(self.in_turn().filter(|&index| runs[index].free_at() <= now));
+            Vec::from_iter(self.eligible_runs().filter(|&index| runs[index].free_at() <= now));
         ready.sort_by_key(|&index| {
             let run = &runs[index];
             (self.retries_aside(run), run.free_at(), run.is_extra())
@@ -196,7 +178,7 @@ impl DecodedJob {
         let claims = ready.into_iter().map(|index| {
             let (run, token) = (&mut self.progress.runs[index], self.random.i64(..));
             let trial = run.suspect.then(|| Trial {
-                in_line: !std::mem::take(may_try),
+                awaits_trial: !std::mem::take(may_try),
                 is_strict: run.takeovers >= rules.max_takeovers.min(2),
             });
             if let Some(backfill) = self.progress.backfill.as_mut().filter(|_| run.backfilled) {
@@ -206,9 +188,8 @@ impl DecodedJob {
                 token,
                 until: now.plus(rules.lease),
                 by: Some(rules.replica.clone()),
-                in_line: trial.is_some_and(|trial| trial.in_line),
+                awaits_trial: trial.is_some_and(|trial| trial.awaits_trial),
                 limited: is_limited,
-                ..Lease::default()
             });
             let payload = self.row.payload.clone().expect("a due row is read with its payload");
             let mut claim =
@@ -239,7 +220,7 @@ impl DecodedJob {
             self.has_freed_a_limit |= lease.as_ref().is_some_and(|lease| lease.limited);
             if run.generation != self.row.generation {
                 self.progress.runs.remove(index);
-            } else if !lease.as_ref().is_some_and(|lease| lease.in_line) {
+            } else if !lease.as_ref().is_some_and(|lease| lease.awaits_trial) {
                 let mut record = run.record(RunOutcome::TakenOver, lease, now);
                 run.takeovers = run.takeovers.saturating_add(1);
                 let was_suspect = std::mem::replace(&mut run.suspect, true);
@@ -255,9 +236,7 @@ impl DecodedJob {
     }
 
     fn record(&mut self, record: Record) {
-        self.progress.success = record.is_in_row.then(|| Success::of(&record));
-        self.progress.latest =
-            (!record.is_in_row).then(|| (record.outcome.as_str().into(), record.ended));
+        self.progress.latest = Some((record.outcome.as_str().into(), record.ended));
         self.history.push(record);
     }
 
@@ -269,7 +248,10 @@ impl DecodedJob {
             return LeaseStatus::Superseded;
         }
         run.done = notes.done.or(run.done);
-        run.checkpoint = notes.checkpoint.as_deref().map(Into::into).or(run.checkpoint.take());
+        if notes.checkpoint.is_some() {
+            run.has_steps = true;
+            self.steps.push((run.key(), notes.checkpoint.clone()));
+        }
         LeaseStatus::Held
     }
 
@@ -290,8 +272,7 @@ impl DecodedJob {
         let Some(index) = self.leased_to(token) else { return LeaseStatus::Lost };
         let run = &mut self.progress.runs[index];
         let lease = run.lease.as_mut().expect("it is leased");
-        (lease.until, lease.in_line) = (now.plus(rules.lease), lease.in_line && !begins);
-        lease.by.get_or_insert_with(|| rules.replica.clone());
+        (lease.until, lease.awaits_trial) = (now.plus(rules.lease), lease.awaits_trial && !begins);
         if run.generation == self.row.generation {
             LeaseStatus::Held
         } else {
@@ -306,21 +287,16 @@ impl DecodedJob {
         token: i64,
         ending: &Ending,
         timing: Timing,
-        (now, rules): (Micros, &Rules),
+        now: Micros,
     ) -> LeaseStatus {
         let Some(index) = self.leased_to(token) else { return LeaseStatus::Lost };
         let is_own = self.progress.runs[index].generation == self.row.generation;
         let has_started = !matches!(ending, Ending::Unstarted | Ending::Unreadable(_));
         if is_own && !self.is_paused() && has_started && *ending != Ending::Interrupted {
-            // Every replica may have been too busy to look while this ran.
+            // Every replica may have been too busy to notice occurrences while this ran.
             self.admit_due(now).ok();
         }
         let index = self.leased_to(token).expect("a leased run stays");
-        let is_all_there_is = !self.spec.repeats()
-            && self.row.next_at.is_none()
-            && self.progress.runs.len() == 1
-            && self.progress.failed.is_none()
-            && !rules.remember.is_zero();
         let run = &mut self.progress.runs[index];
         let (outcome, error) = match ending {
             Ending::Unstarted => (None, None),
@@ -336,12 +312,9 @@ impl DecodedJob {
         };
         let (lease, ended) = (run.lease.take(), now.minus(timing.ended_ago));
         self.has_freed_a_limit |= lease.as_ref().is_some_and(|lease| lease.limited);
-        let is_in_row =
-            outcome == Some(RunOutcome::Finished) && run.attempts() == 0 && is_all_there_is;
         let record = outcome.map(|outcome| Record {
             started: Some(ended.minus(timing.took)),
             error: error.clone(),
-            is_in_row,
             ..run.record(outcome, lease, ended)
         });
         if !is_own {
@@ -385,7 +358,7 @@ impl DecodedJob {
     fn fail(&mut self, index: usize, error: String, now: Micros) {
         let run = self.progress.runs.remove(index);
         (self.row.failed_at, self.row.error) = (Some(now), Some(error.clone()));
-        self.progress.failed = Some(Box::new(Failure { run, error, unknown: Default::default() }));
+        self.progress.failed = Some(Box::new(Failure { run, error }));
         if self.spec.stops_on_failure() {
             self.progress.backfill = None;
             let dropped = Vec::from_iter(self.progress.runs.extract_if(.., |run| run.is_waiting()));

@@ -1,4 +1,4 @@
-//! The runner's three store calls: a turn, a look ahead, and pruning.
+//! The runner's calls on the store: transactions, polls, listing the inbox, and pruning.
 
 use std::{
     sync::Arc,
@@ -39,7 +39,7 @@ pub(super) struct UnderWay {
     began: Instant,
     /// The pool of each want.
     pools: Vec<usize>,
-    /// What has been heard of since it began.
+    /// The changes that were announced since it began.
     pub(super) stale: Stale,
 }
 
@@ -85,19 +85,20 @@ impl Runner {
         }
     }
 
-    /// Begins the calls that are due. Looking and pruning take turns with the turns.
+    /// Begins the calls that are due. Polling and pruning share the main slot with transactions, and
+    /// alternate with them.
     pub(super) fn begin_calls(&mut self, pools: &mut dyn Pools, now: Instant) {
         if self.is_main_free() && !(self.chores_first && self.begin_chore(now)) {
             let pools = (self.claim_slot() == Some(CallSlot::Main)).then_some(&mut *pools);
-            self.chores_first = self.begin_turn(CallSlot::Main, pools, now);
+            self.chores_first = self.begin_transaction(CallSlot::Main, pools, now);
             let _ = self.chores_first || self.begin_chore(now);
         }
         let is_behind = self.has_backlog() && 2 * self.claims.owed.len() >= self.setup.most_ahead;
         if is_behind && self.is_free(CallSlot::MoreEndings) {
-            self.begin_turn(CallSlot::MoreEndings, None, now);
+            self.begin_transaction(CallSlot::MoreEndings, None, now);
         }
         if let Some(slot) = self.claim_slot().filter(|&slot| slot != CallSlot::Main) {
-            self.begin_turn(slot, Some(pools), now);
+            self.begin_transaction(slot, Some(pools), now);
         }
     }
 
@@ -110,10 +111,11 @@ impl Runner {
     fn begin_chore(&mut self, now: Instant) -> bool {
         let call = match self.prune {
             _ if !self.is_serving() => return false,
-            _ if self.look_at.take_if(|at| *at <= now).is_some() => {
+            _ if self.poll_at.take_if(|at| *at <= now).is_some() => {
                 self.unknown.values_mut().for_each(|is_heard| *is_heard = false);
-                StoreCall::Look
+                StoreCall::Poll
             }
+            _ if let Some(page) = self.inbox.next_page(now) => StoreCall::ListInbox(page),
             Some((at, from)) if at <= now => StoreCall::Prune { from, most: PRUNE_BATCH },
             _ => return false,
         };
@@ -124,38 +126,40 @@ impl Runner {
 
     /// Records endings and renews leases, in the main slot, and claims runs, if it is given pools.
     /// Returns whether any of that was due.
-    pub(super) fn begin_turn(
+    pub(super) fn begin_transaction(
         &mut self,
         slot: CallSlot,
         pools: Option<&mut (dyn Pools + '_)>,
         now: Instant,
     ) -> bool {
-        let mut turn = Transaction::of(self.setup.rules.clone(), Vec::new());
+        let mut transaction = Transaction::of(self.setup.rules.clone(), Vec::new());
         if slot == CallSlot::Main {
             let renews = self.renew_at <= now && !self.claims.held.is_empty();
             if renews {
                 // Two renewals in a row can fail before a lease runs out.
-                self.renew_at = now + turn.rules.lease / 3;
+                self.renew_at = now + transaction.rules.lease / 3;
             }
-            turn.ops = self.claims.take_ops(renews, now);
+            transaction.ops = self.claims.take_ops(renews, now);
+            let with_messages = self.inbox.jobs.iter().filter(|_| self.is_serving());
+            transaction.ops.extend(with_messages.map(|job| (job.clone(), Op::ApplyMessages)));
         } else if slot == CallSlot::MoreEndings {
-            turn.ops = self.claims.take_owed(now);
+            transaction.ops = self.claims.take_owed(now);
         }
         let mut asking = Vec::new();
         if let Some(pools) = pools {
             let claimers = self.claimers.iter_mut().enumerate();
             let wants = claimers
                 .filter_map(|(pool, it)| Some((pool, it.want(slot, pools, &self.clock, now)?)));
-            (asking, turn.wants) = wants.unzip();
+            (asking, transaction.wants) = wants.unzip();
         }
-        if !turn.wants.is_empty() {
-            turn.held = self.claims.held.keys().copied().collect();
+        if !transaction.wants.is_empty() {
+            transaction.held = self.claims.held.keys().copied().collect();
             // Of two claims side by side, both could bring a suspect.
-            turn.may_try = slot == CallSlot::Main && self.claims.may_try();
+            transaction.may_try = slot == CallSlot::Main && self.claims.may_try();
         }
-        let is_due = !turn.ops.is_empty() || !turn.wants.is_empty();
+        let is_due = !transaction.ops.is_empty() || !transaction.wants.is_empty();
         if is_due {
-            self.begin(slot, StoreCall::Transact(Arc::new(turn)), asking, now);
+            self.begin(slot, StoreCall::Transact(Arc::new(transaction)), asking, now);
         }
         is_due
     }
@@ -168,26 +172,27 @@ impl Runner {
     ) {
         let UnderWay { call, began, pools, stale } =
             self.under_way[slot as usize].take().expect("each call is answered once");
-        if let StoreCall::Transact(turn) = &call {
-            self.claims.arrived(&turn.ops);
+        if let StoreCall::Transact(transaction) = &call {
+            self.claims.arrived(&transaction.ops);
         }
         // A store that is full can still be read.
-        let is_look = matches!(call, StoreCall::Look);
+        let is_read = matches!(call, StoreCall::Poll | StoreCall::ListInbox(_));
         if reply.is_err() {
-            self.failed_to_write = !is_look || self.failed_to_write && self.failures > 0;
-        } else if !(is_look && self.failed_to_write) && std::mem::take(&mut self.failures) > 0 {
+            self.failed_to_write = !is_read || self.failed_to_write && self.failures > 0;
+        } else if !(is_read && self.failed_to_write) && std::mem::take(&mut self.failures) > 0 {
             tracing::info!("the job store works again");
         }
         match (call, reply) {
-            (StoreCall::Transact(turn), Ok(StoreReply::Applied(applied))) => {
-                self.turn_applied(&turn, *applied, (slot, pools, began, &stale), now);
+            (StoreCall::Transact(transaction), Ok(StoreReply::Applied(applied))) => {
+                self.transaction_applied(&transaction, *applied, (slot, pools, began, &stale), now);
             }
-            (_, Ok(StoreReply::Outlook(outlook))) => self.looked(outlook, began, now),
+            (_, Ok(StoreReply::Outlook(outlook))) => self.polled(outlook, began, now),
+            (_, Ok(StoreReply::Inbox(page))) => self.inbox.listed(page),
             (_, Ok(StoreReply::Pruned(Pruned { count: PRUNE_BATCH.., last, .. }))) => {
                 self.prune = Some((now, last));
             }
             (_, Ok(_)) => {
-                (self.prune, self.pruned_until, self.look_at) =
+                (self.prune, self.pruned_until, self.poll_at) =
                     (None, now + PRUNE_PAUSE, Some(now));
             }
             (call, Err(error)) => self.failed(&call, error, now),
@@ -196,8 +201,8 @@ impl Runner {
 
     fn failed(&mut self, call: &StoreCall, error: StoreError, now: Instant) {
         match call {
-            StoreCall::Transact(turn) if !turn.ops.is_empty() => self.renew_at = now,
-            StoreCall::Look => self.look_at = Some(now),
+            StoreCall::Transact(transaction) if !transaction.ops.is_empty() => self.renew_at = now,
+            StoreCall::Poll => self.poll_at = Some(now),
             _ => {}
         }
         // Newer replicas go on, and will take over what this one can no longer renew.
@@ -219,43 +224,47 @@ impl Runner {
         }
     }
 
-    fn turn_applied(
+    fn transaction_applied(
         &mut self,
-        turn: &Transaction,
+        transaction: &Transaction,
         mut applied: Applied,
         (slot, pools, began, stale): (CallSlot, Vec<usize>, Instant, &Stale),
         now: Instant,
     ) {
         self.clock.learn(applied.now, Some(began), now);
         if self.claims.held.is_empty() && self.renew_at <= began {
-            self.renew_at = began + turn.rules.lease / 3;
+            self.renew_at = began + transaction.rules.lease / 3;
         }
-        for ((_, op), answer) in turn.ops.iter().zip(applied.answers.drain(..)) {
+        self.inbox.applied(&transaction.ops, &applied, &mut self.random, now);
+        for ((_, op), answer) in transaction.ops.iter().zip(applied.answers.drain(..)) {
             self.op_answered(op, answer, now);
         }
         self.commands.extend(events_of(&applied).map(Command::Publish));
         for ((pool, want), claimed) in
-            pools.into_iter().zip(&turn.wants).zip(std::mem::take(&mut applied.claimed))
+            pools.into_iter().zip(&transaction.wants).zip(std::mem::take(&mut applied.claimed))
         {
             self.claimers[pool].receive(slot, want, &claimed, &applied, now);
-            let start_by = self.claimers[pool].start_by(slot, now, began + turn.rules.lease);
+            let start_by = self.claimers[pool].start_by(slot, now, began + transaction.rules.lease);
             self.accept(claimed.claims, stale, start_by, now);
             self.locks_names = applied.has_budgets;
         }
         applied.announcements().for_each(|news| self.hear(news, now));
-        if turn.ops.iter().any(|(_, op)| matches!(op, Op::End { .. })) {
+        if transaction.ops.iter().any(|(_, op)| matches!(op, Op::End { .. })) {
             self.claimers.iter_mut().for_each(|claimer| claimer.try_again());
             // Without a poll, nothing else would find that there is now a job to forget.
-            if self.prune.is_none() && self.look_at.is_none() {
-                self.look_at = Some(now);
+            if self.prune.is_none() && self.poll_at.is_none() {
+                self.poll_at = Some(now);
             }
         }
     }
 
-    fn looked(&mut self, outlook: Outlook, began: Instant, now: Instant) {
+    fn polled(&mut self, outlook: Outlook, began: Instant, now: Instant) {
         self.clock.learn(outlook.now, Some(began), now);
-        self.look_at = self.look_at.or(self.setup.poll.map(|poll| now + poll));
+        self.poll_at = self.poll_at.or(self.setup.poll.map(|poll| now + poll));
         self.claimers.iter_mut().for_each(|claimer| claimer.open_all());
+        if outlook.has_messages {
+            self.inbox.pass_by(now);
+        }
         if self.setup.poll.is_some() {
             self.claims.check(now);
         }

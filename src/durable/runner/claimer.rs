@@ -40,7 +40,7 @@ const BYTES_AHEAD: usize = 16 << 20;
 /// The longest that a claim waits for a worker here, while another replica may have one.
 const MAX_WAIT: Duration = Duration::from_millis(250);
 
-/// The pause before trying again for due jobs that another transaction holds.
+/// The pause before trying again for due jobs that another transaction has locked.
 const RELOCK: Retry = Retry::attempts(u32::MAX)
     .backoff(Duration::from_millis(4), Duration::from_secs(1))
     .without_jitter();
@@ -81,7 +81,7 @@ impl Head {
 struct Asked {
     /// It is for workers that are free, and for those ahead.
     may_go_back: bool,
-    /// A name that was held back may have been let go.
+    /// A name that was blocked may no longer be.
     has_opened: bool,
     has_news: bool,
 }
@@ -91,8 +91,8 @@ pub(super) struct Claimer {
     workers: usize,
     pub(super) shares: Option<Shares>,
     queues: BTreeMap<QueueId, KnownQueue>,
-    /// The names that a pause or a limit holds back, and until when.
-    held: BTreeMap<Arc<str>, Micros>,
+    /// The names that a pause or a limit blocks, and until when.
+    blocked: BTreeMap<Arc<str>, Micros>,
     asked: BySlot<Asked>,
     /// When the jobs with no group last had a turn.
     served_at: Micros,
@@ -120,7 +120,7 @@ impl Claimer {
             workers,
             shares,
             queues: BTreeMap::new(),
-            held: BTreeMap::new(),
+            blocked: BTreeMap::new(),
             asked: Default::default(),
             served_at: Micros(0),
             room: Room::Free(0),
@@ -163,7 +163,7 @@ impl Claimer {
 
     /// A place has been freed under a limit of this name, or of one of its groups.
     pub(super) fn open(&mut self, name: &str, at: Micros) {
-        self.held.remove(name);
+        self.blocked.remove(name);
         for (_, known) in self.queues.iter_mut().filter(|(it, _)| it.of_groups && *it.name == *name)
         {
             known.hear(Head { first: Some(at), next: None });
@@ -174,7 +174,7 @@ impl Claimer {
 
     /// Any pause or limit may have changed.
     pub(super) fn open_all(&mut self) {
-        self.held.clear();
+        self.blocked.clear();
         self.asked.iter_mut().for_each(|it| it.has_opened = true);
     }
 
@@ -186,7 +186,7 @@ impl Claimer {
     /// When each queue can next be claimed from.
     fn heads(&self) -> impl Iterator<Item = Head> {
         let queues = self.queues.iter().filter(|(queue, _)| self.room_in_share(&queue.name) > 0);
-        queues.filter_map(|(queue, known)| match self.held.get(&queue.name) {
+        queues.filter_map(|(queue, known)| match self.blocked.get(&queue.name) {
             None => Some(known.head),
             Some(&FOR_EVER) => None,
             Some(&until) => known
@@ -228,7 +228,7 @@ impl Claimer {
         }
         if self.due_at(clock).is_none_or(|at| now < at) {
             self.room = Room::Free(0);
-            pools.leave_line(self.pool);
+            pools.stop_waiting(self.pool);
             return None;
         }
         if ran_dry {
@@ -236,7 +236,7 @@ impl Claimer {
         }
         // It waits until half of what is ahead has gone, so that claims come in large batches.
         self.room = pools.room(self.pool, self.ahead.div_ceil(2));
-        let (Room::Free(room) | Room::Turn(room)) = self.room else { return None };
+        let (Room::Free(room) | Room::Reserved(room)) = self.room else { return None };
         let mut queues = self.due_queues(slot, clock.read(now));
         // A name with much less room than another would fill the claim with jobs that cannot start. It
         // is claimed for once the others have no jobs to take, or about as many workers.
@@ -247,7 +247,7 @@ impl Claimer {
             others_are_locked || self.room_in_share(&queue.name) >= most.div_ceil(2)
         });
         let (room, free) = match room.min(most) {
-            room if self.room == Room::Turn(room) => (room, room),
+            room if self.room == Room::Reserved(room) => (room, room),
             room => (room + self.ahead / 2, room.saturating_sub(self.ahead.div_ceil(2))),
         };
         self.asked[slot as usize] =
@@ -258,11 +258,13 @@ impl Claimer {
     /// The queues that have jobs due, each with the time of its first, for a want in this slot.
     fn due_queues(&mut self, slot: CallSlot, time: Micros) -> Vec<(QueueId, Micros)> {
         let mut queues = Vec::new();
-        self.held.retain(|_, until| time < *until);
+        self.blocked.retain(|_, until| time < *until);
         for (queue, known) in &mut self.queues {
             known.heard[slot as usize] = Head::default();
-            let first =
-                known.head.first.filter(|&at| at <= time && !self.held.contains_key(&queue.name));
+            let first = known
+                .head
+                .first
+                .filter(|&at| at <= time && !self.blocked.contains_key(&queue.name));
             queues.extend(first.map(|at| (queue.clone(), at)));
         }
         queues
@@ -295,15 +297,19 @@ impl Claimer {
         }
         self.queues.retain(|_, known| known.head.first.is_some());
         let is_wanted = |name: &Arc<str>| want.queues.iter().any(|(queue, _)| queue.name == *name);
-        self.held.extend(
-            applied.held.iter().filter(|(name, _)| !asked.has_opened && is_wanted(name)).cloned(),
+        self.blocked.extend(
+            applied
+                .blocked
+                .iter()
+                .filter(|(name, _)| !asked.has_opened && is_wanted(name))
+                .cloned(),
         );
         if claimed.claims.iter().any(|claim| claim.group.is_none()) {
             self.served_at = applied.now;
         }
         let mut heads = want.queues.iter().zip(&claimed.heads);
         let has_more = heads
-            .any(|((queue, _), it)| it.first != it.next && !self.held.contains_key(&queue.name));
+            .any(|((queue, _), it)| it.first != it.next && !self.blocked.contains_key(&queue.name));
         let is_locked = claimed.rows == 0 && has_more;
         self.fruitless = if is_locked { self.fruitless.saturating_add(1) } else { 0 };
         self.relock_at = (is_locked && !asked.has_news).then(|| now + RELOCK.delay(self.fruitless));
@@ -337,7 +343,8 @@ impl Claimer {
 mod tests {
     use super::*;
     use crate::durable::{
-        format::{JobKey, MAX_PAYLOAD},
+        MAX_PAYLOAD,
+        format::{JobKey, RunKey},
         model::Claim,
     };
 
@@ -347,8 +354,8 @@ mod tests {
             let claim = Claim {
                 job: JobKey::new("name", "key").unwrap(),
                 token: 1,
-                generation: 1,
-                due: Micros(0),
+                run: RunKey { generation: 1, due: Micros(0) },
+                steps_of: None,
                 missed: Default::default(),
                 attempt: 1,
                 failures: 0,

@@ -1,4 +1,4 @@
-//! The claims that this replica holds: starting them, taking them back, and what the store is owed.
+//! The claims that this replica holds: starting them, taking them back, and what the store must be told.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
@@ -51,26 +51,26 @@ const GIVEN_UP: &str = "the attempt timed out, and had not stopped six hours lat
 pub(super) struct Claims {
     /// By token. Its order is the same in each run of a simulation.
     pub(super) held: HashMap<i64, Held, FixedState>,
-    /// Those that the store is to hear of at once, in the order in which they ended.
+    /// The claims whose endings, or whose trials, the next transaction must record.
     pub(super) owed: Vec<i64>,
-    /// When to send what attempts have noted, and whether to ask after every lease with that.
+    /// When to save progress and checkpoints, and whether to check every lease for a cancel too.
     pub(super) note_at: Option<(Instant, bool)>,
     checked_at: Option<Instant>,
-    /// When to take back those that are still queued.
+    /// When to hand back the claims that have not started.
     start_by: BTreeSet<(Instant, Vec<i64>)>,
     /// When to give up on each that has timed out.
     overtime: BTreeSet<(Instant, i64)>,
     /// The pool and the name of each that was given up, and still has its worker.
     given_up: BTreeMap<i64, (usize, Arc<str>)>,
-    /// The suspects that wait.
-    line: VecDeque<i64>,
+    /// The claims whose runs are suspected of crashing a process, and wait to be tried alone.
+    suspects: VecDeque<i64>,
     /// The one that is being tried, and when the next may start beside it.
     trial: Option<(i64, Option<Instant>)>,
 }
 
 impl Claims {
     pub(super) fn may_try(&self) -> bool {
-        self.trial.is_none() && self.line.is_empty()
+        self.trial.is_none() && self.suspects.is_empty()
     }
 
     fn note_by(&mut self, at: Instant, checks: bool) {
@@ -118,7 +118,7 @@ impl Claims {
         ops
     }
 
-    /// What is owed, but for the claims that another transaction under way has an op on.
+    /// The ops for `owed`, but for the claims that another transaction under way has an op on.
     pub(super) fn take_owed(&mut self, now: Instant) -> Vec<(JobKey, Op)> {
         let mut ops = Vec::with_capacity(self.owed.len());
         self.owed.retain(|&token| match self.held.get_mut(&token) {
@@ -143,7 +143,7 @@ impl Claims {
     }
 
     pub(super) fn wake_at(&self) -> Option<Instant> {
-        let trial = self.trial.and_then(|(_, until)| until).filter(|_| !self.line.is_empty());
+        let trial = self.trial.and_then(|(_, until)| until).filter(|_| !self.suspects.is_empty());
         let firsts = [self.start_by.first().map(|it| it.0), self.overtime.first().map(|it| it.0)];
         firsts.into_iter().flatten().chain(trial).min()
     }
@@ -174,9 +174,9 @@ impl Runner {
             if !self.is_serving() || stale.has(&claim.job) {
                 held.end(None, now);
                 self.claims.owed.push(token);
-            } else if claim.trial.is_some_and(|trial| trial.in_line) {
-                held.state = HeldState::InLine(Box::new(claim), false);
-                self.claims.line.push_back(token);
+            } else if claim.trial.is_some_and(|trial| trial.awaits_trial) {
+                held.state = HeldState::AwaitsTrial(Box::new(claim), false);
+                self.claims.suspects.push_back(token);
             } else {
                 queued.push(token);
                 held.state = self.queue(claim, pool, start_by, now);
@@ -263,7 +263,7 @@ impl Runner {
     fn withdraw(&mut self, token: i64, now: Instant) {
         let Some(held) = self.claims.held.get(&token) else { return };
         match held.state {
-            HeldState::InLine(..) => self.end(token, None, now),
+            HeldState::AwaitsTrial(..) => self.end(token, None, now),
             HeldState::OverShare(place) => {
                 let claimer = &mut self.claimers[held.pool];
                 claimer.shares.as_mut().and_then(|shares| shares.remove(place));
@@ -292,7 +292,7 @@ impl Runner {
         }
         self.give_up_overdue(now);
         self.submit_shares();
-        let Claims { held, owed, start_by, line, trial, .. } = &mut self.claims;
+        let Claims { held, owed, start_by, suspects, trial, .. } = &mut self.claims;
         if held.is_empty() {
             start_by.clear();
         }
@@ -301,9 +301,10 @@ impl Runner {
             !held.contains_key(token) || until.is_some_and(|at| at <= now)
         });
         while trial.is_none()
-            && let Some(token) = line.pop_front()
+            && let Some(token) = suspects.pop_front()
         {
-            if let Some(HeldState::InLine(_, begins)) = held.get_mut(&token).map(|it| &mut it.state)
+            if let Some(HeldState::AwaitsTrial(_, begins)) =
+                held.get_mut(&token).map(|it| &mut it.state)
             {
                 (*begins, *trial) = (true, Some((token, None)));
                 owed.push(token);
@@ -342,7 +343,7 @@ impl Runner {
         let Some(held) = self.claims.held.get_mut(&token) else { return };
         let pool = held.pool;
         let state = match std::mem::replace(&mut held.state, HeldState::InPool) {
-            HeldState::InLine(claim, _) => self.queue(*claim, pool, None, now),
+            HeldState::AwaitsTrial(claim, _) => self.queue(*claim, pool, None, now),
             other => other,
         };
         self.claims.held.entry(token).and_modify(|held| held.state = state);

@@ -36,7 +36,7 @@ pub(crate) fn events_of(applied: &Applied) -> impl Iterator<Item = Event> {
         }
         _ => repeat_n(event(job, EventKind::TakenOver), 1),
     });
-    let unreadable = applied.unreadable.iter();
+    let unreadable = applied.faults.iter();
     applied.acted.iter().map(|(job, kind)| event(job, kind.clone())).chain(recorded).chain(
         unreadable
             .map(|(job, error)| event(job, EventKind::StoreFailed(JobError::new(error.clone()).0))),

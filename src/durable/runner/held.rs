@@ -18,6 +18,7 @@ use crate::{
 pub(super) struct Held {
     pub(super) job: JobKey,
     pub(super) pool: usize,
+    /// Whether its handler is blocking code, which cannot be dropped.
     pub(super) blocks: bool,
     pub(super) attempt: u32,
     pub(super) state: HeldState,
@@ -29,8 +30,9 @@ pub(super) struct Held {
 }
 
 pub(super) enum HeldState {
-    /// A suspect that waits to be tried, and whether the store is being told that it begins.
-    InLine(Box<Claim>, bool),
+    /// Its run is suspected of crashing a process, and waits to be tried alone. The flag says that the store
+    /// is being told that it now starts.
+    AwaitsTrial(Box<Claim>, bool),
     /// It waits until its name may have another worker.
     OverShare(SharePlace),
     InPool,
@@ -68,7 +70,7 @@ impl Held {
                 timing: Timing { ended_ago: now - at, took },
             }),
             _ if self.status == LeaseStatus::Lost => None,
-            HeldState::InLine(_, begins) => Some(Op::Renew { token, begins }),
+            HeldState::AwaitsTrial(_, begins) => Some(Op::Renew { token, begins }),
             HeldState::OverShare(_) | HeldState::InPool => Some(Op::Renew { token, begins: false }),
         }
     }

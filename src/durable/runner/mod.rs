@@ -2,12 +2,12 @@
 //!
 //! It reads no clock and does no I/O, so its tests can run several against a model store.
 //!
-//! Each *turn* is one transaction that records every attempt that has ended, renews the leases if
+//! One transaction records every attempt that has ended, renews the leases if
 //! that is due, and claims more. Under a backlog, claims and endings go in up to four transactions
 //! side by side. The runner knows the front of each queue and no more, so nothing here grows with
 //! the number of jobs.
 //!
-//! When the store fails, nothing is forgotten: endings wait for the next turn, and a replica never
+//! When the store fails, nothing is forgotten: endings wait for the next transaction, and a replica never
 //! takes over its own runs, however long the outage.
 
 mod calls;
@@ -15,6 +15,7 @@ mod claimer;
 mod claims;
 mod events;
 mod held;
+mod inbox;
 mod notes;
 mod protocol;
 mod shares;
@@ -47,6 +48,7 @@ use crate::{
 use calls::UnderWay;
 use claimer::Claimer;
 use claims::Claims;
+use inbox::InboxReader;
 use shutdown::RunnerPhase;
 use stale::Stale;
 use store_clock::StoreClock;
@@ -78,19 +80,22 @@ pub(super) struct Runner {
     /// One for each pool.
     claimers: Vec<Claimer>,
     claims: Claims,
-    /// What has been heard of, and not yet checked against the claims.
+    inbox: InboxReader,
+    /// The changes that were announced, and have yet to be checked against the claims.
     unchecked: Stale,
     /// Names without a handler that have been reported, and whether each was heard of since the last
-    /// look began.
+    /// poll began.
     unknown: BTreeMap<Arc<str>, bool>,
 
     under_way: BySlot<Option<UnderWay>>,
-    /// Whether the last claim had to keep others from its names, as for groups and limits.
+    /// Whether the last claim locked its names, as it does for groups and limits. Two such claims cannot
+    /// run side by side.
     locks_names: bool,
+    /// Whether a poll or a pruning goes before the next transaction.
     chores_first: bool,
     renew_at: Instant,
     /// When to ask the store for its outlook.
-    look_at: Option<Instant>,
+    poll_at: Option<Instant>,
     /// When to prune, and the `forget_at` to go on from.
     prune: Option<(Instant, Micros)>,
     pruned_until: Instant,
@@ -114,12 +119,13 @@ impl Runner {
             .map(|(pool, &it)| Claimer::new(pool, it, setup.most_ahead));
         Runner {
             claimers: claimers.collect(),
-            look_at: (!setup.handlers.is_empty()).then_some(now),
+            poll_at: (!setup.handlers.is_empty()).then_some(now),
             setup,
             random,
             commands: VecDeque::new(),
             clock: StoreClock::new(now),
             claims: Claims::default(),
+            inbox: InboxReader::default(),
             unchecked: Stale::default(),
             unknown: BTreeMap::new(),
             under_way: Default::default(),
@@ -181,7 +187,8 @@ impl Runner {
             .filter(|it| self.claim_slot().is_some_and(|slot| it.may_use(slot)));
         let claiming = claiming.filter_map(|claimer| claimer.wake_at(&self.clock));
         let chores =
-            [self.look_at, self.prune.map(|(at, _)| at)].map(|at| at.filter(|_| self.is_serving()));
+            [self.poll_at, self.prune.map(|(at, _)| at), self.inbox.due_at(self.resume_at)]
+                .map(|at| at.filter(|_| self.is_serving()));
         let renewing = (!self.claims.held.is_empty()).then_some(self.renew_at);
         let owing = self.claims.can_send_owed().then_some(self.resume_at);
         let main = chores
@@ -221,11 +228,8 @@ impl Runner {
                     Head { first: Some(at), next: Some(at).filter(|&at| at > time) },
                 );
             }
-            Announcement::Somewhere(at) => {
-                if self.look_at.is_none_or(|poll| self.clock.instant_of(at) < poll) {
-                    self.look_at = Some(now);
-                }
-            }
+            Announcement::Anything => self.poll_at = Some(now),
+            Announcement::Inbox => self.inbox.pass_by(now),
             Announcement::Changed(job) => {
                 self.stale_sets().for_each(|it| _ = it.jobs.insert(job.clone()))
             }

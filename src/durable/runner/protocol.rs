@@ -13,7 +13,7 @@ use crate::{
         error::StoreError,
         format::Micros,
         model::{Claim, Notes},
-        store::{Outlook, Pruned},
+        store::{InboxPage, InboxScan, Outlook, Pruned},
         transaction::{Announcement, Applied, Transaction},
     },
     observe::Event,
@@ -87,7 +87,8 @@ pub(crate) type BySlot<T> = [T; CallSlot::ALL.len()];
 #[derive(Debug, Clone)]
 pub(crate) enum StoreCall {
     Transact(Arc<Transaction>),
-    Look,
+    Poll,
+    ListInbox(InboxScan),
     Prune { from: Micros, most: usize },
 }
 
@@ -95,16 +96,18 @@ pub(crate) enum StoreCall {
 pub(crate) enum StoreReply {
     Applied(Box<Applied>),
     Outlook(Outlook),
+    Inbox(InboxPage),
     Pruned(Pruned),
 }
 
-/// The one thing that the runner asks and does not command, because the answer does not keep.
+/// How the runner asks the pools for room. It is a call and not a `Command`, since the answer would be
+/// out of date by the time that it came.
 pub(crate) trait Pools {
     /// If there is none, the runner must be polled again when there may be.
     fn room(&mut self, pool: usize, ahead: usize) -> Room;
 
     /// Nothing waits for room in this pool any more.
-    fn leave_line(&mut self, pool: usize);
+    fn stop_waiting(&mut self, pool: usize);
 }
 
 /// The longest time between the heartbeats of a replica that is not quiet.

@@ -18,8 +18,8 @@ pub(super) enum RunnerPhase {
     Draining(Instant),
     /// They have been told to stop, and those that can be dropped are waited for.
     Stopping,
-    /// One more turn records what it can. What it cannot runs again when its lease is up.
-    LastTurn {
+    /// One more transaction records what it can. What it cannot runs again when its lease is up.
+    LastCommit {
         is_sent: bool,
         has_reported: bool,
     },
@@ -55,18 +55,18 @@ impl Runner {
                 RunnerPhase::Stopping
             }
             RunnerPhase::Stopping if self.drops_overdue || !in_pool().any(can_be_dropped) => {
-                RunnerPhase::LastTurn { is_sent: false, has_reported: false }
+                RunnerPhase::LastCommit { is_sent: false, has_reported: false }
             }
             RunnerPhase::Lingering if self.timers_gone || in_pool().next().is_none() => {
-                RunnerPhase::LastTurn { is_sent: false, has_reported: true }
+                RunnerPhase::LastCommit { is_sent: false, has_reported: true }
             }
-            RunnerPhase::LastTurn { .. } if self.is_calling() => return false,
-            RunnerPhase::LastTurn { is_sent: false, has_reported } => {
+            RunnerPhase::LastCommit { .. } if self.is_calling() => return false,
+            RunnerPhase::LastCommit { is_sent: false, has_reported } => {
                 self.renew_at = now;
-                self.begin_turn(CallSlot::Main, None, now);
-                RunnerPhase::LastTurn { is_sent: true, has_reported }
+                self.begin_transaction(CallSlot::Main, None, now);
+                RunnerPhase::LastCommit { is_sent: true, has_reported }
             }
-            RunnerPhase::LastTurn { is_sent: true, has_reported } => {
+            RunnerPhase::LastCommit { is_sent: true, has_reported } => {
                 let running = in_pool().count();
                 if !has_reported {
                     self.unfinished.running = running;

@@ -85,7 +85,7 @@ mod tests {
     use super::*;
     use crate::{
         Schedule,
-        durable::{format::MAX_PAYLOAD, model::Mode, transaction::tests::storing},
+        durable::{MAX_PAYLOAD, model::Mode, transaction::tests::storing},
     };
 
     fn call(key: &str, group: Option<&str>, payload: &str) -> (JobKey, Op) {

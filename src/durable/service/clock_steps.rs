@@ -1,6 +1,6 @@
 //! Noticing that the store's clock has been corrected, and finding the jobs that it left in the future.
 //!
-//! Whatever ran while the clock was ahead has a line of history there, or a lease. The step may have come
+//! Whatever ran while the clock was ahead has a history entry there, or a lease. The step may have come
 //! while no replica was up, so each looks when it starts, too.
 
 use std::time::Duration;
@@ -78,13 +78,11 @@ impl<F: Fn(&Applied)> Corrector<'_, F> {
     async fn ran_ahead(&self, name: &str, now: Micros) -> Result<Vec<JobKey>, StoreError> {
         let (mut jobs, mut scan) = (Vec::new(), HistoryScan::of_name(name, 1));
         loop {
-            let lines = self.database.history(scan.clone()).await?.table;
-            let ahead = lines.iter().take_while(|(.., record)| record.ended.is_far_after(now));
+            let entries = self.database.history(scan.clone()).await?;
+            let ahead = entries.iter().take_while(|(.., record)| record.ended.is_far_after(now));
             jobs.extend(ahead.map(|(_, job, _)| job.clone()));
-            match lines.get(scan.limit - 1).filter(|(.., last)| last.ended.is_far_after(now)) {
-                Some((id, _, last)) => {
-                    (scan.before_line, scan.limit) = (Some((last.ended, *id)), BATCH)
-                }
+            match entries.get(scan.limit - 1).filter(|(.., last)| last.ended.is_far_after(now)) {
+                Some((id, _, last)) => (scan.before, scan.limit) = (Some((last.ended, *id)), BATCH),
                 None => return Ok(jobs),
             }
         }
@@ -95,9 +93,8 @@ impl<F: Fn(&Applied)> Corrector<'_, F> {
             return Ok(());
         }
         let leased = self.database.leased().await?.into_iter();
-        let mut jobs = HashSet::from_iter(
-            leased.filter(|(_, row)| row.has_lease_far_after(now)).map(|it| it.0),
-        );
+        let mut jobs =
+            HashSet::from_iter(leased.filter(|it| it.has_lease_far_after(now)).map(|it| it.job));
         for name in self.names.iter().take_while(|_| stop.has_changed().is_ok()) {
             jobs.extend(self.ran_ahead(name, now).await?);
         }

@@ -1,8 +1,8 @@
 //! Group commit: the calls that arrive during one transaction share the next.
 //!
 //! A call that meets a locked row steps aside, with every later call on the same job, and tries
-//! again in a transaction of its own. So one job's calls apply in order, and a job that the
-//! application has locked holds up no other.
+//! again in a transaction of its own. So one job's calls apply in order, and a job that is
+//! locked holds up no other.
 //!
 //! If the answer to a commit is lost, the calls that store a job are sent again. The model knows the
 //! job that such a call has stored already, so it is stored once whether or not that commit happened.
@@ -42,7 +42,7 @@ use crate::{
 /// The most calls in one transaction.
 const BATCH_CALLS: usize = 2048;
 
-/// The most calls under way. Further callers wait their turn.
+/// The most calls under way. Further callers wait for a permit.
 pub(crate) const MAX_CALLS: usize = 4 * BATCH_CALLS;
 
 /// Calls that cannot go yet are looked at again on tokio's next tick, not as each joins them.
@@ -69,7 +69,7 @@ pub(crate) struct Call {
     /// What it is answered if it runs out of time, once a commit that had it may have happened.
     pub(crate) doubt: Option<StoreError>,
     pub(crate) reply: oneshot::Sender<Result<Answer, StoreError>>,
-    pub(crate) _turn: OwnedSemaphorePermit,
+    pub(crate) _permit: OwnedSemaphorePermit,
 }
 
 impl Call {
@@ -87,7 +87,7 @@ impl Call {
     fn answer(self, answer: Result<Answer, StoreError>) -> impl Sized {
         // The caller may have stopped waiting.
         self.reply.send(answer).ok();
-        (self.job, self.op, self._turn)
+        (self.job, self.op, self._permit)
     }
 }
 
@@ -99,7 +99,7 @@ pub(super) struct Committer<F> {
     committed: F,
     /// For each job that has stepped aside, the calls that came since its last try.
     aside: Mutex<HashMap<JobKey, Vec<Call>>>,
-    aside_turns: Semaphore,
+    aside_permits: Semaphore,
 }
 
 impl<F: Fn(&Applied)> Committer<F> {
@@ -109,8 +109,8 @@ impl<F: Fn(&Applied)> Committer<F> {
         timeout: Duration,
         committed: F,
     ) -> Self {
-        let aside_turns = Semaphore::new(ASIDE_AT_ONCE);
-        Committer { database, rules, timeout, committed, aside: Mutex::default(), aside_turns }
+        let aside_permits = Semaphore::new(ASIDE_AT_ONCE);
+        Committer { database, rules, timeout, committed, aside: Mutex::default(), aside_permits }
     }
 
     /// Serves calls until `stop`, and then those that were already made.
@@ -184,7 +184,7 @@ impl<F: Fn(&Applied)> Committer<F> {
         let mut waiting = Vec::new();
         for tries in 1.. {
             tokio::time::sleep(RELOCK.delay(tries)).await;
-            let _turn = self.aside_turns.acquire().await;
+            let _permit = self.aside_permits.acquire().await;
             waiting.extend(self.aside.lock().get_mut(&job).map(std::mem::take).unwrap_or_default());
             for call in waiting.extract_if(.., |call| call.made.elapsed() > self.timeout) {
                 call.fail(StoreError::Locked);

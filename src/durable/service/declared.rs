@@ -17,10 +17,7 @@ pub(super) async fn declare(
     names: &DeclaredLimits,
 ) -> Result<(), StoreError> {
     let change = |gone| ControlChange::Declare { replica, names: names.clone(), gone };
-    let found = match database.controls(change(Vec::new()).reads()).await {
-        Err(StoreError::NotMigrated(_)) if names.values().all(|it| it.is_empty()) => return Ok(()),
-        found => found?,
-    };
+    let found = database.controls(change(Vec::new()).reads()).await?;
     let declarers = found.iter().flat_map(|(_, control)| control.limits.declarers());
     let mut gone = Vec::from_iter(declarers.filter(|&it| it != replica));
     if !gone.is_empty() {

@@ -17,7 +17,7 @@ use super::{
     clock_steps::ClockWatch,
     context::RunContext,
     handlers::{Handlers, JobHandler},
-    mailbox::{Inbox, InputSender, Mailbox, RunnerTimer},
+    mailbox::{InputReceiver, InputSender, Mailbox, RunnerTimer},
     upkeep::Upkeep,
 };
 use crate::{
@@ -51,7 +51,7 @@ impl Pools for PoolLinks {
         executor.room(request, ahead)
     }
 
-    fn leave_line(&mut self, pool: usize) {
+    fn stop_waiting(&mut self, pool: usize) {
         self.0[pool].1.refused_at = None;
     }
 }
@@ -72,7 +72,7 @@ pub(super) struct ReplicaDriver<'a> {
     events: &'a Publisher,
     mailbox: Mailbox,
     sender: InputSender,
-    inbox: Inbox,
+    inputs: InputReceiver,
     pools: PoolLinks,
     submitted: HashMap<i64, Submitted>,
     calls: BySlot<Option<Reply<'a, StoreReply>>>,
@@ -89,7 +89,7 @@ impl<'a> ReplicaDriver<'a> {
         (rules, poll): (Rules, Option<Duration>),
         handlers: Handlers,
         events: &'a Publisher,
-        (mailbox, inbox): (Mailbox, Inbox),
+        (mailbox, inputs): (Mailbox, InputReceiver),
     ) -> Self {
         let (mut pools, waker) = (PoolLinks(Vec::new()), Waker::from(Arc::new(mailbox.clone())));
         let (mut workers, mut firsts) = (Vec::new(), Vec::<&JobHandler>::new());
@@ -127,7 +127,7 @@ impl<'a> ReplicaDriver<'a> {
             events,
             sender: mailbox.sender(),
             mailbox,
-            inbox,
+            inputs,
             pools,
             submitted: HashMap::default(),
             calls: Default::default(),
@@ -211,7 +211,7 @@ impl<'a> ReplicaDriver<'a> {
         }
         let overdue = self.drops.take_if(|drops| drops.poll_unpin(cx).is_ready());
         answers.extend(overdue.map(|_| Input::DropsOverdue));
-        std::iter::from_fn(|| self.inbox.try_recv().ok()).chain(answers).collect()
+        std::iter::from_fn(|| self.inputs.try_recv().ok()).chain(answers).collect()
     }
 
     fn pass_on(&mut self, input: Input, now: Instant) {
@@ -223,13 +223,10 @@ impl<'a> ReplicaDriver<'a> {
                 #[cfg(feature = "metrics")]
                 super::measure::committed(it);
                 self.clock_watch.has_read(it.now, self.mailbox.timers.clock());
-                self.upkeep.count_history(&it.new_history())
+                self.upkeep.count_history(&it.history)
             }
             Input::Answered(Ok(StoreReply::Outlook(it)), _) => {
                 self.clock_watch.has_read(it.now, self.mailbox.timers.clock());
-            }
-            Input::Answered(Ok(StoreReply::Pruned(it)), _) => {
-                self.upkeep.count_history(&Vec::from_iter(&it.history));
             }
             #[cfg(feature = "metrics")]
             Input::Answered(Err(error), _) => super::measure::failed(error),
@@ -268,12 +265,15 @@ impl<'a> ReplicaDriver<'a> {
 
     fn call(&self, call: StoreCall) -> Reply<'a, StoreReply> {
         match call {
-            StoreCall::Transact(turn) => self
+            StoreCall::Transact(transaction) => self
                 .database
-                .transact(turn, User::Runner)
+                .transact(transaction, User::Runner)
                 .map_ok(|it| StoreReply::Applied(it.into()))
                 .boxed(),
-            StoreCall::Look => self.database.outlook().map_ok(StoreReply::Outlook).boxed(),
+            StoreCall::Poll => self.database.outlook().map_ok(StoreReply::Outlook).boxed(),
+            StoreCall::ListInbox(scan) => {
+                self.database.inbox(scan).map_ok(StoreReply::Inbox).boxed()
+            }
             StoreCall::Prune { from, most } => {
                 self.database.prune(from, most).map_ok(StoreReply::Pruned).boxed()
             }

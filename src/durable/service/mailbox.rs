@@ -8,7 +8,7 @@ use crate::{
     actor::Timers, clock::TrackedTask, durable::runner::Input, schedule::Deadline, wait::Callback,
 };
 
-pub(super) type Inbox = mpsc::UnboundedReceiver<Input>;
+pub(super) type InputReceiver = mpsc::UnboundedReceiver<Input>;
 
 pub(crate) type InputSender = Arc<dyn Fn(Input) + Send + Sync>;
 
@@ -20,15 +20,15 @@ pub(crate) struct Mailbox {
 }
 
 impl Mailbox {
-    pub(crate) fn new(timers: Timers) -> (Self, Inbox) {
-        let (inputs, inbox) = mpsc::unbounded_channel();
+    pub(crate) fn new(timers: Timers) -> (Self, InputReceiver) {
+        let (queue, inputs) = mpsc::unbounded_channel();
         let task = TrackedTask::new(timers.clock());
         let runner = task.clone();
         let sender = Arc::new(move |input| {
-            inputs.send(input).ok();
+            queue.send(input).ok();
             runner.wake();
         });
-        (Mailbox { sender, task, timers }, inbox)
+        (Mailbox { sender, task, timers }, inputs)
     }
 
     /// A way to send that does not keep the `TimerActor` alive.
@@ -94,7 +94,7 @@ mod tests {
     #[actix::test]
     async fn a_manual_clock_waits_for_a_runner_that_moves_its_timer_unwoken() {
         let clock = ManualClock::new().patience(Duration::from_secs(60));
-        let (mailbox, _inbox) = Mailbox::new(TimerActor::builder().clock(&clock).start().unwrap());
+        let (mailbox, _inputs) = Mailbox::new(TimerActor::builder().clock(&clock).start().unwrap());
         let (start, (moved, has_moved)) = (clock.now(), oneshot::channel());
         let runner = thread::spawn(move || {
             let (mut timer, mut moved, mut is_first) = (RunnerTimer::default(), Some(moved), true);

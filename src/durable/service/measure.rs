@@ -7,7 +7,7 @@ use crate::{
     observe::measure::is_on,
 };
 
-/// Each line of history is committed by one replica, so the sum over replicas counts it once.
+/// Each history entry is committed by one replica, so the sum over replicas counts it once.
 pub(super) fn committed(applied: &Applied) {
     for (job, record) in applied.history.iter().take_while(|_| is_on()) {
         let (name, outcome) = (job.name.clone(), record.outcome.as_str());
@@ -27,6 +27,7 @@ pub(super) fn committed(applied: &Applied) {
 pub(crate) fn failed(error: &StoreError) {
     let kind = match error {
         StoreError::Unavailable(_) => "unavailable",
+        StoreError::Rejected(_) => "rejected",
         StoreError::Locked => "locked",
         StoreError::Full => "full",
         StoreError::NewerSchema { .. } | StoreError::NotMigrated(_) => "schema",
@@ -39,7 +40,7 @@ pub(crate) fn failed(error: &StoreError) {
 
 /// A counter that first appears at 1 shows no increase, so an alert would miss the first fault.
 pub(crate) fn start_error_counters() {
-    for kind in ["unavailable", "locked", "full", "schema"] {
+    for kind in ["unavailable", "rejected", "locked", "full", "schema"] {
         counter!("chime_store_errors_total", "kind" => kind).increment(0);
     }
 }

@@ -33,11 +33,11 @@ pub(super) async fn serve(
     timeout: Duration,
     stop: impl Future,
 ) {
-    let lines = &[LOOKUPS_AT_ONCE, 1, 1].map(Semaphore::new);
-    let [lookups, counts, controls] = lines;
+    let limits = &[LOOKUPS_AT_ONCE, 1, 1].map(Semaphore::new);
+    let [lookups, counts, controls] = limits;
     let stop = async {
         stop.await;
-        lines.iter().for_each(Semaphore::close);
+        limits.iter().for_each(Semaphore::close);
     };
     let run = async |(kind, task): (StoreTaskKind, StoreTask)| {
         let needs: &[_] = match kind {
@@ -46,9 +46,9 @@ pub(super) async fn serve(
             StoreTaskKind::Control => &[controls],
         };
         let mut places = Vec::new();
-        for line in needs {
-            // If tokio made it yield before it had joined the line, a later task could overtake it.
-            let Ok(place) = unconstrained(line.acquire()).await else { return };
+        for limit in needs {
+            // If tokio made it yield before it had joined the semaphore's queue, a later task could overtake it.
+            let Ok(place) = unconstrained(limit.acquire()).await else { return };
             places.push(place);
         }
         task(database, timeout).await;

@@ -12,7 +12,7 @@ use super::{
     commit::{Call, Committer},
     driver::ReplicaDriver,
     handlers::Handlers,
-    mailbox::{Inbox, Mailbox},
+    mailbox::{InputReceiver, Mailbox},
     status::ServiceStatus,
     tasks::{self, StoreTask, StoreTaskKind},
     upkeep::Upkeep,
@@ -39,7 +39,7 @@ pub(crate) struct Service {
     pub(crate) upkeep: Upkeep,
     pub(crate) events: Arc<Publisher>,
     pub(crate) mailbox: Mailbox,
-    pub(crate) inbox: Inbox,
+    pub(crate) inputs: InputReceiver,
     pub(crate) calls: mpsc::UnboundedReceiver<Call>,
     pub(crate) tasks: mpsc::UnboundedReceiver<(StoreTaskKind, StoreTask)>,
     /// It changes, or its sender goes, when the store is to be closed after the jobs have drained.
@@ -50,7 +50,7 @@ pub(crate) struct Service {
 impl Service {
     /// Returns once the store is open.
     pub(crate) async fn start(self, store: Store) -> Result<(), StoreError> {
-        let no_thread = |cause| StoreError::Unavailable(format!("cannot start a thread: {cause}"));
+        let no_thread = |cause| StoreError::unavailable(format!("cannot start a thread: {cause}"));
         let (opened, open) = oneshot::channel();
         let (status, events, watcher) =
             (self.status.clone(), self.events.clone(), self.status.subscribe());
@@ -80,8 +80,7 @@ impl Service {
     }
 
     async fn open(&self, store: Store) -> Result<Arc<dyn Database>, StoreError> {
-        let runs_jobs = !self.handlers.by_name.is_empty();
-        let database = store.open(&self.mailbox.timers, self.call_timeout, runs_jobs).await?;
+        let database = store.open(&self.mailbox.timers, self.call_timeout).await?;
         self.upkeep.begin(&*database).await.map(|()| database)
     }
 
@@ -90,11 +89,11 @@ impl Service {
         database: Arc<dyn Database>,
         opened: oneshot::Sender<Result<(), StoreError>>,
     ) {
-        let Service { rules, handlers, upkeep, events, mailbox, inbox, mut close, status, .. } =
+        let Service { rules, handlers, upkeep, events, mailbox, inputs, mut close, status, .. } =
             self;
         let (runs_jobs, (clock_watch, clock_steps)) =
             (!handlers.by_name.is_empty(), ClockWatch::new());
-        let (settings, post) = ((rules.clone(), self.poll), (mailbox.clone(), inbox));
+        let (settings, post) = ((rules.clone(), self.poll), (mailbox.clone(), inputs));
         let mut driver = ReplicaDriver::new(
             (&*database, &upkeep, clock_watch),
             settings,

@@ -1,9 +1,8 @@
-//! What a replica does beside its jobs: its heartbeat, its declared limits, pruning history, and completing the schema.
+//! What a replica does beside its jobs: its heartbeat, its declared limits, and pruning history.
 //!
 //! All of it goes by real time, on any clock, and none of it holds up a job.
 
 use std::{
-    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -14,22 +13,16 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
 
 use super::{declared::declare, handled::Handled, quiet::Quiet};
-use crate::{
-    durable::{
-        error::StoreError,
-        format::{JobKey, Record, ReplicaInfo},
-        model::DeclaredLimits,
-        runner::LONGEST_BEAT,
-        store::{Database, LinePlace, Retention},
-    },
-    schedule::Retry,
+use crate::durable::{
+    error::StoreError,
+    format::{JobKey, Record, ReplicaInfo},
+    model::DeclaredLimits,
+    runner::LONGEST_BEAT,
+    store::{Database, HistoryCursor, Retention},
 };
 
 /// A replica that has missed this many heartbeats is no longer listed.
 const MISSED_BEATS: u32 = 3;
-
-const SCHEMA_RETRY: Retry =
-    Retry::attempts(u32::MAX).backoff(Duration::from_secs(1), Duration::from_secs(60));
 
 pub(crate) struct Upkeep {
     replica: ReplicaInfo,
@@ -38,7 +31,7 @@ pub(crate) struct Upkeep {
     lease: Duration,
     keep: Retention,
     pub(super) quiet: Quiet,
-    /// How many lines of history this replica has written for each name since it pruned them.
+    /// How many history entries this replica has written for each name since it pruned them.
     written: Mutex<HashMap<Arc<str>, usize>>,
 }
 
@@ -82,9 +75,9 @@ impl Upkeep {
         may_rest
     }
 
-    pub(super) fn count_history(&self, history: &[&(JobKey, Record)]) {
-        for lines in history.chunk_by(|(a, _), (b, _)| a.name == b.name) {
-            *self.written.lock().entry(lines[0].0.name.clone()).or_default() += lines.len();
+    pub(super) fn count_history(&self, history: &[(JobKey, Record)]) {
+        for entries in history.chunk_by(|(a, _), (b, _)| a.name == b.name) {
+            *self.written.lock().entry(entries[0].0.name.clone()).or_default() += entries.len();
         }
     }
 
@@ -119,14 +112,7 @@ impl Upkeep {
     /// Goes on until `stop` is closed. A call that is under way then is awaited, so that it does
     /// not outlive the store.
     pub(super) async fn run(&self, database: &dyn Database, stop: watch::Receiver<()>) {
-        let work = async {
-            tokio::join!(self.beat(database, &stop), self.prune(database, &stop));
-        };
-        let mut work = pin!(work);
-        tokio::select! {
-            () = &mut work => {}
-            () = complete_schema(database) => work.await,
-        }
+        tokio::join!(self.beat(database, &stop), self.prune(database, &stop));
     }
 
     async fn beat(&self, database: &dyn Database, stop: &watch::Receiver<()>) {
@@ -148,12 +134,13 @@ impl Upkeep {
     ///
     /// Finding where a name's history ends means counting it, so that waits until the name has grown by
     /// a tenth, or for the pass over all names that prunes by age. Only that pass looks again at the
-    /// lines that were spared.
+    /// entries that were spared.
     async fn prune(&self, database: &dyn Database, stop: &watch::Receiver<()>) {
         let (mut all_at, mut pruned) = (Instant::now(), HashMap::default());
-        let may_rest = || !self.written.lock().values().any(|&lines| self.is_worth_pruning(lines));
+        let may_rest =
+            || !self.written.lock().values().any(|&entries| self.is_worth_pruning(entries));
         while !self.handled.is_empty() && self.pause(may_rest(), stop).await {
-            let has_grown = |_: &Arc<str>, lines: &mut usize| self.is_worth_pruning(*lines);
+            let has_grown = |_: &Arc<str>, entries: &mut usize| self.is_worth_pruning(*entries);
             let mut names =
                 Vec::from_iter(self.written.lock().extract_if(has_grown).map(|it| it.0));
             if all_at <= Instant::now() {
@@ -168,16 +155,16 @@ impl Upkeep {
         }
     }
 
-    fn is_worth_pruning(&self, new_lines: usize) -> bool {
-        new_lines > self.keep.count as usize / 10
+    fn is_worth_pruning(&self, new_entries: usize) -> bool {
+        new_entries > self.keep.count as usize / 10
     }
 
-    /// Moves `from` past the lines that it has dealt with.
+    /// Moves `from` past the entries that it has dealt with.
     async fn prune_name(
         &self,
         database: &dyn Database,
         name: Arc<str>,
-        from: &mut LinePlace,
+        from: &mut HistoryCursor,
         stop: &watch::Receiver<()>,
     ) -> Result<(), StoreError> {
         if stop.has_changed().is_err() {
@@ -192,17 +179,6 @@ impl Upkeep {
             *from = (ended, id + 1);
         }
         Ok(())
-    }
-}
-
-async fn complete_schema(database: &dyn Database) {
-    for tries in 1.. {
-        match database.complete_schema().await {
-            Ok(true) => return,
-            Ok(false) => {}
-            Err(error) => tracing::warn!(%error, "a step of the job store's schema has failed"),
-        }
-        sleep(SCHEMA_RETRY.delay(tries)).await;
     }
 }
 

@@ -1,21 +1,19 @@
 //! What every store can do.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    ops::Range,
-    sync::Arc,
-    time::Duration,
-};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 
-use super::scan::{HistoryLines, HistoryScan, LinePlace, Scan, Tally};
+use super::{
+    inbox::{InboxPage, InboxScan, RefusedRow},
+    scan::{HistoryCursor, HistoryScan, Scan, Tally},
+};
 use crate::{
     clock::Hold,
     durable::{
-        claim::{Budgets, Head, Snapshot},
+        claim::{Budgets, Head},
         error::StoreError,
-        format::{Control, JobKey, Micros, QueueId, Record, ReplicaInfo, Row, Rows, Scope},
+        format::{Control, JobKey, Leased, Micros, QueueId, Record, ReplicaInfo, Rows, Scope},
         model::{ControlChange, ControlRead},
         transaction::{Announcement, Applied, Transaction},
     },
@@ -25,10 +23,6 @@ use crate::{
 pub(crate) const LONGEST_POLL: Duration = Duration::from_secs(86_400);
 
 pub(crate) type Reply<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
-
-/// The newest format that this build knows. A store's own number is the oldest that a build must
-/// know to use it, and only `finish_upgrade` raises that.
-pub(crate) const FORMAT: u32 = 2;
 
 /// Hears what other processes have committed.
 pub(crate) type Listener = Box<dyn Fn(Announcement) + Send + Sync>;
@@ -44,20 +38,30 @@ pub(crate) trait Database: Send + Sync {
     fn outlook(&self) -> Reply<'_, Outlook>;
 
     /// Deletes up to `most` finished jobs whose time is up, from this `forget_at` on. Their history stays.
+    /// A job that has messages stays too, since they were sent while its key was taken.
     fn prune(&self, from: Micros, most: usize) -> Reply<'_, Pruned>;
 
     /// The visible rows that match, in key order.
     fn scan(&self, scan: Scan) -> Reply<'_, Rows>;
 
-    /// The rows that have leases, without their payloads.
-    fn leased(&self) -> Reply<'_, Rows>;
+    /// The jobs that have leases.
+    fn leased(&self) -> Reply<'_, Vec<Leased>>;
+
+    fn inbox(&self, scan: InboxScan) -> Reply<'_, InboxPage>;
+
+    /// The newest so many, newest first.
+    fn refused_messages(&self, most: usize) -> Reply<'_, Vec<RefusedRow>>;
+
+    /// Deletes a refused message, and returns whether there was one.
+    fn dismiss_message(&self, id: i64) -> Reply<'_, bool>;
 
     /// How many match, whatever the limit.
     fn count(&self, scan: Scan) -> Reply<'_, u64>;
 
     fn tally(&self, scope: Scope) -> Reply<'_, Tally>;
 
-    fn history(&self, scan: HistoryScan) -> Reply<'_, HistoryLines>;
+    /// The entries with their ids, newest first.
+    fn history(&self, scan: HistoryScan) -> Reply<'_, Vec<(i64, JobKey, Record)>>;
 
     /// The time, and what pauses and limits leave to the jobs of a name and a group.
     fn budgets(&self, scope: Scope) -> Reply<'_, (Micros, Budgets)>;
@@ -90,26 +94,17 @@ pub(crate) trait Database: Send + Sync {
     /// Closes the connections that have not been used for so long.
     fn close_idle(&self, _after: Duration) {}
 
-    /// Takes the steps of the schema that opening could not wait for, however long they take.
-    /// Returns whether none is left.
-    fn complete_schema(&self) -> Reply<'_, bool> {
-        Box::pin(async { Ok(true) })
-    }
+    /// The cursor before which a name's history is past its bounds.
+    fn expired_history(&self, name: Arc<str>, keep: Retention) -> Reply<'_, HistoryCursor>;
 
-    /// Raises the store's format to [`FORMAT`], unless an older build is known to be alive.
-    fn finish_upgrade(&self) -> Reply<'_, ()>;
-
-    /// The place before which a name's history is past its bounds.
-    fn expired_history(&self, name: Arc<str>, keep: Retention) -> Reply<'_, LinePlace>;
-
-    /// Goes through the first [`HISTORY_BATCH`] lines in a range, and deletes them, but for the `spared`
-    /// newest of each job that is not going to be forgotten. Returns the place of the last.
+    /// Goes through the first [`HISTORY_BATCH`] entries in a range, and deletes them, but for the `spared`
+    /// newest of each job that is not going to be forgotten. Returns the cursor of the last.
     fn delete_history(
         &self,
         name: Arc<str>,
-        range: Range<LinePlace>,
+        range: Range<HistoryCursor>,
         spared: u32,
-    ) -> Reply<'_, Option<LinePlace>>;
+    ) -> Reply<'_, Option<HistoryCursor>>;
 }
 
 pub(crate) const HISTORY_BATCH: i64 = 2000;
@@ -122,12 +117,12 @@ pub(crate) struct Retention {
 }
 
 impl Retention {
-    /// `by_count` is the place after the newest line that there is no room for.
-    pub(super) fn bound(self, by_count: Option<LinePlace>, now: Micros) -> LinePlace {
+    /// `by_count` is the cursor after the newest entry that there is no room for.
+    pub(super) fn bound(self, by_count: Option<HistoryCursor>, now: Micros) -> HistoryCursor {
         by_count.unwrap_or_default().max((now.minus(self.age), 0))
     }
 
-    /// How many lines a job keeps beyond those bounds, so that a monthly one has its last year.
+    /// How many entries a job keeps beyond those bounds, so that a monthly one has its last year.
     pub(crate) fn spared(self) -> u32 {
         self.count.min(12)
     }
@@ -166,6 +161,7 @@ pub(crate) struct Outlook {
     pub(crate) queues: Vec<(QueueId, Head)>,
     /// When the next finished job can be deleted.
     pub(crate) forget_at: Option<Micros>,
+    pub(crate) has_messages: bool,
 }
 
 #[derive(Debug)]
@@ -173,49 +169,4 @@ pub(crate) struct Pruned {
     pub(crate) count: usize,
     /// The latest `forget_at` among them.
     pub(crate) last: Micros,
-    /// The lines of history that they held themselves, which have moved to the table.
-    pub(crate) history: Vec<(JobKey, Record)>,
-}
-
-impl Pruned {
-    pub(super) fn of(rows: Rows, from: Micros) -> Self {
-        let last = rows.iter().filter_map(|(_, row)| row.forget_at).max().unwrap_or(from);
-        let (count, rows) = (rows.len(), rows.into_iter());
-        Pruned {
-            count,
-            last,
-            history: rows.filter_map(|(job, row)| Some((job, row.success()?))).collect(),
-        }
-    }
-}
-
-/// The indexes that format 2 adds to a table that may be large, each with what follows `ON jobs`.
-///
-/// Keeping indexes up is most of what a job costs the server. So storing a job adds to none of these,
-/// and those that a run adds to leave out the key, which makes their entries small and alike.
-pub(super) const LATE_INDEXES: [(&str, &str); 5] = [
-    ("jobs_state", "(state, name, job_group) WHERE state <> 'scheduled' AND forget_at IS NULL"),
-    ("jobs_finished", "(name, forget_at) WHERE forget_at IS NOT NULL"),
-    ("jobs_declared", "(name, key) WHERE revision IS NOT NULL"),
-    ("jobs_group", "(job_group, state, name) WHERE job_group IS NOT NULL AND state <> 'running'"),
-    ("jobs_ready", "(job_group, name, priority, ready_at, ticket) WHERE ready_at IS NOT NULL"),
-];
-
-/// Of the rows that have leases, refuses one that a build of format 1 holds.
-pub(super) fn refuse_old_leases(rows: &[(JobKey, Row)], now: Micros) -> Result<(), StoreError> {
-    match rows.iter().find(|(_, row)| row.is_held_by_format_1(now)) {
-        Some((job, _)) => {
-            Err(StoreError::OldBuild(format!("it is running a job named {:?}", job.name)))
-        }
-        None => Ok(()),
-    }
-}
-
-/// An empty snapshot. `RandomState` is seeded by the operating system, and differs at each call.
-pub(super) fn snapshot_at(now: Micros) -> Snapshot {
-    Snapshot { now, seed: RandomState::new().hash_one(()), ..Snapshot::default() }
-}
-
-pub(super) fn check_format(found: u32) -> Result<(), StoreError> {
-    if found > FORMAT { Err(StoreError::NewerSchema { found, known: FORMAT }) } else { Ok(()) }
 }

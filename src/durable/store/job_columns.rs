@@ -1,6 +1,6 @@
 //! The columns of a job that both stores write, and where a `Row` has their values.
 //!
-//! The name and the key never change. The payload is left to each store, since a row may lack it.
+//! The id, the name and the key never change.
 
 use crate::durable::format::{Micros, Row};
 
@@ -16,7 +16,7 @@ use Getter::{Number, Small, Text, Time};
 
 pub(super) type JobColumn = (&'static str, Getter);
 
-pub(super) const JOB_COLUMNS: [JobColumn; 15] = [
+pub(super) const JOB_COLUMNS: [JobColumn; 14] = [
     ("state", Text(|row| Some(row.stage.as_str()))),
     ("priority", Small(|row| row.priority.into())),
     ("generation", Number(|row| Some(row.generation))),
@@ -26,7 +26,6 @@ pub(super) const JOB_COLUMNS: [JobColumn; 15] = [
     ("failed_at", Time(|row| row.failed_at)),
     ("forget_at", Time(|row| row.forget_at)),
     ("error", Text(|row| row.error.as_deref())),
-    ("spec", Text(|row| Some(&row.spec))),
     ("progress", Text(|row| row.progress.as_deref())),
     ("paused_at", Time(|row| row.paused_at)),
     ("job_group", Text(|row| row.group.as_deref())),

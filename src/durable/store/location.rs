@@ -29,8 +29,9 @@ enum Location {
 impl Store {
     /// A SQLite file, which is created if it does not exist. Its folder must exist.
     ///
-    /// Processes on one machine can share the file. It must not be on a network file system, and
-    /// it must hold nothing else.
+    /// The file may be the application's own database: all that is ours there begins with `chime_`, and
+    /// the file is put in WAL mode. Processes on one machine can share it. It must not be on a network
+    /// file system.
     #[cfg(feature = "sqlite")]
     pub fn sqlite(path: impl Into<std::path::PathBuf>) -> Self {
         Store(Location::File(path.into()))
@@ -67,10 +68,10 @@ impl Store {
         Store(Location::Postgres(config))
     }
 
-    /// The steps that make the PostgreSQL schema, for a team whose application may not change it.
+    /// The migrations of the PostgreSQL schema as SQL, for a team whose application may not change it.
     ///
-    /// Run each by itself, as the schema's owner. A store of an earlier release has had the first,
-    /// and the others are safe to repeat. The next release only adds steps to the end.
+    /// Run them in order, as the schema's owner. Each is one transaction, and does nothing to a store that
+    /// has had it. The next release only adds to the end.
     ///
     /// ```
     /// let steps = actix_chime::durable::Store::postgres_schema();
@@ -82,12 +83,11 @@ impl Store {
     }
 
     /// Connects, and brings the schema up to date.
-    #[cfg_attr(not(all(feature = "sqlite", feature = "postgres")), expect(unused_variables))]
+    #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
     pub(crate) async fn open(
         self,
         timers: &Timers,
         timeout: Duration,
-        runs_jobs: bool,
     ) -> Result<Arc<dyn Database>, StoreError> {
         Ok(match self.0 {
             #[cfg(feature = "sqlite")]
@@ -104,7 +104,7 @@ impl Store {
             Location::Memory => Arc::new(sqlite::Sqlite::open(None, timers, timeout).await?),
             #[cfg(feature = "postgres")]
             Location::Postgres(config) => {
-                Arc::new(postgres::Postgres::open(config, timeout, runs_jobs).await?)
+                Arc::new(postgres::Postgres::open(config, timeout).await?)
             }
         })
     }

@@ -1,8 +1,10 @@
 //! Where jobs are kept. A store locks, reads and writes rows, and decides nothing.
 
 mod database;
+mod inbox;
 mod job_columns;
 mod location;
+mod migrations;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod scan;
@@ -12,7 +14,8 @@ mod sqlite;
 pub(super) use database::{
     Database, LONGEST_POLL, Outlook, Pruned, Reply, Retention, Traits, User,
 };
+pub(super) use inbox::{InboxPage, InboxScan, RefusedRow};
 pub use location::Store;
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresConfig;
-pub(super) use scan::{HistoryScan, LinePlace, Scan, Tally};
+pub(super) use scan::{HistoryCursor, HistoryScan, Scan, Tally};

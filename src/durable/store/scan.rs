@@ -1,8 +1,8 @@
-//! What a look at the store asks for, and the conditions that both stores find it by.
+//! What a look-up asks for, and the conditions that both stores find it by.
 
 use std::{ops::Range, sync::Arc};
 
-use crate::durable::format::{Filter, JobKey, Micros, Record, Rows, Scope, Stage};
+use crate::durable::format::{Filter, JobKey, Micros, Scope, Stage};
 
 /// Visible rows, in key order.
 #[derive(Debug, Clone)]
@@ -50,10 +50,10 @@ impl<'a> Condition<'a> {
     }
 }
 
-/// The turns that a limit holds back. Those that a pause holds back have no time.
+/// The turns that a limit blocks. Those that a pause blocks have no time.
 pub(super) fn limited_groups(turns: &str) -> String {
     format!(
-        "SELECT DISTINCT name, job_group FROM {turns} WHERE is_held AND wake_at IS NOT NULL
+        "SELECT DISTINCT name, job_group FROM {turns} WHERE is_blocked AND wake_at IS NOT NULL
          ORDER BY name, job_group LIMIT 1000"
     )
 }
@@ -61,7 +61,7 @@ pub(super) fn limited_groups(turns: &str) -> String {
 /// How a store names its table of jobs, to be read through an index.
 pub(super) type Through = fn(&str) -> String;
 
-pub(super) const BY_KEY: &str = "sqlite_autoindex_jobs_1";
+pub(super) const BY_KEY: &str = "jobs_pkey";
 
 /// A statement can use `jobs_state` only if it says this.
 pub(super) const IN_JOBS_STATE: &str = "state <> 'scheduled' AND forget_at IS NULL";
@@ -75,6 +75,38 @@ const OF_GROUPS: [(&str, &str); 2] = [
     ("jobs_group", "state <> 'running'"),
     ("jobs_state", "state = 'running' AND state <> 'scheduled' AND forget_at IS NULL"),
 ];
+
+/// The start of a statement in which `names` are those that have finished jobs, and then a null. It hops
+/// through the index from one to the next.
+pub(super) fn with_finished_names(jobs: Through) -> String {
+    let (jobs, is_finished) = (jobs(FINISHED.0), FINISHED.1);
+    format!(
+        "WITH RECURSIVE names (name) AS (
+             SELECT min(name) FROM {jobs} WHERE {is_finished}
+             UNION ALL
+             SELECT (SELECT min(name) FROM {jobs} WHERE name > names.name AND {is_finished})
+             FROM names WHERE name IS NOT NULL)"
+    )
+}
+
+/// The statement for [`Outlook::forget_at`](super::Outlook) and `has_messages`.
+pub(super) fn chores(jobs: Through, inbox: &str) -> String {
+    format!(
+        "{} SELECT min((SELECT min(forget_at) FROM {} WHERE name = names.name AND {})),
+             (SELECT max(id) FROM {inbox}) IS NOT NULL FROM names",
+        with_finished_names(jobs),
+        jobs(FINISHED.0),
+        FINISHED.1,
+    )
+}
+
+/// The statement for the name, the key, the group and the progress of every job that has leases.
+pub(super) fn leased(jobs: Through) -> String {
+    let jobs = jobs("jobs_state");
+    format!(
+        "SELECT name, key, job_group, progress FROM {jobs} WHERE state IN ('running', 'cancelled') AND {IN_JOBS_STATE}"
+    )
+}
 
 /// The statement for [`Tally::counts`].
 pub(super) fn counts(scope: &Scope, jobs: Through, now: &str) -> String {
@@ -106,7 +138,7 @@ pub(super) fn counts(scope: &Scope, jobs: Through, now: &str) -> String {
     format!(
         "WITH indexed_jobs AS ({indexed}) SELECT * FROM indexed_jobs WHERE state <> 'cancelled' {scheduled}
          UNION ALL SELECT name, 'finished', -count(*) FROM {} WHERE {within} AND forget_at <= {now} GROUP BY name",
-        jobs("jobs_forget")
+        jobs(FINISHED.0)
     )
 }
 
@@ -254,65 +286,41 @@ pub(crate) struct Tally {
     pub(crate) due: Vec<(Arc<str>, i64)>,
 }
 
-/// When a line of history ended, and its id. A name's lines are in this order.
-pub(crate) type LinePlace = (Micros, i64);
+/// When a history entry ended, and its id. A name's entries are in this order.
+pub(crate) type HistoryCursor = (Micros, i64);
 
-/// The lines that come before a place. The first part is one that an index can begin at.
-fn lines_before((ended, id): LinePlace, time: fn(Micros) -> String) -> String {
+/// The entries that come before a place. The first part is one that an index can begin at.
+fn entries_before((ended, id): HistoryCursor, time: fn(Micros) -> String) -> String {
     format!("ended_at <= {0} AND (ended_at < {0} OR id < {id})", time(ended))
 }
 
-/// The lines from one place up to another.
-pub(super) fn lines_in(range: &Range<LinePlace>, time: fn(Micros) -> String) -> String {
+/// The entries from one place up to another.
+pub(super) fn entries_in(range: &Range<HistoryCursor>, time: fn(Micros) -> String) -> String {
     let (ended, id) = (time(range.start.0), range.start.1);
     format!(
         "ended_at >= {ended} AND (ended_at > {ended} OR id >= {id}) AND {}",
-        lines_before(range.end, time)
+        entries_before(range.end, time)
     )
 }
 
-/// The newest lines of a name or a job, from each of the two places that hold them.
+/// The newest entries of a name's history, or a job's.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct HistoryScan {
     pub(crate) name: Arc<str>,
     pub(crate) key: Option<Arc<str>>,
-    pub(crate) before_line: Option<LinePlace>,
-    /// A finished job's `forget_at` and key.
-    pub(crate) before_row: Option<(Micros, Arc<str>)>,
+    pub(crate) before: Option<HistoryCursor>,
     pub(crate) limit: usize,
 }
 
 impl HistoryScan {
     pub(crate) fn of_name(name: &str, limit: usize) -> Self {
-        HistoryScan { name: name.into(), key: None, before_line: None, before_row: None, limit }
+        HistoryScan { name: name.into(), key: None, before: None, limit }
     }
 
-    fn condition(&self) -> Condition<'_> {
-        Condition::default().with("name = ?", [&*self.name]).with("key = ?", self.key.as_deref())
+    /// `time` writes a time in SQL.
+    pub(super) fn condition(&self, time: fn(Micros) -> String) -> Condition<'_> {
+        let condition = Condition::default().with("name = ?", [&*self.name]);
+        let condition = condition.with("key = ?", self.key.as_deref());
+        self.before.into_iter().fold(condition, |it, place| it.and(entries_before(place, time)))
     }
-
-    /// Of the table's lines. `time` writes a time in SQL.
-    pub(super) fn line_condition(&self, time: fn(Micros) -> String) -> Condition<'_> {
-        self.before_line
-            .into_iter()
-            .fold(self.condition(), |it, place| it.and(lines_before(place, time)))
-    }
-
-    /// Of the jobs that hold their own line.
-    pub(super) fn row_condition(&self, time: fn(Micros) -> String) -> Condition<'_> {
-        let condition =
-            self.condition().and(r#"forget_at IS NOT NULL AND progress LIKE '%"success":%'"#);
-        let Some((at, key)) = &self.before_row else { return condition };
-        condition.with(
-            &format!("forget_at <= {0} AND (forget_at < {0} OR key < ?)", time(*at)),
-            [&**key],
-        )
-    }
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct HistoryLines {
-    /// With their ids.
-    pub(crate) table: Vec<(i64, JobKey, Record)>,
-    pub(crate) rows: Rows,
 }

@@ -8,7 +8,7 @@ use std::{
 use super::op::Answer;
 use crate::{
     durable::{
-        claim::{GroupId, GroupTurn, Head},
+        claim::Head,
         error::StoreError,
         format::{JobKey, Micros, QueueId, Record},
         model::{Claim, ControlChange},
@@ -24,36 +24,26 @@ pub(crate) struct Applied {
     pub(crate) answers: Vec<Answer>,
     /// One for each want.
     pub(crate) claimed: Vec<Claimed>,
-    pub(crate) history: Vec<(JobKey, Record)>,
-    pub(crate) unreadable: Vec<(JobKey, StoreError)>,
+    pub(crate) history: Arc<[(JobKey, Record)]>,
+    /// The jobs that could not be read, and the messages that were refused.
+    pub(crate) faults: Vec<(JobKey, StoreError)>,
+    /// How many messages it took out of the inbox.
+    pub(crate) messages: usize,
     /// For each queue, the earliest `wake_at` that is new to it or was moved forward.
     pub(crate) sooner: BTreeMap<QueueId, Micros>,
     /// The running jobs that callers have changed.
     pub(crate) changed: Vec<JobKey>,
     /// The actions that changed something.
     pub(crate) acted: Vec<(JobKey, EventKind)>,
-    /// The turns to add, in place of those that were taken.
-    pub(crate) turns: Vec<GroupTurn>,
-    /// The groups that need a turn by then, unless they have one. These come after `turns`.
-    pub(crate) ready: BTreeMap<GroupId, Micros>,
-    /// The groups that have freed a place, and so need a turn now at their other priorities too.
-    pub(crate) freed: BTreeSet<GroupId>,
-    /// The names that have freed one.
+    /// The names of which an attempt that counted towards a limit has ended.
     pub(crate) opened: BTreeSet<Arc<str>>,
-    /// The new `rate_at` of names.
-    pub(crate) rates: Vec<(Arc<str>, Micros)>,
-    /// The names of which nothing more can start, and until when.
-    pub(crate) held: Vec<(Arc<str>, Micros)>,
+    /// The names that a pause or a limit blocks, and until when.
+    pub(crate) blocked: Vec<(Arc<str>, Micros)>,
     /// Whether its claims met a pause, a limit or a group.
     pub(crate) has_budgets: bool,
 }
 
 impl Applied {
-    /// The rows to add to the table of history.
-    pub(crate) fn new_history(&self) -> Vec<&(JobKey, Record)> {
-        self.history.iter().filter(|(_, record)| !record.is_in_row).collect()
-    }
-
     /// What replicas need to hear of it.
     pub(crate) fn announcements(&self) -> impl Iterator<Item = Announcement> {
         let sooner = self.sooner.iter();
@@ -85,8 +75,11 @@ pub(crate) struct Claimed {
 pub(crate) enum Announcement {
     /// A job needs attention at `at`, and the store's clock read `now`.
     Due { queue: QueueId, at: Micros, now: Micros },
-    /// Some job does, in any queue.
-    Somewhere(Micros),
+    /// Anything may have changed, so the store should be polled.
+    Anything,
+    /// The inbox has new messages.
+    #[cfg_attr(not(any(test, feature = "postgres")), expect(dead_code))]
+    Inbox,
     /// A job has been replaced or cancelled while it ran.
     Changed(JobKey),
     /// An attempt that counted towards a limit of this name has ended.
@@ -100,7 +93,7 @@ impl ControlChange {
     pub(crate) fn announcement(&self) -> Announcement {
         match self {
             ControlChange::Pause(scope) => Announcement::Paused(scope.name.clone()),
-            _ => Announcement::Somewhere(Micros(0)),
+            _ => Announcement::Anything,
         }
     }
 }

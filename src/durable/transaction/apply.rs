@@ -11,19 +11,17 @@ use foldhash::{HashMap, HashMapExt};
 use super::{
     applied::{Applied, Claimed},
     op::{Answer, Op, Transaction},
-    write::Write,
+    write::{Write, Writes},
 };
 use crate::{
     durable::{
         claim::{Budgets, GroupId, Snapshot},
         error::StoreError,
-        format::{Filter, JobKey, Micros, QueueId, Row, Stage, storable},
+        format::{Filter, JobKey, Message, Micros, QueueId, Row, Stage, storable},
         model::{
-            Acted, Allowance, Claim, DecodedJob, Effect, LeaseStatus, cancel, delete, put, remove,
-            resolve_failure,
+            Acted, Allowance, Claim, DecodedJob, Effect, LeaseStatus, MessageCall, put, remove,
         },
     },
-    engine::CancelOutcome,
     job::Action,
     observe::EventKind,
 };
@@ -38,11 +36,17 @@ struct Draft<'a> {
     /// Stale while `decoded` is there. It is `None` for as long as `old` will do.
     row: Option<Option<Row>>,
     decoded: Option<Box<DecodedJob>>,
+    /// A caller or a message has asked for a change, and not only the holder of a lease.
     by_caller: bool,
-    had_a_turn: bool,
+    /// A claim has looked at it.
+    was_offered: bool,
 }
 
-impl Draft<'_> {
+impl<'a> Draft<'a> {
+    fn new(key: &'a JobKey, old: Option<&'a Row>) -> Self {
+        Draft { key, old, row: None, decoded: None, by_caller: false, was_offered: false }
+    }
+
     fn row(&self) -> Option<&Row> {
         self.row.as_ref().map_or(self.old, Option::as_ref)
     }
@@ -50,13 +54,13 @@ impl Draft<'_> {
 
 struct Decider<'a> {
     transaction: &'a Transaction,
-    lacks: Option<&'a str>,
     now: Micros,
     random: Rng,
     budgets: Budgets,
     may_try: bool,
     /// The keys of the jobs that each group's turn has dealt with.
     handled: HashMap<GroupId, Vec<Arc<str>>>,
+    writes: Writes<'a>,
     applied: Applied,
 }
 
@@ -66,58 +70,47 @@ fn group_of(key: &JobKey, row: &Row) -> Option<GroupId> {
 
 /// What is published of an action that has changed its job.
 fn event_of(op: &Op, answer: &Answer) -> Option<EventKind> {
-    let action = match (op, answer) {
-        (Op::Retire { .. }, Answer::Found(true)) => return Some(EventKind::Retired),
-        (Op::Act(action, _), Answer::Acted(effect)) if effect.acted() == Acted::Changed => *action,
-        (Op::Cancel, Answer::Cancelled(it)) if *it != CancelOutcome::Gone => Action::Cancel,
-        (Op::Delete, Answer::Found(true)) => Action::Delete,
-        (Op::Retry, Answer::Found(true)) => Action::Retry,
-        (Op::Dismiss, Answer::Found(true)) => Action::Dismiss,
-        _ => return None,
-    };
-    Some(EventKind::Acted { action, group: None })
+    match (op, answer) {
+        (Op::Retire { .. }, Answer::Done(true)) => Some(EventKind::Retired),
+        (&Op::Act(action, _), Answer::Acted(effect)) if effect.acted() == Acted::Changed => {
+            Some(EventKind::Acted { action, group: None })
+        }
+        _ => None,
+    }
 }
 
 impl Transaction {
-    /// Decides everything. New rows are in key order, so that transactions do not deadlock.
+    /// Decides everything: first the messages, then the ops, then the claims.
     pub(crate) fn apply<'a>(&'a self, snapshot: &'a mut Snapshot) -> (Vec<Write<'a>>, Applied) {
         self.is_decided.store(true, Ordering::Relaxed);
         let (budgets, snapshot) = (std::mem::take(&mut snapshot.budgets), &*snapshot);
         let mut decider = Decider {
             transaction: self,
-            lacks: snapshot.lacks.as_deref(),
             now: snapshot.now,
             random: Rng::with_seed(snapshot.seed),
             budgets,
             may_try: self.may_try,
             handled: HashMap::default(),
+            writes: Writes::default(),
             applied: Applied { now: snapshot.now, ..Applied::default() },
         };
         let most = self.ops.len() + snapshot.due.iter().map(Vec::len).sum::<usize>();
         let (mut drafts, mut positions) = (Vec::with_capacity(most), HashMap::with_capacity(most));
         let mut find = |drafts: &mut Vec<Draft<'a>>, key: &'a JobKey, old| {
             *positions.entry(key).or_insert_with(|| {
-                drafts.push(Draft {
-                    key,
-                    old,
-                    row: None,
-                    decoded: None,
-                    by_caller: false,
-                    had_a_turn: false,
-                });
+                drafts.push(Draft::new(key, old));
                 drafts.len() - 1
             })
         };
+        for message in &snapshot.messages {
+            let at = find(&mut drafts, &message.job, snapshot.rows.get(&message.job));
+            decider.receive(&mut drafts[at], message);
+        }
         for (key, op) in &self.ops {
             let at = (!snapshot.busy.contains(key))
                 .then(|| find(&mut drafts, key, snapshot.rows.get(key)));
-            let answer = at.map_or(Ok(Answer::Busy), |at| {
-                let answer = decider.change(&mut drafts[at], op);
-                decider.put_away(&mut drafts[at]);
-                answer
-            });
-            let event = answer.as_ref().ok().and_then(|answer| event_of(op, answer));
-            decider.applied.acted.extend(event.map(|kind| (key.clone(), kind)));
+            let answer =
+                at.map_or(Ok(Answer::Busy), |at| decider.answer(&mut drafts[at], op, snapshot.now));
             decider.applied.answers.push(answer.unwrap_or_else(Answer::Refused));
         }
         // A busy row's op may be the renewal that keeps its lease from being taken.
@@ -143,15 +136,13 @@ impl Transaction {
             decider.applied.claimed.push(claimed);
         }
         decider.settle(snapshot);
-        let mut writes = Vec::from_iter(drafts.into_iter().filter_map(|it| decider.finish(it)));
-        if writes.iter().any(|write| write.old.is_none()) {
-            writes.sort_by_cached_key(|write| write.key);
-        }
-        (writes, decider.applied)
+        drafts.into_iter().for_each(|draft| decider.finish(draft));
+        let (writes, history) = decider.writes.into_list();
+        (writes, Applied { history, messages: snapshot.messages.len(), ..decider.applied })
     }
 }
 
-impl Decider<'_> {
+impl<'a> Decider<'a> {
     fn row<'d>(&mut self, draft: &'d mut Draft<'_>) -> &'d mut Option<Row> {
         self.encode(draft);
         draft.row.get_or_insert_with(|| draft.old.cloned())
@@ -159,11 +150,15 @@ impl Decider<'_> {
 
     fn encode(&mut self, draft: &mut Draft<'_>) {
         if let Some(mut job) = draft.decoded.take() {
-            self.applied.history.extend(job.history.drain(..).map(|it| (draft.key.clone(), it)));
+            self.writes.history.extend(job.history.drain(..).map(|it| (draft.key.clone(), it)));
+            if let Some(id) = job.row.id {
+                let changes = job.step_changes().into_iter();
+                self.writes.steps.extend(changes.map(|(run, checkpoint)| ((id, run), checkpoint)));
+            }
             if job.has_freed_a_limit {
                 self.applied.opened.insert(draft.key.name.clone());
                 if let Some(group) = group_of(draft.key, &job.row) {
-                    self.applied.freed.insert(group.clone());
+                    self.writes.freed.insert(group.clone());
                     self.needs_turn(group, self.now);
                 }
             }
@@ -188,13 +183,43 @@ impl Decider<'_> {
         Ok(draft.decoded.as_deref_mut())
     }
 
-    fn change(&mut self, draft: &mut Draft<'_>, op: &Op) -> Result<Answer, StoreError> {
-        let (now, rules, random) = (self.now, &self.transaction.rules, self.random.fork());
-        let is_format_2 = op.group().is_some() || matches!(op, Op::Act(Action::Pause, _));
-        if let Some(lacks) = self.lacks.filter(|_| is_format_2) {
-            return Err(StoreError::NotMigrated(lacks.into()));
+    /// Applies a message as if its call had been made when it was sent.
+    fn receive(&mut self, draft: &mut Draft<'_>, message: &Message) {
+        let sent_at = message.sent_at.map_or(self.now, |at| at.min(self.now));
+        let op = message.request(self.random.i64(..)).map(|request| match request {
+            MessageCall::Put(definition, mode) => Op::Put(definition.into(), mode),
+            MessageCall::Cancel => Op::Act(Action::Cancel, Filter::All),
+        });
+        let answer =
+            op.and_then(|op| self.answer(draft, &op, sent_at).map_err(|it| it.to_string()));
+        if let Err(reason) = answer {
+            self.writes.refused.push((message.id, storable(&reason)));
+            self.applied.faults.push((message.job.clone(), StoreError::MessageRefused(reason)));
         }
-        draft.by_caller |= op.token().is_none();
+        self.writes.read_messages.push(message.id);
+    }
+
+    fn answer(
+        &mut self,
+        draft: &mut Draft<'_>,
+        op: &Op,
+        now: Micros,
+    ) -> Result<Answer, StoreError> {
+        let answer = self.change(draft, op, now);
+        self.put_away(draft);
+        let event = answer.as_ref().ok().and_then(|answer| event_of(op, answer));
+        self.applied.acted.extend(event.map(|kind| (draft.key.clone(), kind)));
+        answer
+    }
+
+    fn change(
+        &mut self,
+        draft: &mut Draft<'_>,
+        op: &Op,
+        now: Micros,
+    ) -> Result<Answer, StoreError> {
+        let (rules, random) = (&self.transaction.rules, self.random.fork());
+        draft.by_caller |= op.token().is_none() && !matches!(op, Op::ApplyMessages);
         let lease = |status: Option<_>| Answer::Lease(status.unwrap_or(LeaseStatus::Lost));
         Ok(match *op {
             Op::Put(ref definition, mode) => {
@@ -210,23 +235,18 @@ impl Decider<'_> {
                 draft.decoded = job.map(Box::new);
                 Answer::Stored(stored)
             }
-            Op::Cancel => Answer::Cancelled(cancel(self.row(draft), now, random)),
-            Op::Delete => Answer::Found(delete(self.row(draft), now, random)),
-            Op::Retry | Op::Dismiss => {
-                let resolve = |job| resolve_failure(job, matches!(op, Op::Retry), now);
-                Answer::Found(self.job(draft)?.is_some_and(resolve))
-            }
-            Op::Act(action, filter) => Answer::Acted(self.act(draft, action, filter)?),
+            Op::ApplyMessages => Answer::Done(true),
+            Op::Act(action, filter) => Answer::Acted(self.act(draft, action, filter, now)?),
             Op::Retire { revision } => {
-                Answer::Found(self.job(draft)?.is_some_and(|job| job.retire(revision)))
+                Answer::Done(self.job(draft)?.is_some_and(|job| job.retire(revision)))
             }
             Op::FollowCorrection => {
                 let key = draft.key;
-                let Some(job) = self.job(draft)? else { return Ok(Answer::Found(false)) };
+                let Some(job) = self.job(draft)? else { return Ok(Answer::Done(false)) };
                 job.follow_correction(now, rules)?;
                 // Its group's turn may be in the future too, with other jobs behind it.
                 group_of(key, &job.row).into_iter().for_each(|group| self.needs_turn(group, now));
-                Answer::Found(true)
+                Answer::Done(true)
             }
             Op::Note { token, ref notes } => {
                 lease(self.job(draft)?.map(|job| job.note(token, notes)))
@@ -235,7 +255,7 @@ impl Decider<'_> {
                 lease(self.job(draft)?.map(|job| job.renew(token, begins, now, rules)))
             }
             Op::End { token, ref ending, timing } => {
-                lease(self.job(draft)?.map(|job| job.end(token, ending, timing, (now, rules))))
+                lease(self.job(draft)?.map(|job| job.end(token, ending, timing, now)))
             }
         })
     }
@@ -245,14 +265,14 @@ impl Decider<'_> {
         draft: &mut Draft<'_>,
         action: Action,
         filter: Filter,
+        now: Micros,
     ) -> Result<Effect, StoreError> {
-        let (now, random) = (self.now, self.random.fork());
-        let slot = self.row(draft);
+        let (random, slot) = (self.random.fork(), self.row(draft));
         if !slot.as_ref().is_some_and(|row| row.visible(now) && row.matches(filter)) {
             return Ok(Acted::NotFound.into());
         }
         match action {
-            Action::Cancel | Action::Delete => Ok(remove(slot, action, now, random)),
+            Action::Cancel | Action::Delete => Ok(remove(slot, action, random)),
             _ => self.job(draft)?.expect("it has a row").act(action, now),
         }
     }
@@ -261,8 +281,15 @@ impl Decider<'_> {
     fn claim(&mut self, draft: &mut Draft<'_>, room: usize) -> Vec<Claim> {
         let (key, now, random) = (draft.key, self.now, self.random.fork());
         let Transaction { rules, held, .. } = self.transaction;
-        draft.had_a_turn = true;
+        draft.was_offered = true;
         self.encode(draft);
+        // A message may have taken the job out of the group whose turn brought it.
+        let group = draft.row().and_then(|row| group_of(key, row));
+        if let Some(left) =
+            draft.old.and_then(|old| group_of(key, old)).filter(|old| Some(old) != group.as_ref())
+        {
+            self.handled.entry(left).or_default().push(key.key.clone());
+        }
         let Some(row) = draft.row() else { return Vec::new() };
         let pauses = self.budgets.pauses(&key.name, row.group.as_ref());
         let mut budgets = self.budgets.of_job(&key.name, row.group.as_ref());
@@ -272,7 +299,7 @@ impl Decider<'_> {
             .map(|it| it.unspent(now))
             .fold(budgets.as_ref().map_or(0, |_| room), usize::min);
         let is_limited = bounds.into_iter().any(|it| it.limit.concurrency.is_some());
-        if let Some(group) = group_of(key, row).filter(|_| runs > 0) {
+        if let Some(group) = group.filter(|_| runs > 0) {
             self.handled.entry(group).or_default().push(key.key.clone());
         }
         let allowance = Allowance { runs, is_limited, may_try: &mut self.may_try };
@@ -303,7 +330,7 @@ impl Decider<'_> {
                     *at = now.plus(UNREADABLE_PAUSE);
                 }
                 row.error = Some(storable(&error.to_string()));
-                self.applied.unreadable.push((key.clone(), error));
+                self.applied.faults.push((key.clone(), error));
                 Vec::new()
             }
         }
@@ -314,7 +341,7 @@ impl Decider<'_> {
         self.applied.has_budgets = !self.budgets.open.is_empty();
         for turn in &snapshot.turns {
             let handled = self.handled.get(&turn.of).map_or(&[][..], Vec::as_slice);
-            self.applied.turns.extend(turn.next(
+            self.writes.turns.extend(turn.next(
                 handled,
                 &self.budgets.open[&turn.of.scope()],
                 self.now,
@@ -322,10 +349,10 @@ impl Decider<'_> {
         }
         for (scope, budget) in self.budgets.open.iter().filter(|(scope, _)| scope.group.is_none()) {
             let named = |at: Option<Micros>| scope.name.clone().zip(at);
-            self.applied
+            self.writes
                 .rates
                 .extend(named(budget.next_rate_at(self.now).filter(|_| budget.spent > 0)));
-            self.applied.held.extend(named(budget.held_until(self.now)));
+            self.applied.blocked.extend(named(budget.blocked_until(self.now)));
         }
     }
 
@@ -343,36 +370,28 @@ impl Decider<'_> {
         *earliest = at.min(*earliest);
     }
 
-    /// However long its job has been due, a group joins the back of the line.
+    /// However long its job has been due, a group joins the back of the queue of turns.
     fn needs_turn(&mut self, group: GroupId, at: Micros) {
         let at = at.max(self.now);
         self.is_sooner(group.queue(), at);
-        let earliest = self.applied.ready.entry(group).or_insert(at);
+        let earliest = self.writes.needed_turns.entry(group).or_insert(at);
         *earliest = at.min(*earliest);
     }
 
-    fn finish<'a>(&mut self, mut draft: Draft<'a>) -> Option<Write<'a>> {
-        let (key, old, mut new) = (draft.key, draft.old, self.row(&mut draft).take());
+    fn finish(&mut self, mut draft: Draft<'a>) {
+        let (key, old, new) = (draft.key, draft.old, self.row(&mut draft).take());
         let place = |row: &Row| group_of(key, row).zip(row.ready_at);
-        let moved = |now: &_| draft.had_a_turn || old.and_then(place).as_ref() != Some(now);
+        let moved = |now: &_| draft.was_offered || old.and_then(place).as_ref() != Some(now);
         if let Some((group, at)) = new.as_ref().and_then(place).filter(moved) {
             self.needs_turn(group, at);
         }
         if old == new.as_ref() {
-            return None;
+            return;
         }
         if draft.by_caller && old.is_some_and(|row| row.stage == Stage::Running) {
             self.applied.changed.push(key.clone());
         }
-        // A success outlives the row that held it.
-        let is_replaced =
-            |old: &&Row| new.as_ref().is_none_or(|new| new.generation != old.generation);
-        if let Some(old) = old.filter(|old| old.stage == Stage::Finished).filter(is_replaced) {
-            self.applied.history.extend(old.success().map(|record| (key.clone(), record)));
-        }
-        if let Some(new) = &mut new {
-            new.payload
-                .take_if(|payload| old.is_some_and(|it| it.payload.as_ref() == Some(payload)));
+        if let Some(new) = &new {
             let was = old.filter(|old| old.priority == new.priority).and_then(|old| old.wake_at);
             if let Some(at) = new.wake_at.filter(|&at| was.is_none_or(|was| at < was)) {
                 self.is_sooner(
@@ -381,6 +400,6 @@ impl Decider<'_> {
                 );
             }
         }
-        Some(Write { key, old, new })
+        self.writes.change_job(key, old, new);
     }
 }

@@ -3,10 +3,12 @@
 mod applied;
 mod apply;
 mod op;
+mod run;
 #[cfg(test)]
 pub(super) mod tests;
 mod write;
 
 pub(super) use applied::{Announcement, Applied, Claimed};
 pub(super) use op::{Answer, Op, Transaction};
-pub(super) use write::Write;
+pub(super) use run::{MOST_MESSAGE_BYTES, MOST_MESSAGES, Tables};
+pub(super) use write::{NeededTurn, Write};

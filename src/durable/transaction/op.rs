@@ -14,7 +14,6 @@ use crate::{
         format::{Filter, JobKey},
         model::{Definition, Effect, Ending, LeaseStatus, Mode, Notes, Rules, Stored, Timing},
     },
-    engine::CancelOutcome,
     job::Action,
 };
 
@@ -22,10 +21,8 @@ use crate::{
 #[derive(Debug, Clone)]
 pub(crate) enum Op {
     Put(Arc<Definition>, Mode),
-    Cancel,
-    Delete,
-    Retry,
-    Dismiss,
+    /// Nothing but what comes before every op: applying the messages that the inbox has for the job.
+    ApplyMessages,
     /// It finds only a job that still matches the filter.
     Act(Action, Filter),
     Retire {
@@ -33,12 +30,12 @@ pub(crate) enum Op {
     },
     /// The store's clock has been set back by so much that it must have been wrong.
     FollowCorrection,
-    /// With nothing in the notes, it only asks after the lease, and writes nothing.
+    /// Saves progress or a checkpoint. With neither, it only checks the lease, and writes nothing.
     Note {
         token: i64,
         notes: Notes,
     },
-    /// With `begins`, a suspect leaves its line.
+    /// `begins` marks that a run suspected of crashing its process has now started.
     Renew {
         token: i64,
         begins: bool,
@@ -61,7 +58,7 @@ impl Op {
         if let Op::Put(definition, _) = self { definition.group.as_deref() } else { None }
     }
 
-    /// That of the claim which it is about, if it is a replica's and not a caller's.
+    /// The token of the claim that it is about, if it is a replica's and not a caller's.
     pub(crate) fn token(&self) -> Option<i64> {
         match *self {
             Op::Note { token, .. } | Op::Renew { token, .. } | Op::End { token, .. } => Some(token),
@@ -73,12 +70,12 @@ impl Op {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Answer {
     Stored(Stored),
-    Cancelled(CancelOutcome),
-    Found(bool),
+    /// Whether the op had anything to do.
+    Done(bool),
     Acted(Effect),
     Lease(LeaseStatus),
     Refused(StoreError),
-    /// Another transaction holds the row. Nothing was done.
+    /// The job is [busy](crate::durable::claim::Snapshot::busy), and the op was not applied.
     Busy,
 }
 
@@ -90,7 +87,7 @@ pub(crate) struct Transaction {
     pub(crate) wants: Vec<Want>,
     /// The tokens of the claims that the replica has, which its wants must not take over.
     pub(crate) held: HashSet<i64>,
-    /// Whether the replica has no suspect, so that one may start at once.
+    /// Whether a run that is suspected of crashing its process may start at once, since the replica has no other.
     pub(crate) may_try: bool,
     /// Set by `apply`.
     pub(super) is_decided: Arc<AtomicBool>,

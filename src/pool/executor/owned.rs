@@ -37,7 +37,7 @@ pub(crate) struct Submission {
     /// With this, the timeout counts from the attempt's latest progress.
     pub(crate) progress: Option<Arc<dyn ReportsProgress>>,
     pub(crate) priority: i8,
-    /// When it goes back unstarted. With `None` it has a [`Room::Turn`], and is first in its priority.
+    /// When it goes back unstarted. With `None` its room was [`Room::Reserved`], and is first in its priority.
     pub(crate) start_by: Option<Instant>,
 }
 
@@ -53,8 +53,8 @@ pub(crate) struct RoomRequest {
 pub(crate) enum Room {
     /// For workers that are free, and as many ahead as it asked for.
     Free(usize),
-    /// No worker is free, but others' jobs have had their turn, so these go first.
-    Turn(usize),
+    /// No worker is free, but others' jobs have had their share, so these go first.
+    Reserved(usize),
     /// It is woken when that may have changed.
     None,
     Closed,
@@ -106,7 +106,7 @@ impl<T: Send + 'static> AnyExecutor for Executor<T, ()> {
             _ if state.phase != Phase::Open => Room::Closed,
             free @ 1.. => Room::Free(free),
             0 if started > since && state.queue.owned.is_empty() => {
-                Room::Turn(self.settings.workers.min((started - since) as usize))
+                Room::Reserved(self.settings.workers.min((started - since) as usize))
             }
             0 => {
                 request.refused_at =

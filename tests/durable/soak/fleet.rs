@@ -1,11 +1,9 @@
 //! The replicas that are alive.
 
-use std::{env, process::Command};
-
-use super::ledger::{Build, Ledger};
+use super::ledger::Ledger;
 use crate::child::Child;
 
-/// The first two are never killed, so that a leak in either build has time to show.
+/// The first two are never killed, so that a leak has time to show.
 pub const SURVIVORS: [usize; 2] = [0, 1];
 pub const SIZE: usize = 4;
 
@@ -19,13 +17,9 @@ pub struct Replica {
 pub struct Fleet(pub Vec<Replica>);
 
 impl Replica {
-    pub fn start(build: Build, store: &str, ledger: &mut Ledger) -> Replica {
-        let program = match build {
-            Build::Released => env::var_os("CHIME_RELEASED_REPLICA").expect("a release's replica"),
-            Build::New => env::current_exe().unwrap().into(),
-        };
-        let child = Child::of(Command::new(program), "soak replica", store);
-        Replica { child, is_frozen: false, process: ledger.add_process(build) }
+    pub fn start(store: &str, ledger: &mut Ledger) -> Replica {
+        let child = Child::start("soak replica", store);
+        Replica { child, is_frozen: false, process: ledger.add_process() }
     }
 
     pub fn listen(&self, ledger: &mut Ledger) {
@@ -39,11 +33,10 @@ impl Replica {
 }
 
 impl Fleet {
-    /// The release makes the store, and this build migrates it.
     pub async fn start(store: &str, ledger: &mut Ledger) -> Fleet {
         let mut replicas = Vec::new();
-        for build in [Build::Released, Build::New].into_iter().cycle().take(SIZE) {
-            let replica = Replica::start(build, store, ledger);
+        for _ in 0..SIZE {
+            let replica = Replica::start(store, ledger);
             replica.child.awaits("touched ").await;
             replicas.push(replica);
         }

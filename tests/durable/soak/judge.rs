@@ -1,4 +1,4 @@
-//! The promises of docs/durable.md and docs/limits.md, less what docs/upgrading.md takes back.
+//! The promises of docs/durable.md and docs/limits.md.
 //!
 //! A replica says when an attempt began, and not when it was claimed. So a rule about claims uses
 //! only that the claim came between the due time and the beginning, which holds on a busy machine too.
@@ -8,10 +8,9 @@ use std::collections::{BTreeMap, HashMap};
 use actix_chime::CancelOutcome;
 
 use super::{
-    PACED,
-    ledger::{Attempt, Build, Job, LEASE_US, Ledger, SILENCE_US, Version},
+    ledger::{Attempt, Job, LEASE_US, Ledger, SILENCE_US, Version},
     load::{MOST_CAPPED, MOST_IN_GROUP, PACED_BURST, PACED_PER_SECOND},
-    replica::CAPPED,
+    replica::{CAPPED, PACED},
 };
 
 struct Judge<'a> {
@@ -30,7 +29,7 @@ pub fn judge(ledger: &Ledger) -> Vec<String> {
     all.iter().for_each(|it| by_key.entry(&it.key).or_default().push(it));
     for (key, job) in &ledger.jobs {
         let attempts = by_key.remove(key.as_str()).unwrap_or_default();
-        attempts.iter().for_each(|attempt| judge.attempt(job, attempt, &attempts));
+        attempts.iter().for_each(|attempt| judge.attempt(job, attempt));
         judge.repeats(job, &attempts);
         match job.versions[0].period {
             None => judge.one_shot(key, job, &attempts),
@@ -40,21 +39,19 @@ pub fn judge(ledger: &Ledger) -> Vec<String> {
             judge.at_most("one run of a job at a time", 1, &attempts);
         }
     }
+    for key in &ledger.rolled_back {
+        judge
+            .check("what was rolled back never runs", !by_key.contains_key(&**key), || key.clone());
+    }
     judge.limits(&all);
 
-    let by = |build| all.iter().filter(|it| it.build == build).count();
-    let (released, new) = (by(Build::Released), by(Build::New));
     let silences: usize = ledger.processes.iter().map(|it| it.silences.len()).sum();
-    println!(
-        "{} jobs; {released} attempts by the release and {new} by this build",
-        ledger.jobs.len()
-    );
+    println!("{} jobs, {} attempts", ledger.jobs.len(), all.len());
     println!("{} processes, out of touch {silences} times", ledger.processes.len());
     println!("  checked  broken");
     for (promise, (cases, broken)) in &judge.cases {
         println!("{cases:>9} {broken:>7}  {promise}");
     }
-    judge.check("both builds ran jobs", released > 0 && new > 0, String::new);
     judge.broken
 }
 
@@ -67,46 +64,23 @@ impl Judge<'_> {
         }
     }
 
-    fn attempt(&mut self, job: &Job, it: &Attempt, all: &[&Attempt]) {
+    fn attempt(&mut self, job: &Job, it: &Attempt) {
         let evidence = || format!("{it:?} of {:?} in {:?}", job.versions[it.version], job.group);
         self.check("not early", it.began >= it.due, evidence);
         if it.number > 1 {
             let waited = i64::from(it.number - 1) * LEASE_US;
             self.check("a takeover waits for the lease", it.began >= it.due + waited, evidence);
         }
-        if job.group.is_some() {
-            // Whoever takes over the lease of a replaced version goes on to the one in force.
-            let mut earlier = all.iter().filter(|earlier| earlier.version < it.version);
-            let was_lost = earlier.any(|earlier| self.ledger.may_have_lost(earlier, it.began));
-            // A replica that fell silent while that version could be claimed may not have begun it.
-            let was_stranded = job.versions[..=it.version].windows(2).any(|pair| {
-                let until = pair[1].acknowledged.unwrap_or(it.began);
-                pair[0].due <= until && self.ledger.fell_silent(pair[0].due..until, it.began)
-            });
-            let is_takeover = it.number > 1 || was_lost || was_stranded;
-            if it.build == Build::Released {
-                self.check("the release only takes over in a group", is_takeover, || {
-                    format!("{job:?} {all:?}")
-                });
-            }
-            if it.build == Build::Released && it.number == 1 && is_takeover {
-                self.check(
-                    "the release waits out a replaced version's lease",
-                    job.versions[0].due + LEASE_US <= it.began,
-                    evidence,
-                );
-            }
-        }
         let pauses = self.ledger.pauses.iter().filter(|(scope, span)| {
             span.contains(&it.due)
                 && scope.job_name().is_none_or(|name| name == job.name)
                 && scope.job_group().is_none_or(|group| job.group.as_deref() == Some(group))
         });
-        for (_, span) in pauses.filter(|_| it.build == Build::New) {
+        for (_, span) in pauses {
             // One that was just about to start may go on.
             let holds = !(span.start + SILENCE_US..span.end).contains(&it.began)
                 || self.ledger.was_silent(it, it.began);
-            self.check("a pause holds this build", holds, || format!("{} {span:?}", evidence()));
+            self.check("a pause holds", holds, || format!("{} {span:?}", evidence()));
         }
     }
 
@@ -190,12 +164,10 @@ impl Judge<'_> {
         }
     }
 
-    /// The release ignores limits, so only this build's attempts count.
     fn limits(&mut self, all: &[&Attempt]) {
         let jobs = &self.ledger.jobs;
         let of = |name: &str| {
-            let is_ours = |it: &&Attempt| it.build == Build::New && jobs[&it.key].name == name;
-            Vec::from_iter(all.iter().copied().filter(is_ours))
+            Vec::from_iter(all.iter().copied().filter(|it| jobs[&it.key].name == name))
         };
         let mut capped = of(CAPPED.as_str());
         self.at_most("a name's concurrency", MOST_CAPPED, &capped);

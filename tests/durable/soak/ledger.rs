@@ -11,14 +11,7 @@ pub const LEASE_US: i64 = LEASE.as_micros() as i64;
 /// It takes two thirds of a lease without a commit to lose one. Half of that counts as silence.
 pub const SILENCE_US: i64 = LEASE_US / 3;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Build {
-    Released,
-    New,
-}
-
 pub struct Process {
-    pub build: Build,
     pub silences: Vec<Range<i64>>,
     /// It has been silent since.
     pub touched: i64,
@@ -57,7 +50,6 @@ pub struct Attempt {
     pub due: i64,
     pub missed: i64,
     pub process: usize,
-    pub build: Build,
     pub began: i64,
     pub ended: Option<i64>,
 }
@@ -67,18 +59,16 @@ pub struct Ledger {
     pub jobs: HashMap<String, Job>,
     /// From when each was acknowledged until its end was asked for.
     pub pauses: Vec<(Scope, Range<i64>)>,
+    /// The keys whose transactions the application rolled back.
+    pub rolled_back: Vec<String>,
     pub processes: Vec<Process>,
     pub attempts: Vec<Attempt>,
     running: HashMap<(usize, String, u32), usize>,
 }
 
 impl Ledger {
-    pub fn add_process(&mut self, build: Build) -> usize {
-        self.processes.push(Process {
-            build,
-            silences: Vec::new(),
-            touched: super::replica::now(),
-        });
+    pub fn add_process(&mut self) -> usize {
+        self.processes.push(Process { silences: Vec::new(), touched: super::replica::now() });
         self.processes.len() - 1
     }
 
@@ -100,7 +90,6 @@ impl Ledger {
                     due: int(due),
                     missed: int(missed),
                     process,
-                    build: self.processes[process].build,
                     began: int(at),
                     ended: None,
                 });
@@ -130,15 +119,6 @@ impl Ledger {
             (&self.processes[attempt.process], attempt.began.min(by) - SILENCE_US);
         process.touched + SILENCE_US < by
             || process.silences.iter().any(|it| it.start <= by && from <= it.end)
-    }
-
-    /// Whether a replica of this build lost touch about then, as far as was known `by` a later time.
-    pub fn fell_silent(&self, then: Range<i64>, by: i64) -> bool {
-        let about = then.start - SILENCE_US..then.end + SILENCE_US;
-        self.processes.iter().filter(|it| it.build == Build::New).any(|process| {
-            let last = (process.touched + SILENCE_US < by).then_some(process.touched);
-            process.silences.iter().map(|it| it.start).chain(last).any(|at| about.contains(&at))
-        })
     }
 
     /// Whether the attempt can have lost its lease by then. A replica that froze with the job's row

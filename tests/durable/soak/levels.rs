@@ -5,11 +5,10 @@ use std::{collections::BTreeMap, fs};
 use tokio_postgres::{Client, Error, NoTls};
 
 use super::{Soak, fleet::SURVIVORS, pause_ms};
+use crate::place::TABLES;
 
 /// For each figure, how far it may rise by chance, and its samples.
 pub type Samples = BTreeMap<String, (i64, Vec<i64>)>;
-
-const TABLES: [&str; 5] = ["jobs", "history", "turns", "controls", "replicas"];
 
 pub async fn connect(url: &str) -> Result<Client, Error> {
     let (client, connection) = tokio_postgres::connect(url, NoTls).await?;
@@ -32,11 +31,10 @@ pub async fn sample(soak: &Soak) -> Samples {
         soak.fleet.borrow().0.iter().for_each(|it| it.listen(&mut soak.ledger.borrow_mut()));
         for index in SURVIVORS {
             let pid = soak.fleet.borrow().0[index].child.id();
-            let build = soak.ledger.borrow().processes[index].build;
             let count = |what| fs::read_dir(format!("/proc/{pid}/{what}")).unwrap().count() as i64;
-            add(format!("{build:?} replica, KiB"), 1024, heap_kib(pid));
-            add(format!("{build:?} replica, descriptors"), 7, count("fd"));
-            add(format!("{build:?} replica, threads"), 2, count("task"));
+            add(format!("replica {index}, KiB"), 1024, heap_kib(pid));
+            add(format!("replica {index}, descriptors"), 7, count("fd"));
+            add(format!("replica {index}, threads"), 2, count("task"));
         }
         if client.as_ref().is_none_or(Client::is_closed) {
             client = connect(&soak.place.location).await.ok();
@@ -46,7 +44,7 @@ pub async fn sample(soak: &Soak) -> Samples {
             let sql = format!("SELECT count(*), pg_total_relation_size('{table}') FROM {table}");
             // It fails while the server is down.
             let Ok(row) = client.query_one(&sql, &[]).await else { break };
-            let rows = if matches!(table, "jobs" | "history") { 1500 } else { 50 };
+            let rows = if matches!(table, "jobs" | "definitions" | "history") { 1500 } else { 50 };
             add(format!("table {table}, rows"), rows, row.get(0));
             add(format!("table {table}, KiB"), 4096, row.get::<_, i64>(1) / 1024);
         }

@@ -10,11 +10,11 @@ use fastrand::Rng;
 use futures::{StreamExt, stream};
 
 use super::{
-    PACED, Soak,
+    Soak,
     fleet::SIZE,
     ledger::{Job, Version},
     pause_ms,
-    replica::{CAPPED, PLAIN, Work, now, time},
+    replica::{CAPPED, PACED, PLAIN, Work, now, time},
 };
 use crate::place::eventually;
 
@@ -23,7 +23,7 @@ pub const MOST_IN_GROUP: u32 = 2;
 pub const PACED_PER_SECOND: i64 = 20;
 pub const PACED_BURST: u32 = 3;
 
-const MS: i64 = 1000;
+pub const MS: i64 = 1000;
 
 pub async fn set_limits(soak: &Soak) {
     let limits = [
@@ -50,7 +50,7 @@ pub async fn run(soak: &Soak, mut random: Rng) {
 }
 
 /// Begins `step` after each pause, whether or not the last has ended.
-async fn every<F>(soak: &Soak, millis: u64, mut random: Rng, step: impl Fn(u64, Rng) -> F)
+pub async fn every<F>(soak: &Soak, millis: u64, mut random: Rng, step: impl Fn(u64, Rng) -> F)
 where
     F: Future<Output = ()>,
 {
@@ -75,14 +75,14 @@ async fn insist<T>(call: impl AsyncFn() -> Result<T, StoreError>) {
 }
 
 /// Writes down a version that is about to be sent, and returns its number.
-fn note(soak: &Soak, key: &str, job: Job, due: i64, period: Option<i64>) -> usize {
+pub fn note(soak: &Soak, key: &str, job: Job, due: i64, period: Option<i64>) -> usize {
     let mut ledger = soak.ledger.borrow_mut();
     let versions = &mut ledger.jobs.entry(key.to_owned()).or_insert(job).versions;
     versions.push(Version { due, period, sent: now(), acknowledged: None });
     versions.len() - 1
 }
 
-fn acknowledge(soak: &Soak, key: &str, version: usize) {
+pub fn acknowledge(soak: &Soak, key: &str, version: usize) {
     soak.ledger.borrow_mut().job(key).versions[version].acknowledged = Some(now());
 }
 
@@ -152,7 +152,6 @@ async fn paced(soak: &Soak, batch: u64) {
 /// Gives a series a new period now and then, and a first time that has often passed. The last edit
 /// puts it off for a year.
 async fn series(soak: &Soak, key: &str, overlap: Overlap, edit_ms: i64, mut random: Rng) {
-    // Under any other policy, the release skips part of a burst that comes due during a run.
     let is_burst = overlap == Overlap::Allow;
     loop {
         let (is_last, period) = (soak.is_over.get(), random.i64(150 * MS..400 * MS));

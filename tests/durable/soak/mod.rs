@@ -1,9 +1,10 @@
-//! Replicas of a release and of this build share a PostgreSQL server and a steady load, while they
-//! are killed and frozen and the server restarts. `judge` then holds what they did to the promises.
+//! Replicas share a PostgreSQL server and a steady load, while they are killed and frozen, the server
+//! restarts, its tables are rewritten and the application keeps transactions open. `judge` then holds
+//! what they did to the promises.
 //!
-//! `CHIME_SOAK_SECONDS=1200 .ci/released soak` runs it for twenty minutes. `CHIME_SOAK_SEED` chooses
-//! other faults and another load.
+//! `CHIME_SOAK_SECONDS` says for how long. `CHIME_SOAK_SEED` chooses other faults and another load.
 
+mod application;
 mod faults;
 mod fleet;
 mod judge;
@@ -18,22 +19,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use actix_chime::{
-    TimerActor,
-    durable::{JobName, Jobs},
-};
+use actix_chime::{TimerActor, durable::Jobs};
 use fastrand::Rng;
 use tokio::time::sleep;
 
-use self::{fleet::Fleet, ledger::Ledger, replica::Work};
+pub use self::replica::run as replica;
+use self::{fleet::Fleet, ledger::Ledger};
 use crate::{
     place::{PATIENCE, Place, QUICK},
     server::Server,
     world::secs,
 };
-
-/// Only this build has a handler for it, so its rate holds against every replica.
-const PACED: JobName<Work> = JobName::new("paced");
 
 struct Soak {
     server: Arc<Server>,
@@ -45,11 +41,6 @@ struct Soak {
     is_over: Cell<bool>,
 }
 
-/// The program `soak replica`.
-pub fn replica() {
-    replica::run(|jobs| jobs.handler(PACED, replica::work).keep_history(secs(10), 1000));
-}
-
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |it| it.trim().parse().unwrap())
 }
@@ -59,7 +50,6 @@ async fn pause_ms(millis: u64) {
 }
 
 #[actix::test]
-#[ignore = "needs a build of the release: run `.ci/released soak`"]
 async fn nothing_is_early_lost_doubled_past_a_limit_or_leaked() {
     let (length, seed) = (secs(setting("CHIME_SOAK_SECONDS", 12)), setting("CHIME_SOAK_SEED", 0));
     println!("seed {seed}");
@@ -72,7 +62,8 @@ async fn nothing_is_early_lost_doubled_past_a_limit_or_leaked() {
 
     let (mut random, began) = (Rng::with_seed(seed), Instant::now());
     load::set_limits(&soak).await;
-    let ((), faults, samples) = tokio::join!(
+    let ((), (), faults, samples) = tokio::join!(
+        application::run(&soak, random.fork()),
         load::run(&soak, random.fork()),
         faults::run(&soak, length, random.fork()),
         levels::sample(&soak),
@@ -88,16 +79,21 @@ async fn nothing_is_early_lost_doubled_past_a_limit_or_leaked() {
 }
 
 impl Soak {
-    /// Waits until every job has run and all is forgotten but the series and their last 12 lines, for
+    /// Waits until every job has run and all is forgotten but the series and their last 12 entries, for
     /// as long as that gets nearer. Returns what is left.
     async fn drain(&self) -> Option<String> {
         const LEFT: &str = "SELECT count(*), left(string_agg(it, ' '), 4000) FROM (
             SELECT 'job ' || jobs::text AS it FROM jobs
                 WHERE state <> 'scheduled' OR coalesce(wake_at < now() + interval '1 day', true)
             UNION ALL SELECT 'history ' || history::text FROM history
-                WHERE id NOT IN (SELECT id FROM history AS last JOIN jobs USING (name, key)
+                WHERE id NOT IN (SELECT last.id FROM history AS last JOIN jobs USING (name, key)
                     WHERE (name, key) = (history.name, history.key)
-                    ORDER BY last.ended_at DESC, id DESC LIMIT 12)
+                    ORDER BY last.ended_at DESC, last.id DESC LIMIT 12)
+            UNION ALL SELECT 'definition ' || definitions::text FROM definitions
+                WHERE id NOT IN (SELECT id FROM jobs)
+            UNION ALL SELECT 'step ' || steps::text FROM steps
+            UNION ALL SELECT 'message ' || inbox::text FROM inbox
+            UNION ALL SELECT 'refused ' || refused_messages::text FROM refused_messages
             UNION ALL SELECT 'turn ' || turns::text FROM turns
             UNION ALL SELECT 'replica ' || replicas::text FROM replicas WHERE expires_at < now()
             ) AS rows";

@@ -1,7 +1,4 @@
 //! The soak's replica, which says what it does, a line at a time.
-//!
-//! `.ci/released` also builds this file against each release, so it stands alone and uses only the
-//! API of the first.
 
 use std::{
     env, io, thread,
@@ -11,7 +8,7 @@ use std::{
 use actix::{Actor, Context, Handler, System};
 use actix_chime::{
     Event, EventKind, JobResult, Pool, Schedule, TimerActor,
-    durable::{JobName, Jobs, JobsBuilder, Run, Store, StoreError},
+    durable::{JobName, Jobs, Run, Store, StoreError},
 };
 
 /// How often the job had been edited, and how many milliseconds it takes.
@@ -19,6 +16,7 @@ pub type Work = (usize, u64);
 
 pub const PLAIN: JobName<Work> = JobName::new("plain");
 pub const CAPPED: JobName<Work> = JobName::new("capped");
+pub const PACED: JobName<Work> = JobName::new("paced");
 
 pub const LEASE: Duration = Duration::from_secs(3);
 
@@ -31,10 +29,14 @@ pub fn time(micros: i64) -> SystemTime {
     UNIX_EPOCH + Duration::from_micros(micros as u64)
 }
 
-pub async fn work(run: Run<Work>) -> JobResult {
+async fn work(run: Run<Work>) -> JobResult {
     let (&(version, takes), attempt) = (run.payload(), format!("{} {}", run.id(), run.attempt()));
     let (due, missed) = (run.due_time().as_microsecond(), run.missed());
     println!("began {attempt} {} {version} {due} {missed} {}", run.key(), now());
+    if takes % 10 == 0 {
+        // It fails during an outage.
+        actix::spawn(run.save_checkpoint(&takes));
+    }
     tokio::time::sleep(Duration::from_millis(takes)).await;
     println!("ended {attempt} {}", now());
     Ok(())
@@ -57,10 +59,10 @@ impl Handler<Event> for Printer {
     }
 }
 
-/// Obeys `add KEY DUE WORK_MS`. `adjust` adds the settings that only this build has.
-pub fn run(adjust: fn(JobsBuilder) -> JobsBuilder) {
+/// Obeys `add KEY DUE WORK_MS`.
+pub fn run() {
     System::new().block_on(async {
-        let jobs = start(adjust).await;
+        let jobs = start().await;
         actix::spawn(keep_in_touch(jobs.clone()));
         let (sender, mut lines) = tokio::sync::mpsc::unbounded_channel();
         thread::spawn(move || io::stdin().lines().try_for_each(|line| sender.send(line.unwrap())));
@@ -79,7 +81,7 @@ pub fn run(adjust: fn(JobsBuilder) -> JobsBuilder) {
     });
 }
 
-async fn start(adjust: fn(JobsBuilder) -> JobsBuilder) -> Jobs {
+async fn start() -> Jobs {
     let timers = TimerActor::builder().start().unwrap();
     let pool = Pool::builder().workers(16).start_tasks(&timers, "soak").await.unwrap();
     loop {
@@ -87,11 +89,13 @@ async fn start(adjust: fn(JobsBuilder) -> JobsBuilder) -> Jobs {
             .pool(&pool)
             .lease(LEASE)
             .remember(LEASE)
+            .keep_history(Duration::from_secs(10), 1000)
             .poll(Duration::from_millis(500))
             .subscribe_events(Printer.start().recipient())
             .handler(PLAIN, work)
-            .handler(CAPPED, work);
-        match adjust(jobs).start().await {
+            .handler(CAPPED, work)
+            .handler(PACED, work);
+        match jobs.start().await {
             Err(StoreError::Unavailable(_) | StoreError::Locked) => {}
             started => return started.unwrap(),
         }

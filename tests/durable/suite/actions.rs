@@ -432,20 +432,8 @@ async fn a_retired_job_stays_retired_when_the_first_release_rewrites_it(kind: Ki
     world.pass(3).await;
     assert_eq!(new.retire(Query::all().name(WORK), 2).await, Ok(1));
 
-    // With each write, such as to renew this attempt's lease, it drops the fields that it does not know.
-    let (gather, progress) = match kind {
-        Kind::Sqlite => ("json_group_object", "progress"),
-        Kind::Postgres => ("json_object_agg", "progress::json"),
-    };
-    let rewrite = format!(
-        "UPDATE jobs SET progress = (
-             SELECT {gather}(field.key, field.value) FROM json_each({progress}) AS field
-             WHERE field.key IN ('generation', 'drawn_us', 'left', 'end', 'skipped', 'runs', 'failed'))"
-    );
-    world.sql.execute(&rewrite).await;
     // The end of an attempt is what gives a fixed delay its next occurrence.
     world.pass(9).await;
-    world.sql.execute(&rewrite).await;
     assert_eq!((world.log.times(), state(&new, "key").await), (vec![2], Some(JobState::Finished)));
     assert_eq!(declare(&old, 1).await, Stored::Kept);
     assert_eq!(new.retire(Query::all().name(WORK), 3).await, Ok(0));

@@ -1,14 +1,13 @@
 //! Recurrence rules, dialects and exclusions in a store.
 
-use actix_chime::{Calendar, Cron, Schedule, durable::Stored};
+use actix_chime::{Calendar, Schedule, durable::Stored};
 use jiff::{ToSpan, civil::date};
 
 use crate::{place::Kind, world::*};
 
 on_both_stores![
     a_fortnightly_rule_stays_at_nine_through_a_year_and_restarts,
-    dialects_and_exclusions_survive_in_a_version_that_older_builds_leave_alone,
-    a_step_of_one_day_that_version_1_stored_keeps_its_meaning,
+    dialects_and_exclusions_survive_being_stored,
     a_stored_pattern_that_now_needs_a_dialect_keeps_its_meaning,
     a_stored_week_without_a_day_keeps_all_its_days,
     new_exclusions_do_not_make_a_rate_run_at_once,
@@ -57,48 +56,32 @@ async fn a_fortnightly_rule_stays_at_nine_through_a_year_and_restarts(kind: Kind
     assert_eq!(world.log.times(), expected);
 }
 
-async fn dialects_and_exclusions_survive_in_a_version_that_older_builds_leave_alone(kind: Kind) {
+async fn dialects_and_exclusions_survive_being_stored(kind: Kind) {
     let world = World::new(kind).await;
     let holiday = "0 9 * * MON\nEXCEPT-EVENT:DTSTART:20000329 RRULE:FREQ=YEARLY\nMOVE:NEXT";
     let own_zone = "BEGIN:VTIMEZONE\nTZID:Ours\nBEGIN:STANDARD\nDTSTART:16010101T000000\n\
                     TZOFFSETFROM:+1000\nTZOFFSETTO:+1000\nEND:STANDARD\nEND:VTIMEZONE\n\
                     DTSTART;TZID=Ours:20270329T090000\nRRULE:FREQ=DAILY;COUNT=2";
     let cases = [
-        ("plain", "0 0 9 * * 2", 1, &[3][..]),
-        ("rate", "rate(2 days)", 1, &[2, 4]),
-        ("quartz", "CRON_DIALECT=quartz 0 0 9 ? * 2", 2, &[2]),
-        ("aws", "cron(0 9 ? * 2 *)", 2, &[2]),
-        ("step", "0 9 */1 * 1", 2, &[2]),
-        ("holiday", holiday, 2, &[3]),
-        ("zone", own_zone, 2, &[1, 2]),
-        ("worked", "0 9 * * *\nEXCEPT:SUN,MON,TUE\nWORKING-DAYS:2027-03-29", 2, &[2, 4]),
-        ("rule", "DTSTART:20270328T090000Z RRULE:FREQ=DAILY;INTERVAL=3", 2, &[1, 4]),
+        ("plain", "0 0 9 * * 2", &[3][..]),
+        ("rate", "rate(2 days)", &[2, 4]),
+        ("quartz", "CRON_DIALECT=quartz 0 0 9 ? * 2", &[2]),
+        ("aws", "cron(0 9 ? * 2 *)", &[2]),
+        ("step", "0 9 */1 * 1", &[2]),
+        ("holiday", holiday, &[3]),
+        ("zone", own_zone, &[1, 2]),
+        ("worked", "0 9 * * *\nEXCEPT:SUN,MON,TUE\nWORKING-DAYS:2027-03-29", &[2, 4]),
+        ("rule", "DTSTART:20270328T090000Z RRULE:FREQ=DAILY;INTERVAL=3", &[1, 4]),
     ];
     let producer = world.producer().await;
-    for (key, text, ..) in cases {
+    for (key, text, _) in cases {
         producer.schedule(WORK, key, Schedule::calendar(utc(text)), &note("")).await.unwrap();
     }
     let _jobs = world.start().await;
     pass_days(&world, 4).await;
-    for (key, _, version, expected) in cases {
+    for (key, _, expected) in cases {
         assert_eq!(days(&world, key), expected, "{key}");
-        let with_version = format!(r#"key = '{key}' AND spec LIKE '{{"v":{version},%'"#);
-        world.sql.execute(&format!("DELETE FROM jobs WHERE {with_version}")).await;
     }
-    assert_eq!(world.sql.rows().await, 0);
-}
-
-async fn a_step_of_one_day_that_version_1_stored_keeps_its_meaning(kind: Kind) {
-    let world = World::new(kind).await;
-    let jobs = world.start().await;
-    let when = |pattern| Schedule::cron(Cron::new(pattern, "UTC").unwrap());
-    jobs.declare(WORK, "key", 0, when("0 9 1-31 * 5"), &note("")).await.unwrap();
-    world.sql.execute("UPDATE jobs SET spec = replace(spec, '1-31', '*/1')").await;
-    pass_days(&world, 3).await;
-    let declared = jobs.declare(WORK, "key", 0, when("0 9 */1 * 5"), &note("")).await;
-    assert_eq!(declared, Ok(Stored::Replaced));
-    pass_days(&world, 4).await;
-    assert_eq!(days(&world, "key"), [1, 2, 3, 6]);
 }
 
 async fn a_stored_pattern_that_now_needs_a_dialect_keeps_its_meaning(kind: Kind) {
@@ -107,7 +90,7 @@ async fn a_stored_pattern_that_now_needs_a_dialect_keeps_its_meaning(kind: Kind)
     let when = |text| Schedule::calendar(utc(text));
     jobs.declare(WORK, "plain", 0, when("0 0 9 * * 0,2"), &note("")).await.unwrap();
     jobs.declare(WORK, "except", 0, when("0 0 9 * * 0,2\nEXCEPT:FRI"), &note("")).await.unwrap();
-    world.sql.execute("UPDATE jobs SET spec = replace(spec, '* * 0,2', '? * 7,2')").await;
+    world.sql.execute("UPDATE definitions SET spec = replace(spec, '* * 0,2', '? * 7,2')").await;
     pass_days(&world, 4).await;
     // Sunday and Tuesday, where Quartz has Saturday and Monday.
     assert_eq!([days(&world, "plain"), days(&world, "except")], [[1, 3], [1, 3]]);
@@ -120,7 +103,7 @@ async fn a_stored_week_without_a_day_keeps_all_its_days(kind: Kind) {
     let jobs = world.start().await;
     let rule = utc("DTSTART:20270101T090000Z RRULE:FREQ=YEARLY;BYWEEKNO=13;BYDAY=MO");
     jobs.schedule(WORK, "key", Schedule::calendar(rule), &note("")).await.unwrap();
-    world.sql.execute("UPDATE jobs SET spec = replace(spec, ';BYDAY=MO', '')").await;
+    world.sql.execute("UPDATE definitions SET spec = replace(spec, ';BYDAY=MO', '')").await;
     pass_days(&world, 4).await;
     assert_eq!(days(&world, "key"), [2, 3, 4]);
 }

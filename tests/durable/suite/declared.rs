@@ -125,10 +125,7 @@ async fn a_job_cancelled_during_a_run_that_outlives_a_new_declaration_stays_canc
     jobs.declare(WORK, "key", 0, Schedule::fixed_delay(secs(1)), &takes(8)).await.unwrap();
     world.pass(2).await;
     jobs.declare(WORK, "key", 0, Schedule::fixed_delay(secs(2)), &takes(8)).await.unwrap();
-    match kind {
-        Kind::Sqlite => _ = jobs.cancel(WORK, "key").await.unwrap(),
-        Kind::Postgres => world.sql.execute("SELECT cancel('work', 'key')").await,
-    }
+    world.sql.cancel("key").await;
     world.pass(30).await;
     assert_eq!((world.log.times(), world.sql.rows().await), (vec![1], 0));
 }

@@ -46,10 +46,8 @@ async fn a_series_that_a_failure_stopped_can_be_cancelled(kind: Kind) {
     }
     world.pass(3).await;
     assert_eq!(jobs.cancel(WORK, "api").await, Ok(CancelOutcome::Cancelled));
-    match kind {
-        Kind::Sqlite => _ = jobs.cancel(WORK, "sql").await,
-        Kind::Postgres => world.sql.execute("SELECT chime.cancel('work', 'sql')").await,
-    }
+    world.sql.cancel("sql").await;
+    assert_eq!(state(&jobs, "sql").await, None);
     assert_eq!((jobs.dismiss(WORK, "api").await, world.sql.rows().await), (Ok(false), 0));
 }
 

@@ -16,7 +16,6 @@ use crate::{
 on_both_stores![
     replicas_that_start_together_migrate_once,
     a_newer_schema_is_refused,
-    a_version_1_store_opens_and_its_jobs_run,
     a_locked_database_gives_errors_and_then_work_resumes,
     every_call_waits_out_a_short_lock,
     settings_that_cannot_work_are_refused,
@@ -41,67 +40,15 @@ async fn a_newer_schema_is_refused(kind: Kind) {
     jobs.schedule(WORK, "key", Schedule::after(secs(1)), &note("")).await.unwrap();
     jobs.schedule(WORK, "running", Schedule::after(secs(0)), &takes(15)).await.unwrap();
     world.settle().await;
-    let upgrade = match kind {
-        Kind::Sqlite => "PRAGMA user_version = 3",
-        Kind::Postgres => "UPDATE store_version SET version = 3",
-    };
-    world.sql.execute(upgrade).await;
+    world.sql.execute("INSERT INTO migrations (number) VALUES (4)").await;
 
-    let newer = |error| matches!(error, StoreError::NewerSchema { found: 3, known: 2, .. });
+    let newer = |error| matches!(error, StoreError::NewerSchema { found: 4, known: 3, .. });
     assert!(newer(world.builder().start().await.unwrap_err()));
     // A replica that was running when the upgrade came stops touching the store too.
     assert!(newer(jobs.cancel(WORK, "key").await.unwrap_err()));
     world.pass(20).await;
     assert_eq!((world.log.keys(), world.sql.rows().await), (vec!["running".into()], 2));
     assert_eq!(world.log.ended(), [], "a job that could not be renewed ran on");
-}
-
-/// The fixtures never change. They were written at `START`, by a replica that then died.
-async fn a_version_1_store_opens_and_its_jobs_run(kind: Kind) {
-    let place = Place::fixture(kind, 1).await;
-    let world = World::around(place).await;
-    let jobs = world.producer().await;
-    let page = jobs.list(Query::all()).await.unwrap();
-    let listed =
-        page.jobs().iter().map(|it| format!("{} {:?} {:?}", it.key(), it.state(), it.error()));
-    let expected = [
-        "cron Scheduled None",
-        "delay Scheduled None",
-        r#"failed Failed Some("attempt 1 failed")"#,
-        "finished Finished None",
-        "once Scheduled None",
-        "period Scheduled None",
-        r#"retrying Retrying Some("attempt 1 failed")"#,
-        "running Running None",
-    ];
-    assert_eq!(Vec::from_iter(listed), expected);
-
-    assert_eq!(jobs.retry(WORK, "failed").await, Ok(true));
-    let _runner = world.start().await;
-    world.pass(61).await;
-    let runs =
-        world.log.map(|seen| format!("{} at {} attempt {}", seen.key, seen.at, seen.attempt));
-    let expected = [
-        "failed at 0 attempt 1",
-        "once at 5 attempt 1",
-        "period at 7 attempt 1",
-        "retrying at 10 attempt 2",
-        "delay at 13 attempt 1",
-        "period at 18 attempt 1",
-        "running at 30 attempt 2",
-        "cron at 60 attempt 1",
-    ];
-    assert_eq!(runs, expected);
-    let id = world.log.map(|seen| seen.id.to_string()).swap_remove(6);
-    assert_eq!(
-        id,
-        if kind == Kind::Sqlite {
-            "4a7ca367569bdadd00066aaec9a2b000"
-        } else {
-            "773e37d44627beb900066aaec9a2b000"
-        }
-    );
-    assert_eq!(world.sql.number("SELECT count(*) FROM jobs WHERE key = 'cancelled'").await, 0);
 }
 
 async fn a_locked_database_gives_errors_and_then_work_resumes(kind: Kind) {

@@ -217,10 +217,10 @@ async fn a_job_in_an_unknown_zone_is_reported_and_looked_at_again(kind: Kind) {
     let jobs = world.start().await;
     let when = Schedule::cron(Cron::new("2 * * * * *", "Europe/Berlin").unwrap());
     jobs.schedule(WORK, "key", when, &note("")).await.unwrap();
-    world.sql.execute("UPDATE jobs SET spec = replace(spec, 'Berlin', 'Atlantis')").await;
+    world.sql.execute("UPDATE definitions SET spec = replace(spec, 'Berlin', 'Atlantis')").await;
     world.pass(5).await;
     assert!(info(&jobs, "key").await.error().unwrap().contains("Atlantis"));
-    world.sql.execute("UPDATE jobs SET spec = replace(spec, 'Atlantis', 'Berlin')").await;
+    world.sql.execute("UPDATE definitions SET spec = replace(spec, 'Atlantis', 'Berlin')").await;
     world.pass(10).await;
     assert_eq!(world.log.map(|seen| (seen.due, seen.at)), [(2, 12)]);
     assert!(world.log.events()[0].starts_with("work/key StoreFailed"));

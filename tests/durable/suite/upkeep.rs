@@ -1,6 +1,9 @@
 //! Heartbeats and the bounds of history, which go by real time.
 
-use actix_chime::{Schedule, durable::Jobs};
+use actix_chime::{
+    Schedule,
+    durable::{JobState, Jobs},
+};
 
 use crate::{
     child::Child,
@@ -12,6 +15,8 @@ on_both_stores![
     replicas_are_listed_until_they_leave_or_die,
     history_is_bounded_by_count_and_by_age,
     a_success_outlasts_its_job,
+    a_payload_is_written_once_and_an_id_is_never_used_again,
+    finished_jobs_of_many_names_are_deleted_on_time,
     a_job_that_seldom_runs_keeps_its_last_runs,
 ];
 
@@ -104,4 +109,42 @@ async fn a_job_that_seldom_runs_keeps_its_last_runs(kind: Kind) {
     eventually("history is pruned", async || past(&jobs, "once").await.is_empty()).await;
     let last = Vec::from_iter((4..=15).map(|years| format!("{} finished", years * year)));
     assert_eq!(past(&jobs, "yearly").await, last);
+}
+
+async fn finished_jobs_of_many_names_are_deleted_on_time(kind: Kind) {
+    let world = World::new(kind).await;
+    world.sql.fill(9010, "0", "'null'").await;
+    // Their times go round the names, and 9,000 of them are up at once.
+    let forget_at = match kind {
+        Kind::Sqlite => format!("{} + (id - 9000) * 1000000", START.as_microsecond()),
+        Kind::Postgres => "clock() + (id - 9000) * interval '1 s'".into(),
+    };
+    let finish = "name = 'name ' || (id % 3), state = 'finished', next_at = NULL, wake_at = NULL";
+    world.sql.execute(&format!("UPDATE jobs SET {finish}, forget_at = {forget_at}")).await;
+    let _replica = world.start().await;
+    world.settle().await;
+    assert_eq!(world.sql.rows().await, 10);
+    world.pass(7).await;
+    assert_eq!(world.sql.rows().await, 3);
+}
+
+async fn a_payload_is_written_once_and_an_id_is_never_used_again(kind: Kind) {
+    let world = World::new(kind).await;
+    world.sql.execute(match kind {
+        Kind::Sqlite => "CREATE TRIGGER once BEFORE UPDATE ON definitions BEGIN SELECT RAISE(ABORT, 'again'); END",
+        Kind::Postgres => "CREATE RULE once AS ON UPDATE TO definitions DO INSTEAD SELECT 1 / 0",
+    })
+    .await;
+    let jobs = world.start().await;
+    let mut ids = Vec::new();
+    for _ in 0..2 {
+        // It is claimed, renewed, failed and claimed again.
+        let script = Script { takes: 15, ..fails(1, How::Error) };
+        jobs.schedule(WORK, "a", Schedule::after(secs(0)), &script).await.unwrap();
+        world.pass(40).await;
+        assert_eq!(state(&jobs, "a").await, Some(JobState::Finished));
+        ids.push(world.sql.number("SELECT id FROM jobs").await);
+        assert_eq!(jobs.delete(WORK, "a").await, Ok(true));
+    }
+    assert!(ids[0] < ids[1] && world.sql.rows().await == 0, "{ids:?}");
 }

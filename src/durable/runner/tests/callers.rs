@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::ledger::{Ledger, Promise};
 use crate::{
     durable::{
-        format::{Filter, JobKey, Limit, LimitFor, Micros, Scope},
+        format::{Filter, JobKey, Limit, LimitFor, MessageBody, Micros, Scope},
         model::{ControlChange, Mode},
         transaction::{
             Op,
@@ -20,6 +20,8 @@ use crate::{
 
 pub(super) enum Change {
     Job(JobKey, Op),
+    /// From the application's transaction.
+    Message(JobKey, MessageBody),
     Control(ControlChange),
 }
 
@@ -87,8 +89,13 @@ impl Callers<'_> {
         // The answer to its commit is lost, and it is sent again.
         let resent =
             (self.resends && self.random.u8(..8) == 0).then(|| (at + SECOND / 2, first.clone()));
-        let sent = [(at, first)].into_iter().chain(resent);
-        self.changes.extend(sent.map(|(at, op)| (at, Change::Job(job.clone(), op))));
+        match resent {
+            Some((again, op)) => {
+                let sent = [(at, first), (again, op)];
+                self.changes.extend(sent.map(|(at, op)| (at, Change::Job(job.clone(), op))));
+            }
+            None => self.send(at, &job, first),
+        }
         (job, call())
     }
 
@@ -148,7 +155,7 @@ impl Callers<'_> {
             (|action| Op::Act(action, Filter::All), |at| Micros(1 << 50).plus(at).timestamp());
         let (ops, keeps_promise) = match self.random.u8(..16) {
             0 => (vec![again], false),
-            1 => (vec![Op::Cancel], false),
+            1 => (vec![act(Action::Cancel)], false),
             2 => (vec![act(Action::RunNow); 2], false),
             3 => (
                 vec![act(Action::Backfill {
@@ -170,11 +177,26 @@ impl Callers<'_> {
         if !keeps_promise {
             self.ledger.promises.remove(&job);
         }
-        self.changes.extend(
-            [later, later + span]
-                .into_iter()
-                .zip(ops)
-                .map(|(at, op)| (at, Change::Job(job.clone(), op))),
-        );
+        [later, later + span].into_iter().zip(ops).for_each(|(at, op)| self.send(at, &job, op));
+    }
+
+    /// As a call, or often as a message if there is one for it.
+    fn send(&mut self, at: Duration, job: &JobKey, op: Op) {
+        let message = match &op {
+            Op::Put(definition, Mode::Replace) => Some(definition.to_message()),
+            Op::Act(Action::Cancel, _) => {
+                Some(MessageBody { action: MessageBody::CANCEL.into(), ..MessageBody::default() })
+            }
+            _ => None,
+        };
+        let Some(message) = message.filter(|_| self.random.bool()) else {
+            return self.changes.push((at, Change::Job(job.clone(), op)));
+        };
+        self.changes.push((at, Change::Message(job.clone(), message)));
+        // Messages that the model refuses change nothing, whenever they come.
+        for _ in 0..self.random.u8(..4) {
+            let later = at + self.up_to(5 * SECOND);
+            self.changes.push((later, Change::Message(job.clone(), MessageBody::default())));
+        }
     }
 }

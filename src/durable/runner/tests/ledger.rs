@@ -12,10 +12,10 @@ use crate::{
 };
 
 /// A run's job, generation and due time, which make its id.
-pub(super) type RunKey = (JobKey, i64, Micros);
+pub(super) type JobRun = (JobKey, i64, Micros);
 
-pub(super) fn run_of(claim: &Claim) -> RunKey {
-    (claim.job.clone(), claim.generation, claim.due)
+pub(super) fn run_of(claim: &Claim) -> JobRun {
+    (claim.job.clone(), claim.run.generation, claim.run.due)
 }
 
 /// A job that its callers have left alone since they stored it.
@@ -37,15 +37,15 @@ pub(super) enum Promise {
 pub(super) struct Ledger {
     pub(super) promises: BTreeMap<JobKey, Promise>,
     /// The run of each token, and the latest token of each run.
-    runs: BTreeMap<i64, RunKey>,
-    newest: BTreeMap<RunKey, i64>,
+    runs: BTreeMap<i64, JobRun>,
+    newest: BTreeMap<JobRun, i64>,
     /// The tokens whose attempts have begun, and those that got to their ends.
     begun: BTreeSet<i64>,
     pub(super) completed: BTreeSet<i64>,
-    recorded: BTreeSet<RunKey>,
+    recorded: BTreeSet<JobRun>,
     /// Where each job's backfill ends, and the runs that one has repeated, as it may do once.
     backfills: BTreeMap<JobKey, Micros>,
-    repeated: BTreeSet<RunKey>,
+    repeated: BTreeSet<JobRun>,
     outcomes: BTreeMap<JobKey, Vec<(RunOutcome, u64)>>,
     pub(super) takeovers: usize,
     /// The store's clock, before it was last set back.
@@ -93,16 +93,16 @@ impl Ledger {
         for (job, record) in
             applied.history.iter().filter(|(_, it)| it.outcome == RunOutcome::TakenOver)
         {
-            let is_own = |(run, token): (&RunKey, &i64)| {
+            let is_own = |(run, token): (&JobRun, &i64)| {
                 (&run.0, run.2) == (job, record.due) && own.contains(token)
             };
             assert!(!self.newest.iter().any(is_own), "a replica took over its own run");
         }
         for claim in applied.claimed.iter().flat_map(|claimed| &claimed.claims) {
-            assert!(claim.due <= self.latest, "a run was claimed early");
+            assert!(claim.run.due <= self.latest, "a run was claimed early");
             if self.recorded.remove(&run_of(claim)) {
                 let is_backfilled =
-                    self.backfills.get(&claim.job).is_some_and(|&to| claim.due <= to);
+                    self.backfills.get(&claim.job).is_some_and(|&to| claim.run.due <= to);
                 assert!(
                     is_backfilled && self.repeated.insert(run_of(claim)),
                     "a run that had ended was claimed"
@@ -111,7 +111,7 @@ impl Ledger {
             self.newest.insert(run_of(claim), claim.token);
             self.runs.insert(claim.token, run_of(claim));
         }
-        for (job, record) in &applied.history {
+        for (job, record) in applied.history.iter() {
             self.outcomes.entry(job.clone()).or_default().push((record.outcome, record.count));
             self.takeovers += usize::from(record.outcome == RunOutcome::TakenOver);
         }
@@ -264,6 +264,8 @@ impl Ledger {
                 "{job:?} ran again"
             );
         }
+        assert!(table.inbox.is_empty(), "a message was left");
+        assert!(table.checkpoints.is_empty(), "a checkpoint was left");
         let is_over = |stage| matches!(stage, Stage::Finished | Stage::Failed);
         assert!(
             table.rows.iter().all(|(job, row)| is_over(row.stage) || &*job.name == "unknown"),

@@ -69,6 +69,11 @@ fn a_store_that_does_not_count_leases_is_found_out() {
 }
 
 #[test]
+fn a_store_that_claims_a_job_before_its_messages_is_found_out() {
+    assert!(first_failure(Faults::NoMessageCheck).contains("claimed before its messages"));
+}
+
+#[test]
 fn a_name_without_a_handler_is_not_reported_again_after_a_look_that_was_too_early_to_see_it() {
     let mut replica =
         Replica::new(rules(), Some(SECOND), 1000, &mut Rng::with_seed(0), Duration::ZERO);
@@ -80,9 +85,14 @@ fn a_name_without_a_handler_is_not_reported_again_after_a_look_that_was_too_earl
         let now = replica.instant(second * SECOND);
         assert!(matches!(
             replica.runner.poll(&mut replica.pool, now),
-            Some(Command::Call(StoreCall::Look, _))
+            Some(Command::Call(StoreCall::Poll, _))
         ));
-        let outlook = StoreReply::Outlook(Outlook { now: Micros(0), queues, forget_at: None });
+        let outlook = StoreReply::Outlook(Outlook {
+            now: Micros(0),
+            queues,
+            forget_at: None,
+            has_messages: false,
+        });
         for input in news
             .map(Input::Announced)
             .into_iter()

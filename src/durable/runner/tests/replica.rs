@@ -61,7 +61,7 @@ impl Pools for FakePool {
         }
     }
 
-    fn leave_line(&mut self, _: usize) {}
+    fn stop_waiting(&mut self, _: usize) {}
 }
 
 pub(super) struct Replica {

@@ -20,7 +20,7 @@ use crate::{
         runner::protocol::{CallSlot, Command, Input, StoreCall, StoreReply},
         store::{Outlook, Pruned},
         transaction::{
-            Announcement, Applied, Op, Transaction,
+            Announcement, Answer, Applied, Op, Transaction,
             tests::{SECOND, rules, table::Table},
         },
     },
@@ -44,6 +44,8 @@ pub(super) enum Faults {
     NoFencing,
     /// None, but the store does not count leases towards limits.
     NoCounting,
+    /// None, but the store does not say which jobs have messages.
+    NoMessageCheck,
 }
 
 enum Step {
@@ -93,6 +95,7 @@ impl World {
         };
         (0..world.random.usize(1..4)).for_each(|_| world.after(Duration::ZERO, Step::Start));
         world.table.hides_leases = faults == Faults::NoCounting;
+        world.table.hides_messages = faults == Faults::NoMessageCheck;
 
         for (at, change) in callers::plan(
             &mut world.random,
@@ -158,7 +161,7 @@ impl World {
         }
         match step {
             // One job's calls keep their order.
-            Step::Store(Change::Job(ref job, _))
+            Step::Store(Change::Job(ref job, _) | Change::Message(ref job, _))
                 if self.time < BUSY
                     && (self.table.locked.contains(job) || self.put_off.contains(job)) =>
             {
@@ -170,7 +173,15 @@ impl World {
                 self.announce(&[change.announcement()], None);
             }
             Step::Store(Change::Job(job, op)) => {
-                _ = self.commit(&Transaction::of(self.rules.clone(), vec![(job, op)]), None)
+                let call = Transaction::of(self.rules.clone(), vec![(job, op)]);
+                // Only as many messages as fit are applied before it, each time.
+                while self.commit(&call, None).answers == [Answer::Busy]
+                    && !self.table.hides_messages
+                {}
+            }
+            Step::Store(Change::Message(job, body)) => {
+                self.table.send(job, body);
+                self.announce(&[Announcement::Inbox], None);
             }
             Step::Fault => self.fault(),
             Step::Start => {
@@ -239,6 +250,11 @@ impl World {
         let own = by.and_then(|id| self.replicas.get(&id)).map(Replica::tokens).unwrap_or_default();
         self.ledger.committed(transaction, &applied, &own);
         self.ledger.check_limits(&self.table, &applied);
+        let mut claims = applied.claimed.iter().flat_map(|it| &it.claims);
+        assert!(
+            claims.all(|it| !self.table.has_messages(&it.job)),
+            "a job was claimed before its messages"
+        );
         self.announce(&Vec::from_iter(applied.announcements()), by);
         applied
     }
@@ -254,21 +270,29 @@ impl World {
     }
 
     fn serve(&mut self, id: usize, call: StoreCall) -> StoreReply {
-        let Table { now, rows, .. } = &mut self.table;
+        let Table { now, rows, inbox, .. } = &mut self.table;
         match call {
             StoreCall::Transact(transaction) => {
                 StoreReply::Applied(self.commit(&transaction, Some(id)).into())
             }
             StoreCall::Prune { from, .. } => {
-                let gone = rows.extract_if(.., |_, row| {
+                let gone = rows.extract_if(.., |job, row| {
                     row.forget_at.is_some_and(|at| (from..=*now).contains(&at))
+                        && inbox.values().all(|it| it.job != *job)
                 });
-                StoreReply::Pruned(Pruned { count: gone.count(), last: *now, history: Vec::new() })
+                StoreReply::Pruned(Pruned { count: gone.count(), last: *now })
             }
-            StoreCall::Look => {
+            StoreCall::Poll => {
                 let (now, forget_at) = (*now, rows.values().filter_map(|row| row.forget_at).min());
-                StoreReply::Outlook(Outlook { now, queues: self.table.queues(), forget_at })
+                let has_messages = !inbox.is_empty();
+                StoreReply::Outlook(Outlook {
+                    now,
+                    queues: self.table.queues(),
+                    forget_at,
+                    has_messages,
+                })
             }
+            StoreCall::ListInbox(scan) => StoreReply::Inbox(self.table.list_inbox(&scan)),
         }
     }
 

@@ -1,15 +1,15 @@
 //! Many rows as one statement's parameters: an array for each column, or one value if all agree.
-//!
-//! One row needs no array, and a server that has been idle is slow to reach its code for arrays (the row
-//! `postgres_start` of the benchmark).
 
 use futures::future::try_join3;
 
-use super::session::{Fault, Parameters, Session, Typed, system_time};
+use super::{
+    fault::Fault,
+    session::{Parameters, Session, Typed, system_time, with},
+};
 use crate::durable::{
-    format::{JobKey, Row},
+    claim::GroupId,
+    format::{JobKey, Row, RunKey},
     store::job_columns::{Getter, JOB_COLUMNS},
-    transaction::Write,
 };
 
 /// From this many rows on, an update finds them in one scan and joins by hash. A nested loop begins
@@ -29,6 +29,17 @@ pub(super) struct Columns<'a> {
 }
 
 impl<'a> Columns<'a> {
+    /// Begins with a column whose values are an array in SQL, which may use these parameters.
+    pub(super) fn beginning_with(
+        name: &'static str,
+        array: &str,
+        parameters: Parameters<'a>,
+    ) -> Self {
+        let (arrays, values) =
+            (vec![format!("unnest({array}) AS c0")], vec![(name, "new.c0".into())]);
+        Columns { rows: 0, parameters, arrays, values }
+    }
+
     /// Returns how the statement names its value.
     fn array<T: Typed + 'a>(&mut self, values: impl IntoIterator<Item = T>) -> String {
         self.parameters = std::mem::take(&mut self.parameters).many(values);
@@ -37,25 +48,15 @@ impl<'a> Columns<'a> {
         format!("new.c{number}")
     }
 
-    /// The first column of several rows is always an array, since that says how many rows there are.
+    /// The first column is always an array, since that says how many rows there are.
     pub(super) fn add<T: Typed + PartialEq + 'a>(
         &mut self,
         name: &'static str,
         values: impl Iterator<Item = T>,
     ) {
-        self.add_as(name, values, |value| value);
-    }
-
-    pub(super) fn add_as<T: Typed + PartialEq + 'a>(
-        &mut self,
-        name: &'static str,
-        values: impl Iterator<Item = T>,
-        expression: fn(String) -> String,
-    ) {
         let mut values = Vec::from_iter(values);
         self.rows = values.len();
-        let is_constant = (self.rows == 1 || !self.arrays.is_empty())
-            && values.iter().all(|value| *value == values[0]);
+        let is_constant = !self.arrays.is_empty() && values.iter().all(|value| *value == values[0]);
         let value = match values.pop_if(|_| is_constant) {
             Some(value) => {
                 self.parameters = std::mem::take(&mut self.parameters).one(value);
@@ -63,31 +64,22 @@ impl<'a> Columns<'a> {
             }
             None => self.array(values),
         };
-        self.values.push((name, expression(value)));
+        self.values.push((name, value));
     }
 
-    /// Has a column take this expression of its value instead.
-    pub(super) fn map(&mut self, name: &str, expression: impl Fn(&str) -> String) {
-        let values = self.values.iter_mut().filter(|(it, _)| *it == name);
-        values.for_each(|(_, value)| *value = expression(value));
-    }
-
-    pub(super) fn parameter_count(&self) -> usize {
-        self.parameters.count()
-    }
-
-    /// The statement that inserts the rows. It ends in its `FROM` list.
-    pub(super) fn into_insert(self, table: &str) -> (String, Parameters<'a>) {
+    /// `before` is what comes before `INSERT`.
+    pub(super) async fn insert(
+        self,
+        session: &Session,
+        before: &str,
+        table: &str,
+    ) -> Result<(), Fault> {
         let (names, values): (Vec<_>, Vec<_>) = self.values.into_iter().unzip();
         let [names, values, arrays] = [names.join(", "), values.join(", "), self.arrays.join(", ")];
-        let sql =
-            format!("INSERT INTO {table} ({names}) SELECT {values} FROM (SELECT {arrays}) AS new");
-        (sql, self.parameters)
-    }
-
-    pub(super) async fn insert(self, session: &Session, table: &str) -> Result<(), Fault> {
-        let (sql, parameters) = self.into_insert(table);
-        session.query(&sql, parameters).await.map(drop)
+        let sql = format!(
+            "{before} INSERT INTO {table} ({names}) SELECT {values} FROM (SELECT {arrays}) AS new"
+        );
+        session.query(&sql, self.parameters).await.map(drop)
     }
 
     /// The first column is where each row is in the table, which a locked row does not leave.
@@ -108,13 +100,10 @@ impl<'a> Columns<'a> {
 }
 
 /// Adds each column that differs in some row from what it was.
-pub(super) fn add_changed<'a>(
-    columns: &mut Columns<'a>,
-    rows: &[(&'a JobKey, Option<&'a Row>, &'a Row)],
-) {
+pub(super) fn add_changed<'a>(columns: &mut Columns<'a>, rows: &[(Option<&'a Row>, &'a Row)]) {
     for (name, getter) in JOB_COLUMNS {
-        if rows.iter().any(|&(_, old, new)| getter.differs(old, new)) {
-            let rows = rows.iter().map(|&(_, _, new)| new);
+        if rows.iter().any(|&(old, new)| getter.differs(old, new)) {
+            let rows = rows.iter().map(|&(_, new)| new);
             match getter {
                 Getter::Small(of) => columns.add(name, rows.map(of)),
                 Getter::Number(of) => columns.add(name, rows.map(of)),
@@ -125,10 +114,25 @@ pub(super) fn add_changed<'a>(
     }
 }
 
-pub(super) fn rows_of<'a>(
-    writes: &'a [Write<'a>],
-    are_new: bool,
-) -> Vec<(&'a JobKey, Option<&'a Row>, &'a Row)> {
-    let writes = writes.iter().filter(|write| write.old.is_none() == are_new);
-    writes.filter_map(|write| Some((write.key, write.old, write.new.as_ref()?))).collect()
+/// Their names and their keys.
+pub(super) fn key_columns<'a>(jobs: impl Iterator<Item = &'a JobKey> + Clone) -> Parameters<'a> {
+    with().many(jobs.clone().map(|it| &*it.name)).many(jobs.map(|it| &*it.key))
+}
+
+/// Their names, their groups and their priorities.
+pub(super) fn group_columns<'a>(
+    groups: impl Iterator<Item = &'a GroupId> + Clone,
+) -> Parameters<'a> {
+    with()
+        .many(groups.clone().map(|it| &*it.name))
+        .many(groups.clone().map(|it| &*it.group))
+        .many(groups.map(|it| i16::from(it.priority)))
+}
+
+/// Their jobs' ids, their generations and their due times.
+pub(super) fn run_columns<'a>(runs: impl Iterator<Item = (i64, RunKey)> + Clone) -> Parameters<'a> {
+    with()
+        .many(runs.clone().map(|(id, _)| id))
+        .many(runs.clone().map(|(_, run)| run.generation))
+        .many(runs.map(|(_, run)| run.due.0))
 }

@@ -4,8 +4,9 @@ use futures::future::{try_join, try_join3};
 use tokio_postgres::{Error, Row};
 
 use super::{
+    fault::Fault,
     listen::notify,
-    session::{Fault, Parameters, Session, literal, read_all, system_time, time, with},
+    session::{Parameters, Session, literal, read_all, system_time, time, with},
 };
 use crate::durable::{
     format::{Control, Micros, Scope, StoredLimits},
@@ -110,9 +111,9 @@ async fn write(session: &Session, write: &ControlWrite, now: Micros) -> Result<(
     };
     let condition = Condition::of(scope);
     let bring_forward = format!(
-        "UPDATE chime.turns SET wake_at = least(wake_at, {}), is_held = false,
+        "UPDATE chime.turns SET wake_at = least(wake_at, {}), is_blocked = false,
              rate_at = CASE WHEN NOT {resets_rates} THEN rate_at END
-         WHERE {} AND (is_held OR {resets_rates} AND rate_at IS NOT NULL)",
+         WHERE {} AND (is_blocked OR {resets_rates} AND rate_at IS NOT NULL)",
         literal(now),
         condition.sql(),
     );

@@ -1,17 +1,18 @@
 //! Listings, counts and history.
 
-use futures::future::{try_join3, try_join4, try_join5};
+use futures::future::{try_join3, try_join4};
 use tokio_postgres::Row;
 
 use super::{
-    reader::ServerReader,
-    rows::{self, columns, read_key, read_rows},
-    session::{Fault, Session, literal, micros, read_all, text, time, with},
+    fault::Fault,
+    rows::{self, COLUMNS, jobs, read_key, read_leased, read_rows, whole},
+    session::{Session, literal, micros, read_all, text, time, with},
+    tables::ServerTables,
 };
 use crate::durable::{
     claim::{Budgets, budgets_of},
-    format::{Micros, Record, Rows, RunOutcome, Scope, Stage},
-    store::scan::{self, Condition, HistoryLines, HistoryScan, Scan, Tally},
+    format::{JobKey, Leased, Micros, Record, Rows, RunOutcome, Scope, Stage},
+    store::scan::{self, Condition, HistoryScan, Scan, Tally},
 };
 
 const NOW: &str = "(SELECT chime.clock())";
@@ -21,10 +22,6 @@ const KEY_ORDER: &str = "SET LOCAL enable_incremental_sort = off";
 /// For what reads much of the table anyway, and is quicker when it reads the table in order.
 const FREE_PLANS: &str =
     "SET LOCAL enable_seqscan = on; SET LOCAL enable_bitmapscan = on; SET LOCAL enable_sort = on";
-
-fn jobs(_index: &str) -> String {
-    "chime.jobs".into()
-}
 
 /// Runs the statement that `make` gives for a scan whose jobs are near, or are not.
 async fn find<'a>(
@@ -46,13 +43,15 @@ async fn find<'a>(
 }
 
 pub(super) async fn scan(session: &Session, scan: &Scan) -> Result<Rows, Fault> {
-    let columns = columns(session, if scan.payloads { "payload" } else { "NULL" });
-    let page = |is_near| scan.page(&columns, jobs, NOW, is_near);
+    let page = |is_near| {
+        let (sql, condition) = scan.page(COLUMNS, jobs, NOW, is_near);
+        (whole(&sql, &scan.payloads.to_string()), condition)
+    };
     read_rows(&find(session, scan, Some(scan.limit), page).await?)
 }
 
-pub(super) async fn leased(session: &Session) -> Result<Rows, Fault> {
-    Ok(try_join3(session.begin(), rows::leased(session), session.commit()).await?.1)
+pub(super) async fn leased(session: &Session) -> Result<Vec<Leased>, Fault> {
+    read_all(&session.read(&scan::leased(jobs), with()).await?, read_leased)
 }
 
 pub(super) async fn count(session: &Session, scan: &Scan) -> Result<u64, Fault> {
@@ -70,13 +69,8 @@ pub(super) async fn tally(session: &Session, scope: &Scope) -> Result<Tally, Fau
     let firsts = format!(
         "SELECT name, min(ready_at) FROM chime.jobs WHERE {within} AND ready_at IS NOT NULL GROUP BY name"
     );
-    let has_groups = session.lacks.is_none().then_some(());
-    let firsts = session.query_for(has_groups.as_slice(), &firsts, values());
-    let times = match (has_groups, &scope.group) {
-        (None, _) => "wake_at",
-        (_, None) => "least(wake_at, ready_at)",
-        (_, Some(_)) => "ready_at",
-    };
+    let firsts = session.query(&firsts, values());
+    let times = if scope.group.is_none() { "least(wake_at, ready_at)" } else { "ready_at" };
     let due = format!(
         "SELECT name, count(*) FROM chime.jobs WHERE {within} AND {times} <= {} GROUP BY name",
         literal(now)
@@ -93,31 +87,19 @@ pub(super) async fn tally(session: &Session, scope: &Scope) -> Result<Tally, Fau
     Ok(Tally { now, counts, firsts, due })
 }
 
-pub(super) async fn history(session: &Session, scan: &HistoryScan) -> Result<HistoryLines, Fault> {
-    let (limit, of_lines, of_jobs) =
-        (scan.limit, scan.line_condition(literal), scan.row_condition(literal));
-    // A range and an order that no other index has keep the planner from filtering a busy name's lines.
-    let within = of_lines.sql().replace("key = $2", "key BETWEEN $2 AND $2");
+pub(super) async fn history(
+    session: &Session,
+    scan: &HistoryScan,
+) -> Result<Vec<(i64, JobKey, Record)>, Fault> {
+    let (limit, condition) = (scan.limit, scan.condition(literal));
+    // A range and an order that no other index has keep the planner from filtering a busy name's entries.
+    let within = condition.sql().replace("key = $2", "key BETWEEN $2 AND $2");
     let order = if scan.key.is_some() { "key DESC," } else { "" };
-    let lines = format!(
+    let sql = format!(
         "SELECT id, name, key, outcome, count, attempt, due_at, started_at, ended_at, error, replica
          FROM chime.history WHERE {within} ORDER BY {order} ended_at DESC, id DESC LIMIT {limit}"
     );
-    let order = if scan.key.is_some() { "" } else { "ORDER BY forget_at DESC, key DESC" };
-    let jobs = format!(
-        "SELECT {} FROM chime.jobs WHERE {} {order} LIMIT {limit}",
-        columns(session, "NULL"),
-        of_jobs.sql()
-    );
-    let (lines, jobs) = (
-        session.query(&lines, with().each(of_lines.values)),
-        session.query(&jobs, with().each(of_jobs.values)),
-    );
-    // The jobs that ended together are sorted by key.
-    let sorts = session.simple("SET LOCAL enable_sort = on");
-    let (_, lines, _, jobs, ()) =
-        try_join5(session.begin(), lines, sorts, jobs, session.commit()).await?;
-    let table = read_all(&lines, |row| {
+    read_all(&session.read(&sql, with().each(condition.values)).await?, |row| {
         let (outcome, count) = (RunOutcome::parse(row.try_get(3)?), row.try_get::<_, i64>(4)?);
         let record = Record {
             attempt: row.try_get::<_, i64>(5)? as u32,
@@ -132,13 +114,12 @@ pub(super) async fn history(session: &Session, scan: &HistoryScan) -> Result<His
             )
         };
         Ok((row.try_get(0)?, read_key(row, 1)?, record))
-    })?;
-    Ok(HistoryLines { table, rows: read_rows(&jobs)? })
+    })
 }
 
 pub(super) async fn budgets(session: &Session, scope: &Scope) -> Result<(Micros, Budgets), Fault> {
     let now = session.begin().await?;
-    let budgets = budgets_of(&ServerReader::new(session), scope).await?;
+    let budgets = budgets_of(&ServerTables { session, sender: 0 }, scope).await?;
     session.commit().await?;
     Ok((now, budgets))
 }

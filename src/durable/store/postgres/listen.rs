@@ -16,7 +16,8 @@ use tokio::{
 
 use super::{
     connect::Connector,
-    session::{Fault, Session, with},
+    fault::Fault,
+    session::{Session, with},
 };
 use crate::{
     clock::Hold,
@@ -41,8 +42,7 @@ const CHECK_GAP: Duration = Duration::from_secs(2);
 /// How long to poll before trying to listen again.
 const POLLS: u32 = 3000;
 
-/// A notice's payload, which begins with its sender. `v2.sql` and `insert.rs` write these too. Builds of format 1
-/// send a time alone, and take anything else for a reason to look.
+/// A notice's payload, which begins with its sender. The inbox's trigger sends `Inbox`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum NoticePayload {
@@ -51,11 +51,12 @@ enum NoticePayload {
     Turn(i64, String, i8, Micros, Micros),
     Opened(i64, String, Micros),
     Paused(i64, Option<String>),
-    Look(i64),
+    Poll(i64),
+    Inbox,
 }
 
 /// A notice takes a cluster-wide lock until the commit, so none is sent for what a poll finds in time.
-pub(super) fn is_worth_a_notice(at: Micros, now: Micros) -> bool {
+fn is_worth_a_notice(at: Micros, now: Micros) -> bool {
     at.since(now) <= LONGEST_POLL
 }
 
@@ -80,7 +81,8 @@ pub(super) async fn notify(
             Announcement::Paused(name) => {
                 NoticePayload::Paused(sender, name.as_deref().map(Into::into))
             }
-            Announcement::Somewhere(_) => NoticePayload::Look(sender),
+            Announcement::Anything => NoticePayload::Poll(sender),
+            Announcement::Inbox => NoticePayload::Inbox,
         })
     });
     let payloads = Vec::from_iter(
@@ -113,8 +115,9 @@ fn parse(payload: &str, own: i64) -> Option<Announcement> {
         Ok(NoticePayload::Paused(sender, name)) => {
             (sender, Announcement::Paused(name.map(Into::into)))
         }
-        Ok(NoticePayload::Look(sender)) => (sender, Announcement::Somewhere(Micros(0))),
-        Err(_) => return Some(Announcement::Somewhere(Micros(payload.parse().unwrap_or(0)))),
+        Ok(NoticePayload::Poll(sender)) => (sender, Announcement::Anything),
+        Ok(NoticePayload::Inbox) => return Some(Announcement::Inbox),
+        Err(_) => return Some(Announcement::Anything),
     };
     (sender != own).then_some(news)
 }
@@ -142,7 +145,7 @@ impl<F: Fn(String) -> R, R: Future<Output = Result<(), StoreError>>> NoticeListe
                         "notices do not arrive, as behind a pooler: polling for stored jobs"
                     );
                     for _ in 0..POLLS {
-                        (self.listener)(Announcement::Somewhere(Micros(0)));
+                        (self.listener)(Announcement::Anything);
                         sleep(SHORT_POLL).await;
                     }
                 }
@@ -176,7 +179,7 @@ impl<F: Fn(String) -> R, R: Future<Output = Result<(), StoreError>>> NoticeListe
             return Ok(false);
         };
         // Anything may have been stored while nobody listened.
-        (self.listener)(Announcement::Somewhere(Micros(0)));
+        (self.listener)(Announcement::Anything);
         drop(starting);
         let hear = async {
             while let Some(notice) = notices.recv().await {

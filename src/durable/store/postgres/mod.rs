@@ -1,26 +1,24 @@
 //! Jobs in PostgreSQL.
 //!
-//! A transaction does not wait for a row, because the application may hold one for as long as its own
-//! transaction lasts. Only a wrong guess does, until `lock_timeout`.
+//! A transaction skips a row that another has locked, and does not wait for it. It waits only to insert a key
+//! that another is inserting, and then for no longer than `lock_timeout`.
 
 mod columns;
 mod connect;
 mod controls;
-mod first_claim;
-mod forget;
-mod guess;
-mod insert;
+mod fault;
+mod inbox;
 mod inspect;
 mod listen;
 mod place;
 mod prepared;
-mod reader;
 mod rows;
 mod schema;
 mod session;
-mod transact;
+mod tables;
 mod turns;
 mod upkeep;
+mod write;
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -31,30 +29,31 @@ use std::{
 
 use deadpool::managed::{Object, Pool, PoolError, QueueMode};
 use futures::future::BoxFuture;
-use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
     database::{Database, Listener, Outlook, Pruned, Reply, Retention, Traits, User},
-    scan::{HistoryLines, HistoryScan, LinePlace, Scan, Tally},
+    inbox::{InboxPage, InboxScan, RefusedRow},
+    migrations::FORMAT,
+    scan::{HistoryCursor, HistoryScan, Scan, Tally},
 };
 use crate::{
     clock::Hold,
     durable::{
         claim::Budgets,
         error::StoreError,
-        format::{Control, Micros, ReplicaInfo, Rows, Scope},
+        format::{Control, JobKey, Leased, Micros, Record, ReplicaInfo, Rows, Scope},
         model::{ControlChange, ControlRead},
         transaction::{Applied, Transaction},
     },
 };
 pub use connect::PostgresConfig;
 use connect::{Connector, SessionManager};
-use forget::ForgetOrder;
+use fault::Fault;
 use listen::NoticeListener;
 pub(super) use schema::schema_steps;
-use session::{Fault, Session, with};
-use transact::Recall;
+use session::{Session, with};
+use tables::ServerTables;
 
 /// Notifications are lost with their connection.
 const POLL: Duration = Duration::from_secs(5);
@@ -97,11 +96,6 @@ pub(super) struct Postgres {
     timeout: Duration,
     /// Tells this replica's notices from others'.
     id: i64,
-    runs_jobs: bool,
-    /// What keeps it from using the tables of format 2.
-    lacks: Mutex<Option<String>>,
-    forget_order: ForgetOrder,
-    recall: Recall,
 }
 
 /// A connection, which goes back to its pool only if it is known to be outside a transaction.
@@ -168,7 +162,6 @@ impl Postgres {
     pub(super) async fn open(
         config: PostgresConfig,
         timeout: Duration,
-        runs_jobs: bool,
     ) -> Result<Self, StoreError> {
         let connector = Arc::new(Connector::new(config, timeout)?);
         let pool = |size| {
@@ -180,38 +173,17 @@ impl Postgres {
                 .map_err(|cause| StoreError::setting(cause.to_string()))
         };
         let (callers, runner) = (pool(CALLER_CONNECTIONS)?, pool(RUNNER_CONNECTIONS)?);
-        let (id, lacks) = (RandomState::new().hash_one(()) as i64, Mutex::default());
-        let mut postgres = Postgres {
-            connector,
-            callers,
-            runner,
-            timeout,
-            id,
-            runs_jobs,
-            lacks,
-            forget_order: ForgetOrder::JobsForget,
-            recall: Recall::default(),
-        };
-        postgres.migrate(User::Runner).await?;
-        let opened = &postgres;
-        postgres.forget_order = run!(opened, User::Runner, |it| ForgetOrder::of(it)).await?;
-        if let Some(lacks) = &*postgres.lacks.lock() {
-            tracing::warn!(
-                lacks,
-                "stored jobs run without history, pauses, groups or limits for now"
-            );
+        let id = RandomState::new().hash_one(()) as i64;
+        let postgres = Postgres { connector, callers, runner, timeout, id };
+        postgres.prepare().await.map(|()| postgres)
+    }
+
+    /// Brings the schema up to date, and checks that this role can use it.
+    async fn prepare(&self) -> Result<(), StoreError> {
+        if run!(self, User::Runner, |it| schema::survey(it)).await? < FORMAT {
+            schema::migrate(&self.connector, self.timeout).await?;
         }
-        Ok(postgres)
-    }
-
-    async fn migrate(&self, user: User) -> Result<(), StoreError> {
-        let lacks = run!(self, user, |session| schema::migrate(session, self.runs_jobs)).await?;
-        *self.lacks.lock() = lacks;
-        Ok(())
-    }
-
-    fn need_format_2(&self) -> Result<(), StoreError> {
-        self.lacks.lock().clone().map_or(Ok(()), |lacks| Err(StoreError::NotMigrated(lacks)))
+        run!(self, User::Runner, |it| schema::check_grants(it)).await
     }
 
     async fn tries(&self, user: User, is_batch: bool) -> Result<Tries<'_>, StoreError> {
@@ -220,7 +192,7 @@ impl Postgres {
         let deadline = Instant::now() + timeout;
         match timeout_at(deadline, pool.get()).await.map_err(|_| StoreError::late(timeout))? {
             Ok(mut session) => {
-                (session.lacks, session.prepares) = (self.lacks.lock().clone(), is_batch);
+                session.prepares = is_batch;
                 let (session, waits_for_locks) = (Some(session), user == User::Caller && !is_batch);
                 Ok(Tries {
                     postgres: self,
@@ -232,28 +204,8 @@ impl Postgres {
                 })
             }
             Err(PoolError::Backend(error)) => Err(error),
-            Err(other) => Err(StoreError::Unavailable(other.to_string())),
+            Err(other) => Err(StoreError::unavailable(other)),
         }
-    }
-
-    /// A call that needs them only if it is narrowed to a group.
-    fn narrowed<'a, T>(
-        &'a self,
-        scope: &Scope,
-        call: impl Future<Output = Result<T, StoreError>> + Send + 'a,
-    ) -> Reply<'a, T> {
-        if scope.group.is_some() { self.extended(call) } else { Box::pin(call) }
-    }
-
-    /// A call that needs the tables of format 2.
-    fn extended<'a, T>(
-        &'a self,
-        call: impl Future<Output = Result<T, StoreError>> + Send + 'a,
-    ) -> Reply<'a, T> {
-        Box::pin(async {
-            self.need_format_2()?;
-            call.await
-        })
     }
 }
 
@@ -264,52 +216,64 @@ impl Database for Postgres {
 
     fn transact(&self, transaction: Arc<Transaction>, user: User) -> Reply<'_, Applied> {
         Box::pin(
-            run!(self, user, is_batch: true, |it| transact::transact(it, &transaction, &self.recall, self.id)),
+            run!(self, user, is_batch: true, |session| async { transaction.run(&ServerTables { session, sender: self.id }).await }),
         )
     }
 
     fn outlook(&self) -> Reply<'_, Outlook> {
-        Box::pin(run!(self, User::Runner, |it| rows::outlook(it, self.forget_order)))
+        Box::pin(run!(self, User::Runner, |it| rows::outlook(it)))
     }
 
     fn prune(&self, from: Micros, most: usize) -> Reply<'_, Pruned> {
-        Box::pin(run!(self, User::Runner, |it| upkeep::prune(it, self.forget_order, from, most)))
+        Box::pin(run!(self, User::Runner, |it| upkeep::prune(it, from, most)))
     }
 
     fn scan(&self, scan: Scan) -> Reply<'_, Rows> {
-        self.narrowed(&scan.scope.clone(), run!(self, User::Caller, |it| inspect::scan(it, &scan)))
+        Box::pin(run!(self, User::Caller, |it| inspect::scan(it, &scan)))
     }
 
-    fn leased(&self) -> Reply<'_, Rows> {
-        self.extended(run!(self, User::Caller, |it| inspect::leased(it)))
+    fn inbox(&self, scan: InboxScan) -> Reply<'_, InboxPage> {
+        Box::pin(run!(self, User::Caller, |it| inbox::list(it, &scan)))
+    }
+
+    fn refused_messages(&self, most: usize) -> Reply<'_, Vec<RefusedRow>> {
+        Box::pin(run!(self, User::Caller, |it| inbox::refused(it, most)))
+    }
+
+    fn dismiss_message(&self, id: i64) -> Reply<'_, bool> {
+        Box::pin(run!(self, User::Caller, |it| inbox::dismiss(it, id)))
+    }
+
+    fn leased(&self) -> Reply<'_, Vec<Leased>> {
+        Box::pin(run!(self, User::Caller, |it| inspect::leased(it)))
     }
 
     fn count(&self, scan: Scan) -> Reply<'_, u64> {
-        self.narrowed(&scan.scope.clone(), run!(self, User::Caller, |it| inspect::count(it, &scan)))
+        Box::pin(run!(self, User::Caller, |it| inspect::count(it, &scan)))
     }
 
     fn tally(&self, scope: Scope) -> Reply<'_, Tally> {
-        self.narrowed(&scope.clone(), run!(self, User::Caller, |it| inspect::tally(it, &scope)))
+        Box::pin(run!(self, User::Caller, |it| inspect::tally(it, &scope)))
     }
 
-    fn history(&self, scan: HistoryScan) -> Reply<'_, HistoryLines> {
-        self.extended(run!(self, User::Caller, |it| inspect::history(it, &scan)))
+    fn history(&self, scan: HistoryScan) -> Reply<'_, Vec<(i64, JobKey, Record)>> {
+        Box::pin(run!(self, User::Caller, |it| inspect::history(it, &scan)))
     }
 
     fn budgets(&self, scope: Scope) -> Reply<'_, (Micros, Budgets)> {
-        self.extended(run!(self, User::Caller, |it| inspect::budgets(it, &scope)))
+        Box::pin(run!(self, User::Caller, |it| inspect::budgets(it, &scope)))
     }
 
     fn limited_groups(&self) -> Reply<'_, Vec<Scope>> {
-        self.extended(run!(self, User::Caller, |it| inspect::limited_groups(it)))
+        Box::pin(run!(self, User::Caller, |it| inspect::limited_groups(it)))
     }
 
     fn controls(&self, read: ControlRead) -> Reply<'_, Vec<(Scope, Control)>> {
-        self.extended(run!(self, User::Caller, |it| controls::list(it, &read)))
+        Box::pin(run!(self, User::Caller, |it| controls::list(it, &read)))
     }
 
     fn control(&self, change: ControlChange) -> Reply<'_, bool> {
-        self.extended(run!(self, User::Caller, |it| controls::change(it, &change, self.id)))
+        Box::pin(run!(self, User::Caller, |it| controls::change(it, &change, self.id)))
     }
 
     fn listen(&self, listener: Listener, starting: Option<Hold>) -> BoxFuture<'_, ()> {
@@ -328,11 +292,11 @@ impl Database for Postgres {
         replica: &'a ReplicaInfo,
         alive_for: Option<Duration>,
     ) -> Reply<'a, ()> {
-        self.extended(run!(self, User::Upkeep, |it| upkeep::check_in(it, replica, alive_for)))
+        Box::pin(run!(self, User::Upkeep, |it| upkeep::check_in(it, replica, alive_for)))
     }
 
     fn replicas(&self) -> Reply<'_, Vec<ReplicaInfo>> {
-        self.extended(run!(self, User::Caller, |it| upkeep::replicas(it)))
+        Box::pin(run!(self, User::Caller, |it| upkeep::replicas(it)))
     }
 
     fn release_frozen(&self, after: Duration) -> Reply<'_, ()> {
@@ -345,35 +309,16 @@ impl Database for Postgres {
         }
     }
 
-    fn complete_schema(&self) -> Reply<'_, bool> {
-        Box::pin(async move {
-            if self.need_format_2().is_err() {
-                self.migrate(User::Upkeep).await?;
-            }
-            if self.need_format_2().is_err() {
-                return Ok(false);
-            }
-            let lacks_index = run!(self, User::Upkeep, |it| schema::lacks_index(it)).await?;
-            Ok(!lacks_index || schema::build_indexes(&self.connector).await?)
-        })
-    }
-
-    fn finish_upgrade(&self) -> Reply<'_, ()> {
-        self.extended(run!(self, User::Caller, |it| upkeep::finish_upgrade(it)))
-    }
-
-    fn expired_history(&self, name: Arc<str>, keep: Retention) -> Reply<'_, LinePlace> {
-        self.extended(run!(self, User::Caller, |it| upkeep::expired_history(it, &name, keep)))
+    fn expired_history(&self, name: Arc<str>, keep: Retention) -> Reply<'_, HistoryCursor> {
+        Box::pin(run!(self, User::Caller, |it| upkeep::expired_history(it, &name, keep)))
     }
 
     fn delete_history(
         &self,
         name: Arc<str>,
-        range: Range<LinePlace>,
+        range: Range<HistoryCursor>,
         spared: u32,
-    ) -> Reply<'_, Option<LinePlace>> {
-        self.extended(run!(self, User::Upkeep, |it| upkeep::delete_history(
-            it, &name, &range, spared
-        )))
+    ) -> Reply<'_, Option<HistoryCursor>> {
+        Box::pin(run!(self, User::Upkeep, |it| upkeep::delete_history(it, &name, &range, spared)))
     }
 }

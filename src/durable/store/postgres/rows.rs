@@ -2,36 +2,63 @@
 
 use std::{pin::Pin, sync::Arc};
 
+use super::{
+    fault::Fault,
+    place::RowPlace,
+    session::{Parameters, Session, read_all, system_time, text, time, with},
+};
+use crate::durable::{
+    claim::{Head, Want},
+    format::{JobKey, Leased, Micros, QueueId, Row, Rows, Stage},
+    store::{database::Outlook, scan},
+};
 use futures::{
     TryStreamExt,
     future::{try_join, try_join5},
 };
 use tokio_postgres::{Error, RowStream};
 
-use super::{
-    forget::ForgetOrder,
-    place::RowPlace,
-    session::{Fault, Parameters, Session, read_all, system_time, text, time, with},
-};
-use crate::durable::{
-    claim::{Head, Want},
-    format::{JobKey, Micros, QueueId, Row, Rows, Stage},
-    store::{database::Outlook, scan::IN_JOBS_STATE},
-};
+/// The columns of a job's own row, with where that is in the table.
+pub(super) const COLUMNS: &str =
+    "name, key, state, priority, generation, revision, next_at, wake_at, failed_at,
+    forget_at, error, id, progress, paused_at, job_group, ready_at, ticket, jobs.ctid AS place";
 
-/// All that `read_row` reads, with this for the payload, and then where the row is in the table.
-pub(super) fn columns(session: &Session, payload: &str) -> String {
-    let added = match session.lacks {
-        None => "paused_at, job_group, ready_at, ticket",
-        Some(_) => "NULL::timestamptz, NULL::text, NULL::timestamptz, NULL::bigint",
-    };
+/// How many columns `read_row` reads, and which of them is the place.
+pub(super) const WIDTH: usize = 21;
+pub(super) const PLACE: usize = 17;
+
+/// The statement for all that `read_row` reads, from one for the `COLUMNS` of some jobs. It keeps their
+/// order. The payload is read only if `with_payload` holds.
+///
+/// A row that changed while it was being locked is left out: the lock gives its newest version, but its
+/// definition and its messages are read as they were when the statement began.
+pub(super) fn whole(jobs: &str, with_payload: &str) -> String {
     format!(
-        "name, key, state, priority, generation, revision, next_at, wake_at, failed_at, forget_at,
-         error, spec, progress, {added}, {payload}::text AS payload, jobs.ctid AS place"
+        "SELECT job.*, rest.* FROM ({jobs}) AS job, LATERAL (
+             SELECT spec, CASE WHEN {with_payload} THEN payload END AS payload, {} AS has_messages
+             FROM chime.definitions WHERE id = job.id AND (SELECT true FROM chime.jobs WHERE ctid = job.place)
+             OFFSET 0) AS rest",
+        has_messages("job")
     )
 }
 
-pub(super) const PLACE: usize = 18;
+/// Whether the inbox has a message for the job that a table of the statement names. `EXISTS` would let the
+/// planner read all of the inbox.
+pub(super) fn has_messages(table: &str) -> String {
+    format!(
+        "((SELECT true FROM chime.inbox WHERE name = {table}.name AND key = {table}.key LIMIT 1) IS NOT NULL)"
+    )
+}
+
+/// The table of jobs. The server chooses the index.
+pub(super) fn jobs(_index: &str) -> String {
+    "chime.jobs".into()
+}
+
+pub(super) fn read_leased(row: &tokio_postgres::Row) -> Result<Leased, Error> {
+    let group = row.try_get::<_, Option<&str>>(2)?.map(Into::into);
+    Ok(Leased::new(read_key(row, 0)?, group, row.try_get(3)?))
+}
 
 pub(super) fn read_key(row: &tokio_postgres::Row, first: usize) -> Result<JobKey, Error> {
     Ok(JobKey { name: text(row, first)?, key: text(row, first + 1)? })
@@ -72,6 +99,8 @@ fn read_row(
     };
     let optional = |index| row.try_get::<_, Option<&str>>(index).map(|text| text.map(Into::into));
     let job = Row {
+        id: row.try_get(11)?,
+        has_messages: row.try_get(20)?,
         place: row.try_get::<_, RowPlace>(PLACE)?.0,
         stage: Stage::parse(row.try_get(2)?),
         priority: read_priority(row)?,
@@ -82,13 +111,13 @@ fn read_row(
         failed_at: time(row, 8)?,
         forget_at: time(row, 9)?,
         error: row.try_get(10)?,
-        spec: shared(11, last.map(|(_, it)| &it.spec))?,
+        spec: shared(18, last.map(|(_, it)| &it.spec))?,
         progress: row.try_get(12)?,
         paused_at: time(row, 13)?,
         group: optional(14)?,
         ready_at: time(row, 15)?,
         ticket: row.try_get(16)?,
-        payload: optional(17)?,
+        payload: optional(19)?,
     };
     Ok((JobKey { name: shared(0, last.map(|(it, _)| &it.name))?, key: text(row, 1)? }, job))
 }
@@ -99,11 +128,6 @@ fn read_head(row: &tokio_postgres::Row) -> Result<Head, Error> {
 
 fn table(of_groups: bool) -> &'static str {
     if of_groups { "chime.turns" } else { "chime.jobs" }
-}
-
-/// Its name, its priority, and the time to look from.
-pub(super) fn queue_values((queue, since): &(QueueId, Micros)) -> Parameters<'_> {
-    with().one(&*queue.name).one(i16::from(queue.priority)).one(system_time(*since))
 }
 
 /// Their names, their priorities, and the times to look from.
@@ -128,19 +152,15 @@ pub(super) async fn heads(
         let queues = Vec::from_iter(
             want.queues.iter().filter(|(queue, _)| queue.of_groups == of_groups).cloned(),
         );
-        let (from, values) = match &queues[..] {
-            [queue] => ("(SELECT $1, $2, $3)", queue_values(queue)),
-            _ => ("unnest($1, $2, $3)", queue_columns(queues.iter())),
-        };
         let sql = format!(
             "SELECT (SELECT wake_at FROM {0} WHERE name = queue.name AND priority = queue.priority
                         AND wake_at >= queue.since ORDER BY wake_at LIMIT 1),
                     (SELECT wake_at FROM {0} WHERE name = queue.name AND priority = queue.priority
                         AND wake_at > $4 AND $5 ORDER BY wake_at LIMIT 1)
-             FROM {from} AS queue (name, priority, since)",
+             FROM unnest($1, $2, $3) AS queue (name, priority, since)",
             table(of_groups)
         );
-        let values = values.one(system_time(now)).one(has_run_out);
+        let values = queue_columns(queues.iter()).one(system_time(now)).one(has_run_out);
         read_all(&session.query_for(&queues, &sql, values).await?, read_head)
     };
     let (of_jobs, of_groups) = try_join(read(false), read(true)).await?;
@@ -157,9 +177,6 @@ pub(super) async fn queues(
     session: &Session,
     of_groups: bool,
 ) -> Result<Vec<(QueueId, Head)>, Fault> {
-    if of_groups && session.lacks.is_some() {
-        return Ok(Vec::new());
-    }
     let sql = format!(
         "WITH RECURSIVE queues AS (
             (SELECT name, priority, wake_at FROM {0} WHERE wake_at IS NOT NULL
@@ -188,20 +205,17 @@ pub(super) async fn queues(
     })
 }
 
-pub(super) async fn outlook(session: &Session, order: ForgetOrder) -> Result<Outlook, Fault> {
+pub(super) async fn outlook(session: &Session) -> Result<Outlook, Fault> {
     let (of_jobs, of_groups) = (queues(session, false), queues(session, true));
-    let first = order.first("forget_at IS NOT NULL", "1");
-    let forget = session.query(&first, with());
-    let (now, of_jobs, of_groups, forget, ()) =
-        try_join5(session.begin(), of_jobs, of_groups, forget, session.commit()).await?;
-    let forget_at = forget.first().map(|row| time(row, 0)).transpose()?.flatten();
-    Ok(Outlook { now, queues: [of_jobs, of_groups].concat(), forget_at })
-}
-
-pub(super) async fn leased(session: &Session) -> Result<Rows, Fault> {
-    let sql = format!(
-        "SELECT {} FROM chime.jobs WHERE state IN ('running', 'cancelled') AND {IN_JOBS_STATE}",
-        columns(session, "NULL")
-    );
-    read_rows(&session.query(&sql, with()).await?)
+    let chores = scan::chores(jobs, "chime.inbox");
+    let (now, of_jobs, of_groups, chores, ()) = try_join5(
+        session.begin(),
+        of_jobs,
+        of_groups,
+        session.query(&chores, with()),
+        session.commit(),
+    )
+    .await?;
+    let (forget_at, has_messages) = (time(&chores[0], 0)?, chores[0].try_get(1)?);
+    Ok(Outlook { now, queues: [of_jobs, of_groups].concat(), forget_at, has_messages })
 }

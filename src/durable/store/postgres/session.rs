@@ -6,7 +6,6 @@
 //! rollback.
 
 use std::{
-    error::Error as _,
     pin::Pin,
     sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
@@ -19,12 +18,11 @@ use futures::{
 use tokio::task::JoinHandle;
 use tokio_postgres::{
     Client, Error, Row, RowStream, SimpleQueryMessage,
-    error::SqlState,
     types::{ToSql, Type},
 };
 
-use super::{place::RowPlace, prepared::Prepared};
-use crate::durable::{error::StoreError, format::Micros, store::database::check_format};
+use super::{fault::Fault, place::RowPlace, prepared::Prepared};
+use crate::durable::{format::Micros, store::migrations::check_format};
 
 /// Each statement begins with this, so that `pg_stat_activity` shows which backends are ours.
 pub(super) const TAG: &str = "/* actix-chime */";
@@ -42,54 +40,12 @@ const SETTINGS: [&str; 6] = [
 ];
 
 /// An answer must not come before the commit is on disk, whatever the server's default is.
-pub(super) const CLOCK_AND_FORMAT: &str = "
-    SELECT chime.clock() AS now, version, CASE WHEN current_setting('synchronous_commit') = 'off'
+const CLOCK_AND_FORMAT: &str = "
+    SELECT chime.clock() AS now, coalesce(max(number), 0), CASE WHEN current_setting('synchronous_commit') = 'off'
         THEN set_config('synchronous_commit', 'on', true) END
-    FROM chime.store_version";
+    FROM chime.migrations";
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
-
-/// Why a transaction did not commit.
-pub(super) enum Fault {
-    /// Another transaction inserted one of the same keys first. Running again will find its row.
-    Raced,
-    Failed(StoreError),
-}
-
-impl From<StoreError> for Fault {
-    fn from(error: StoreError) -> Self {
-        Fault::Failed(error)
-    }
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        match error.code() {
-            Some(&SqlState::UNIQUE_VIOLATION | &SqlState::T_R_DEADLOCK_DETECTED) => Fault::Raced,
-            Some(&SqlState::LOCK_NOT_AVAILABLE) => StoreError::Locked.into(),
-            Some(&SqlState::DISK_FULL) => StoreError::Full.into(),
-            _ => StoreError::Unavailable(describe(&error)).into(),
-        }
-    }
-}
-
-impl From<Fault> for StoreError {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::Raced => StoreError::Locked,
-            Fault::Failed(error) => error,
-        }
-    }
-}
-
-/// The server's detail lines are left out, because they quote rows.
-pub(super) fn describe(error: &Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(refusal), _) => refusal.message().to_owned(),
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
-    }
-}
 
 pub(super) fn micros(time: SystemTime) -> Micros {
     let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -98,18 +54,6 @@ pub(super) fn micros(time: SystemTime) -> Micros {
 
 pub(super) fn system_time(at: Micros) -> SystemTime {
     UNIX_EPOCH + Duration::from_nanos(at.nanos())
-}
-
-/// Takes rows that begin as those of `CLOCK_AND_FORMAT` do.
-pub(super) fn read_clock(rows: &[Row]) -> Result<Micros, Fault> {
-    let row = rows.first().ok_or(StoreError::NotOurs)?;
-    check_format(row.try_get::<_, i32>(1)?.unsigned_abs())?;
-    Ok(micros(row.try_get(0)?))
-}
-
-/// SQL for a time as [`Micros`]. `date_part` is quicker than `extract`, and exact until 2106.
-pub(super) fn in_micros(time: &str) -> String {
-    format!("(date_part('epoch', {time}) * 1000000)::bigint")
 }
 
 pub(super) fn literal(at: Micros) -> String {
@@ -191,8 +135,6 @@ pub(super) fn with<'a>() -> Parameters<'a> {
 pub(super) struct Session {
     pub(super) client: Client,
     pub(super) connection: JoinHandle<()>,
-    /// What keeps this call from using the tables and columns of format 2.
-    pub(super) lacks: Option<String>,
     pub(super) is_direct: bool,
     /// `None` unless it has settled.
     pub(super) prepared: Option<Prepared>,
@@ -271,13 +213,14 @@ impl Session {
             };
             self.simple(&format!("{BEGIN}; SET LOCAL {settings}")).await.map(drop)
         };
-        read_clock(
-            &try_join3(begin, self.catch_up(), self.query(CLOCK_AND_FORMAT, with())).await?.2,
-        )
+        let (.., rows) =
+            try_join3(begin, self.catch_up(), self.query(CLOCK_AND_FORMAT, with())).await?;
+        check_format(rows[0].try_get::<_, i32>(1)?.unsigned_abs())?;
+        Ok(micros(rows[0].try_get(0)?))
     }
 
     /// Prepares the statements that were last sent unnamed.
-    pub(super) async fn catch_up(&self) -> Result<(), Fault> {
+    async fn catch_up(&self) -> Result<(), Fault> {
         let preparing = OptionFuture::from(self.prepared().map(|it| it.catch_up(&self.client)));
         Ok(preparing.await.unwrap_or(Ok(()))?)
     }

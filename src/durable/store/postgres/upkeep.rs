@@ -1,22 +1,21 @@
-//! The statements for replicas, upgrades and pruning.
+//! The statements for replicas and pruning.
 
 use std::{ops::Range, time::Duration};
 
-use futures::future::{try_join, try_join3};
+use futures::future::try_join3;
 use tokio_postgres::Error;
 
 use super::{
-    forget::ForgetOrder,
-    rows,
-    session::{Fault, Session, TAG, literal, micros, read_all, system_time, with},
-    transact::record,
+    fault::Fault,
+    rows::{has_messages, jobs},
+    session::{Session, TAG, literal, micros, read_all, system_time, with},
 };
 use crate::durable::{
-    error::StoreError,
     format::{Micros, ReplicaInfo},
     store::{
-        database::{FORMAT, HISTORY_BATCH, Pruned, Retention, refuse_old_leases},
-        scan::{LinePlace, lines_in},
+        database::{HISTORY_BATCH, Pruned, Retention},
+        migrations::FORMAT,
+        scan::{HistoryCursor, entries_in, with_finished_names},
     },
 };
 
@@ -71,7 +70,7 @@ pub(super) async fn release_frozen(session: &Session, after: Duration) -> Result
     let sql = "
         SELECT pg_terminate_backend(pid) FROM pg_stat_activity
         WHERE datname = current_database() AND usename = session_user AND backend_xid IS NOT NULL
-          AND (starts_with(query, $1) OR application_name = 'actix-chime')
+          AND starts_with(query, $1)
           AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')
           AND query_start < now() - greatest($2 * interval '1 us', '3 s')";
     if !session.query(sql, with().one(TAG).one(as_micros(after))).await?.is_empty() {
@@ -80,48 +79,31 @@ pub(super) async fn release_frozen(session: &Session, after: Duration) -> Result
     Ok(())
 }
 
-/// Every transaction of every build reads the format first, so the lock waits for those under way.
-pub(super) async fn finish_upgrade(session: &Session) -> Result<(), Fault> {
-    let now = session.begin().await?;
-    let connections = format!(
-        "LOCK chime.store_version;
-         SELECT pid FROM pg_stat_activity WHERE datname = current_database()
-           AND (application_name = 'actix-chime' OR query = 'LISTEN chime') AND NOT starts_with(query, '{TAG}')"
-    );
-    if let [pid] = &session.simple(&connections).await?[..] {
-        return Err(StoreError::OldBuild(format!("it has the connection with pid {pid}")).into());
-    }
-    refuse_old_leases(&rows::leased(session).await?, now)?;
-    let raise =
-        format!("UPDATE chime.store_version SET version = greatest(version, {FORMAT}); COMMIT");
-    session.simple(&raise).await.map(drop)
-}
-
-pub(super) async fn prune(
-    session: &Session,
-    order: ForgetOrder,
-    from: Micros,
-    most: usize,
-) -> Result<Pruned, Fault> {
+pub(super) async fn prune(session: &Session, from: Micros, most: usize) -> Result<Pruned, Fault> {
     let sql = format!(
-        "DELETE FROM chime.jobs WHERE ctid = ANY (ARRAY (
-             SELECT ctid FROM chime.jobs WHERE ctid = ANY (ARRAY (SELECT place FROM ({}) AS first))
-                 AND (forget_at <= (SELECT chime.clock())) IS TRUE FOR UPDATE SKIP LOCKED)) RETURNING {}",
-        order.first("forget_at BETWEEN $1 AND (SELECT chime.clock())", "$2"),
-        rows::columns(session, "NULL"),
+        "{names}, first AS (
+             SELECT job.* FROM names, LATERAL (
+                 SELECT forget_at, ctid AS place FROM chime.jobs
+                 WHERE name = names.name AND forget_at BETWEEN $1 AND (SELECT chime.clock()) AND NOT {has_messages}
+                 ORDER BY forget_at LIMIT $2) AS job
+             ORDER BY forget_at LIMIT $2),
+         gone AS (DELETE FROM chime.jobs WHERE ctid = ANY (ARRAY (
+             SELECT ctid FROM chime.jobs WHERE ctid = ANY (ARRAY (SELECT place FROM first))
+                 AND (forget_at <= (SELECT chime.clock())) IS TRUE FOR UPDATE SKIP LOCKED)) RETURNING id, forget_at),
+         undefined AS (DELETE FROM chime.definitions WHERE id = ANY (ARRAY (SELECT id FROM gone)))
+         SELECT count(*), coalesce(max(forget_at), $1) FROM gone",
+        names = with_finished_names(jobs),
+        has_messages = has_messages("jobs"),
     );
-    let gone = session.query(&sql, with().one(system_time(from)).one(most as i64));
-    let pruned = Pruned::of(rows::read_rows(&try_join(session.begin(), gone).await?.1)?, from);
-    let history = Vec::from_iter(pruned.history.iter().filter(|_| session.lacks.is_none()));
-    try_join(record(session, &history), session.commit()).await?;
-    Ok(pruned)
+    let rows = session.write(&sql, with().one(system_time(from)).one(most as i64)).await?;
+    Ok(Pruned { count: rows[0].try_get::<_, i64>(0)? as usize, last: micros(rows[0].try_get(1)?) })
 }
 
 pub(super) async fn expired_history(
     session: &Session,
     name: &str,
     keep: Retention,
-) -> Result<LinePlace, Fault> {
+) -> Result<HistoryCursor, Fault> {
     let sql = "SELECT ended_at, id + 1 FROM chime.history WHERE name = $1
                ORDER BY ended_at DESC, id DESC OFFSET $2 LIMIT 1";
     let newest_extra = session.query(sql, with().one(name).one(i64::from(keep.count)));
@@ -129,30 +111,30 @@ pub(super) async fn expired_history(
     Ok(keep.bound(read_all(&rows, place)?.pop(), now))
 }
 
-fn place(row: &tokio_postgres::Row) -> Result<LinePlace, Error> {
+fn place(row: &tokio_postgres::Row) -> Result<HistoryCursor, Error> {
     Ok((micros(row.try_get(0)?), row.try_get(1)?))
 }
 
 pub(super) async fn delete_history(
     session: &Session,
     name: &str,
-    range: &Range<LinePlace>,
+    range: &Range<HistoryCursor>,
     spared: u32,
-) -> Result<Option<LinePlace>, Fault> {
+) -> Result<Option<HistoryCursor>, Fault> {
     // A range of keys and their order leave the planner only `history_job`. `OFFSET 0` has it look each
     // job up, and not read all of the name's.
     let sql = format!(
-        "WITH line AS (SELECT ctid AS place, ended_at, id, key FROM chime.history WHERE name = $1 AND {}
+        "WITH entry AS (SELECT ctid AS place, ended_at, id, key FROM chime.history WHERE name = $1 AND {}
              ORDER BY ended_at, id LIMIT {HISTORY_BATCH}),
          gone AS (DELETE FROM chime.history WHERE ctid = ANY (ARRAY (
-             SELECT ctid FROM chime.history WHERE ctid = ANY (ARRAY (SELECT place FROM line
-                 WHERE NOT EXISTS (SELECT FROM chime.jobs WHERE name = $1 AND key = line.key AND forget_at IS NULL OFFSET 0)
+             SELECT ctid FROM chime.history WHERE ctid = ANY (ARRAY (SELECT place FROM entry
+                 WHERE NOT EXISTS (SELECT FROM chime.jobs WHERE name = $1 AND key = entry.key AND forget_at IS NULL OFFSET 0)
                      OR (ended_at, id) <= (SELECT ended_at, id FROM chime.history
-                         WHERE key BETWEEN line.key AND line.key AND name = $1
+                         WHERE key BETWEEN entry.key AND entry.key AND name = $1
                          ORDER BY key DESC, ended_at DESC, id DESC OFFSET {spared} LIMIT 1)))
              FOR UPDATE SKIP LOCKED)))
-         SELECT ended_at, max(id) FROM line WHERE ended_at = (SELECT max(ended_at) FROM line) GROUP BY ended_at",
-        lines_in(range, literal)
+         SELECT ended_at, max(id) FROM entry WHERE ended_at = (SELECT max(ended_at) FROM entry) GROUP BY ended_at",
+        entries_in(range, literal)
     );
     Ok(read_all(&session.write(&sql, with().one(name)).await?, place)?.pop())
 }

@@ -9,7 +9,8 @@ use crate::durable::{
     store::scan::Condition,
 };
 
-const SELECT: &str = "SELECT name, job_group, paused_at, resumed_at, limits, rate_at FROM controls";
+const SELECT: &str =
+    "SELECT name, job_group, paused_at, resumed_at, limits, rate_at FROM chime_controls";
 
 pub(super) fn read_scope(row: &rusqlite::Row<'_>) -> Result<Scope> {
     Ok(Scope::from_columns(row.get_ref(0)?.as_str()?, row.get_ref(1)?.as_str()?))
@@ -56,20 +57,20 @@ pub(super) fn change(db: &Connection, change: &ControlChange, now: Micros) -> Re
     let writes = change.apply(find(db, &change.reads())?, now);
     for ControlWrite { scope, control, resets_rates } in &writes {
         let (name, group) = scope.columns();
-        db.execute("DELETE FROM controls WHERE name = ?1 AND job_group = ?2", [name, group])?;
+        db.execute("DELETE FROM chime_controls WHERE name = ?1 AND job_group = ?2", [name, group])?;
         if let Some(it) = control {
             let [paused_at, resumed_at, rate_at] =
                 [it.paused_at, it.resumed_at, it.rate_at].map(|at| at.map(|at| at.0));
             db.execute(
-                "INSERT INTO controls (name, job_group, paused_at, resumed_at, limits, rate_at) VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+                "INSERT INTO chime_controls (name, job_group, paused_at, resumed_at, limits, rate_at) VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
                 params![name, group, paused_at, resumed_at, it.limits.to_json(), rate_at],
             )?;
         }
         let condition = Condition::of(scope);
         let sql = format!(
-            "UPDATE turns SET wake_at = min(coalesce(wake_at, {now}), {now}), is_held = false,
+            "UPDATE chime_turns SET wake_at = min(coalesce(wake_at, {now}), {now}), is_blocked = false,
                  rate_at = CASE WHEN NOT {resets_rates} THEN rate_at END
-             WHERE {} AND (is_held OR {resets_rates} AND rate_at IS NOT NULL)",
+             WHERE {} AND (is_blocked OR {resets_rates} AND rate_at IS NOT NULL)",
             condition.sql(),
             now = now.0,
         );

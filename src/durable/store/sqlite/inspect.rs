@@ -2,10 +2,10 @@
 
 use rusqlite::{Connection, Result, params_from_iter};
 
-use super::rows::{self, columns, literal, read, select, time};
+use super::rows::{self, columns, literal, read, through, time};
 use crate::durable::{
     format::{JobKey, Micros, Record, Rows, RunOutcome, Scope, Stage},
-    store::scan::{self, BY_KEY, Condition, HistoryLines, HistoryScan, Scan, Tally},
+    store::scan::{self, Condition, HistoryScan, Scan, Tally},
 };
 
 /// The time is in the statement's text, so these are not worth a place in the cache.
@@ -16,10 +16,6 @@ fn query<T>(
     read: impl FnMut(&rusqlite::Row<'_>) -> Result<T>,
 ) -> Result<Vec<T>> {
     db.prepare(sql)?.query_map(params_from_iter(&condition.values), read)?.collect()
-}
-
-fn through(index: &str) -> String {
-    format!("jobs INDEXED BY {index}")
 }
 
 fn is_near(db: &Connection, scan: &Scan, wanted: Option<usize>) -> Result<bool> {
@@ -46,7 +42,7 @@ pub(super) fn tally(db: &Connection, scope: &Scope, now: Micros) -> Result<Tally
         Ok((row.get(0)?, Stage::parse(row.get_ref(1)?.as_str()?), row.get(2)?))
     })?;
     let sql = format!(
-        "SELECT name, min(ready_at) FROM jobs INDEXED BY jobs_ready WHERE {within} AND ready_at IS NOT NULL GROUP BY job_group, name"
+        "SELECT name, min(ready_at) FROM chime_jobs INDEXED BY chime_jobs_ready WHERE {within} AND ready_at IS NOT NULL GROUP BY job_group, name"
     );
     let mut firsts = query(db, &sql, &condition, |row| Ok((row.get(0)?, Micros(row.get(1)?))))?;
     if scope.group.is_none() {
@@ -60,7 +56,7 @@ pub(super) fn tally(db: &Connection, scope: &Scope, now: Micros) -> Result<Tally
     let ungrouped = scope.group.is_none().then_some(("jobs_wake", "wake_at"));
     for (index, time) in ungrouped.into_iter().chain([("jobs_ready", "ready_at")]) {
         let sql = format!(
-            "SELECT name, count(*) FROM jobs INDEXED BY {index} WHERE {within} AND {time} <= {} GROUP BY name",
+            "SELECT name, count(*) FROM chime_jobs INDEXED BY chime_{index} WHERE {within} AND {time} <= {} GROUP BY name",
             now.0
         );
         due.extend(query(db, &sql, &condition, |row| Ok((row.get(0)?, row.get(1)?)))?);
@@ -68,19 +64,15 @@ pub(super) fn tally(db: &Connection, scope: &Scope, now: Micros) -> Result<Tally
     Ok(Tally { now, counts, firsts, due })
 }
 
-pub(super) fn history(db: &Connection, scan: &HistoryScan) -> Result<HistoryLines> {
-    let (limit, condition) = (scan.limit, scan.line_condition(literal));
-    let [lines, jobs] = if scan.key.is_some() {
-        ["history_job", BY_KEY]
-    } else {
-        ["history_name", "jobs_finished"]
-    };
+pub(super) fn history(db: &Connection, scan: &HistoryScan) -> Result<Vec<(i64, JobKey, Record)>> {
+    let (limit, condition) = (scan.limit, scan.condition(literal));
+    let index = if scan.key.is_some() { "history_job" } else { "history_name" };
     let sql = format!(
         "SELECT id, name, key, outcome, count, attempt, due_at, started_at, ended_at, error, replica
-         FROM history INDEXED BY {lines} WHERE {} ORDER BY ended_at DESC, id DESC LIMIT {limit}",
+         FROM chime_history INDEXED BY chime_{index} WHERE {} ORDER BY ended_at DESC, id DESC LIMIT {limit}",
         condition.sql()
     );
-    let table = query(db, &sql, &condition, |row| {
+    query(db, &sql, &condition, |row| {
         let (outcome, count) =
             (RunOutcome::parse(row.get_ref(3)?.as_str()?), row.get::<_, i64>(4)?);
         let record = Record {
@@ -91,18 +83,11 @@ pub(super) fn history(db: &Connection, scan: &HistoryScan) -> Result<HistoryLine
             ..Record::not_run(outcome, Micros(row.get(6)?), count as u64, Micros(row.get(8)?))
         };
         Ok((row.get(0)?, JobKey { name: row.get(1)?, key: row.get(2)? }, record))
-    })?;
-    let condition = scan.row_condition(literal);
-    let sql = format!(
-        "{} INDEXED BY {jobs} WHERE {} ORDER BY forget_at DESC, key DESC LIMIT {limit}",
-        select!("false", ""),
-        condition.sql()
-    );
-    Ok(HistoryLines { table, rows: query(db, &sql, &condition, read)? })
+    })
 }
 
 pub(super) fn limited_groups(db: &Connection) -> Result<Vec<Scope>> {
-    query(db, &scan::limited_groups("turns"), &Condition::default(), |row| {
+    query(db, &scan::limited_groups("chime_turns"), &Condition::default(), |row| {
         Ok(Scope::of(&row.get(0)?, Some(&row.get(1)?)))
     })
 }
@@ -117,12 +102,13 @@ mod tests {
     #[test]
     fn a_page_of_rare_jobs_reads_no_others() {
         let mut db = schema::open(None).unwrap();
-        schema::migrate(&mut db).unwrap();
+        schema::migrate(&mut db, Micros(0)).unwrap();
         db.execute_batch(
             "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 20000)
-             INSERT INTO jobs (name, key, state, priority, generation, spec, payload, job_group)
-             SELECT 'mail', n, iif(n % 2000, 'finished', 'running'), 0, n, '', '', iif(n % 2000, NULL, 'rare')
-             FROM numbers",
+             INSERT INTO chime_jobs (name, key, state, priority, generation, job_group)
+             SELECT 'mail', n, iif(n % 2000, 'finished', 'running'), 0, n, iif(n % 2000, NULL, 'rare')
+             FROM numbers;
+             INSERT INTO chime_definitions SELECT id, '', '' FROM chime_jobs",
         )
         .unwrap();
         let all = || Scan::of(Scope::all(), 50);

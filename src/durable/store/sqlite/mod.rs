@@ -1,15 +1,16 @@
 //! Jobs in SQLite.
 //!
-//! One connection makes every change, in turn, on a thread that may block. A write transaction
+//! One connection makes every change, one at a time, on a thread that may block. A write transaction
 //! holds the whole file, which is what keeps two processes from claiming one run. Listings and counts
 //! each have a connection of their own, and so hold up no change.
 
 mod controls;
+mod fault;
+mod inbox;
 mod inspect;
-mod reader;
 mod rows;
 mod schema;
-mod transact;
+mod tables;
 mod upkeep;
 mod write;
 
@@ -22,12 +23,14 @@ use std::{
 };
 
 use futures::future::{self, BoxFuture};
-use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::Mutex;
 
 use super::{
-    database::{Database, Listener, Outlook, Pruned, Reply, Retention, Traits, User, check_format},
-    scan::{HistoryLines, HistoryScan, LinePlace, Scan, Tally},
+    database::{Database, Listener, Outlook, Pruned, Reply, Retention, Traits, User},
+    inbox::{InboxPage, InboxScan, RefusedRow},
+    migrations::check_format,
+    scan::{HistoryCursor, HistoryScan, Scan, Tally},
 };
 use crate::{
     actor::Timers,
@@ -35,13 +38,14 @@ use crate::{
     durable::{
         claim::{Budgets, budgets_of},
         error::StoreError,
-        format::{Control, Micros, ReplicaInfo, Rows, Scope},
+        format::{Control, JobKey, Leased, Micros, Record, ReplicaInfo, Rows, Scope},
         model::{ControlChange, ControlRead},
         transaction::{Applied, Transaction},
     },
 };
 
-use reader::{FileReader, at_once};
+use fault::fault;
+use tables::{FileTables, at_once};
 
 /// Another process on the same file cannot announce what it stores.
 const POLL: Duration = Duration::from_secs(1);
@@ -72,17 +76,21 @@ impl Sqlite {
                 "this SQLite can corrupt a file that two processes write at once: use 3.51.3 or later"
             );
         }
+        let store_time = timers.clone();
         let open = move || {
-            let mut writer = schema::open(path.as_deref())?;
-            schema::migrate(&mut writer)?;
+            let connect = || retry_while_locked(timeout, || schema::open(path.as_deref()));
+            let mut writer = connect()?;
+            let patience = retry_while_locked(timeout, || schema::patience(&writer, timeout))?;
+            let now = || Micros::reading(store_time.wall_time());
+            retry_while_locked(patience, || schema::migrate(&mut writer, now()))?;
             let writer = Arc::new(Mutex::new(writer));
             let another = || match &path {
-                Some(path) => schema::open(Some(path)).map(|it| Arc::new(Mutex::new(it))),
+                Some(_) => connect().map(|it| Arc::new(Mutex::new(it))),
                 None => Ok(writer.clone()),
             };
             Ok((another()?, another()?, writer))
         };
-        let (reader, counter, writer) = blocking(timeout, open).await?;
+        let (reader, counter, writer) = blocking(open).await?;
         Ok(Sqlite { writer, reader, counter, timers: timers.clone(), timeout, shared })
     }
 
@@ -110,14 +118,15 @@ impl Sqlite {
             let (mut connection, timers) = (connection.lock_owned().await, self.timers.clone());
             let attempt = move || {
                 let transaction = connection.transaction_with_behavior(behavior).map_err(fault)?;
-                check_format(schema::version(&transaction).map_err(fault)?)?;
+                check_format(schema::format(&transaction).map_err(fault)?)?;
                 // Read once the lock is held, so that time does not run backwards between writers.
                 let now = Micros::reading(timers.wall_time());
                 let result = work(&transaction, now).map_err(fault)?;
                 transaction.commit().map_err(fault)?;
                 Ok(result)
             };
-            blocking(user.timeout(self.timeout).saturating_sub(asked.elapsed()), attempt).await
+            let patience = user.timeout(self.timeout).saturating_sub(asked.elapsed());
+            blocking(move || retry_while_locked(patience, attempt)).await
         })
     }
 }
@@ -126,34 +135,26 @@ trait Work<T>: Fn(&Connection, Micros) -> rusqlite::Result<T> + Send + 'static {
 
 impl<T, F: Fn(&Connection, Micros) -> rusqlite::Result<T> + Send + 'static> Work<T> for F {}
 
-/// Runs `attempt` off the runtime, again and again while another process holds the file.
-///
-/// SQLite's own waiting backs off to 100 ms, at which a busy neighbour starves this process, and
-/// it is not used at all for some locks.
 async fn blocking<T: Send + 'static>(
-    patience: Duration,
-    mut attempt: impl FnMut() -> Result<T, StoreError> + Send + 'static,
+    work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
 ) -> Result<T, StoreError> {
-    let began = Instant::now();
-    let task = tokio::task::spawn_blocking(move || {
-        loop {
-            match attempt() {
-                Err(StoreError::Locked) if began.elapsed() < patience => {
-                    thread::sleep(Duration::from_micros(fastrand::u64(200..2000)));
-                }
-                result => return result,
-            }
-        }
-    });
-    task.await.map_err(|cause| StoreError::Unavailable(cause.to_string()))?
+    tokio::task::spawn_blocking(work).await.map_err(StoreError::unavailable)?
 }
 
-fn fault(error: rusqlite::Error) -> StoreError {
-    match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => StoreError::Locked,
-        Some(ErrorCode::DiskFull) => StoreError::Full,
-        Some(ErrorCode::NotADatabase) => StoreError::NotOurs,
-        _ => StoreError::Unavailable(error.to_string()),
+/// SQLite's own waiting backs off to 100 ms, at which a busy neighbour starves this process, and it is not
+/// used at all for some locks.
+fn retry_while_locked<T>(
+    patience: Duration,
+    mut attempt: impl FnMut() -> Result<T, StoreError>,
+) -> Result<T, StoreError> {
+    let began = Instant::now();
+    loop {
+        match attempt() {
+            Err(StoreError::Locked) if began.elapsed() < patience => {
+                thread::sleep(Duration::from_micros(fastrand::u64(200..2000)));
+            }
+            result => return result,
+        }
     }
 }
 
@@ -163,7 +164,10 @@ impl Database for Sqlite {
     }
 
     fn transact(&self, transaction: Arc<Transaction>, user: User) -> Reply<'_, Applied> {
-        self.write(user, move |db, now| transact::transact(db, &transaction, now))
+        let has_real_clock = !self.timers.clock().is_manual();
+        self.write(user, move |db, now| {
+            at_once(transaction.run(&FileTables { db, now, has_real_clock }))
+        })
     }
 
     fn outlook(&self) -> Reply<'_, Outlook> {
@@ -178,8 +182,26 @@ impl Database for Sqlite {
         self.read(move |db, now| inspect::scan(db, &scan, now))
     }
 
-    fn leased(&self) -> Reply<'_, Rows> {
+    fn leased(&self) -> Reply<'_, Vec<Leased>> {
         self.read(|db, _| rows::leased(db))
+    }
+
+    fn inbox(&self, scan: InboxScan) -> Reply<'_, InboxPage> {
+        Box::pin(async move {
+            let (page, garbled) = self.read(move |db, _| inbox::list(db, &scan)).await?;
+            if !garbled.is_empty() {
+                self.write(User::Caller, move |db, _| inbox::refuse_garbled(db, &garbled)).await?;
+            }
+            Ok(page)
+        })
+    }
+
+    fn refused_messages(&self, most: usize) -> Reply<'_, Vec<RefusedRow>> {
+        self.read(move |db, _| inbox::refused(db, most))
+    }
+
+    fn dismiss_message(&self, id: i64) -> Reply<'_, bool> {
+        self.write(User::Caller, move |db, _| inbox::dismiss(db, id))
     }
 
     fn count(&self, scan: Scan) -> Reply<'_, u64> {
@@ -190,12 +212,14 @@ impl Database for Sqlite {
         self.read_all(move |db, now| inspect::tally(db, &scope, now))
     }
 
-    fn history(&self, scan: HistoryScan) -> Reply<'_, HistoryLines> {
+    fn history(&self, scan: HistoryScan) -> Reply<'_, Vec<(i64, JobKey, Record)>> {
         self.read(move |db, _| inspect::history(db, &scan))
     }
 
     fn budgets(&self, scope: Scope) -> Reply<'_, (Micros, Budgets)> {
-        self.read(move |db, now| Ok((now, at_once(budgets_of(&FileReader::new(db, now), &scope))?)))
+        self.read(move |db, now| {
+            Ok((now, at_once(budgets_of(&FileTables { db, now, has_real_clock: true }, &scope))?))
+        })
     }
 
     fn limited_groups(&self) -> Reply<'_, Vec<Scope>> {
@@ -223,20 +247,16 @@ impl Database for Sqlite {
         self.read(|db, _| upkeep::replicas(db))
     }
 
-    fn finish_upgrade(&self) -> Reply<'_, ()> {
-        Box::pin(async { self.write(User::Caller, upkeep::finish_upgrade).await? })
-    }
-
-    fn expired_history(&self, name: Arc<str>, keep: Retention) -> Reply<'_, LinePlace> {
+    fn expired_history(&self, name: Arc<str>, keep: Retention) -> Reply<'_, HistoryCursor> {
         self.read(move |db, now| upkeep::expired_history(db, &name, keep, now))
     }
 
     fn delete_history(
         &self,
         name: Arc<str>,
-        range: Range<LinePlace>,
+        range: Range<HistoryCursor>,
         spared: u32,
-    ) -> Reply<'_, Option<LinePlace>> {
+    ) -> Reply<'_, Option<HistoryCursor>> {
         self.write(User::Upkeep, move |db, _| upkeep::delete_history(db, &name, &range, spared))
     }
 }

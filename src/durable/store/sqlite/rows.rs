@@ -1,28 +1,29 @@
 //! Reading rows of jobs, and the fronts of queues.
 
-use rusqlite::{Connection, OptionalExtension, Result, params};
-
 use crate::durable::{
     claim::Head,
-    format::{JobKey, Micros, QueueId, Row, Rows, Stage},
-    store::{database::Outlook, scan::IN_JOBS_STATE},
+    format::{JobKey, Leased, Micros, QueueId, Row, Stage},
+    store::{database::Outlook, scan},
 };
+use rusqlite::{Connection, OptionalExtension, Result, params};
 
-/// The columns of whole rows. The payload is read only if the expression holds.
+/// The columns of whole rows of `jobs`. The payload is read only if the expression holds.
 macro_rules! columns {
     ($payload:literal) => {
         concat!(
-            "name, key, state, priority, generation, revision, next_at, wake_at, failed_at, forget_at,
-             error, spec, progress, paused_at, job_group, ready_at, ticket, CASE WHEN ",
+            "name, key, state, priority, generation, revision, next_at, wake_at, failed_at, forget_at, error,
+             (SELECT spec FROM chime_definitions WHERE id = jobs.id), progress, paused_at, job_group, ready_at, ticket,
+             CASE WHEN ",
             $payload,
-            " THEN payload END, rowid"
+            " THEN (SELECT payload FROM chime_definitions WHERE id = jobs.id) END, id,
+             EXISTS (SELECT 1 FROM chime_inbox WHERE name = jobs.name AND key = jobs.key)"
         )
     };
 }
 
 macro_rules! select {
     ($payload:literal, $rest:literal) => {
-        concat!("SELECT ", super::rows::columns!($payload), " FROM jobs ", $rest)
+        concat!("SELECT ", super::rows::columns!($payload), " FROM chime_jobs AS jobs ", $rest)
     };
 }
 pub(super) use {columns, select};
@@ -54,13 +55,29 @@ pub(super) fn read(row: &rusqlite::Row<'_>) -> Result<(JobKey, Row)> {
         ready_at: time(row, 15)?,
         ticket: row.get(16)?,
         payload: row.get(17)?,
+        id: row.get(18)?,
         place: row.get(18)?,
+        has_messages: row.get(19)?,
     };
     Ok((key, row))
 }
 
+pub(super) fn read_leased(row: &rusqlite::Row<'_>) -> Result<Leased> {
+    let job = JobKey { name: row.get(0)?, key: row.get(1)? };
+    Ok(Leased::new(job, row.get(2)?, row.get_ref(3)?.as_str_or_null()?))
+}
+
+/// The table of jobs, to be read through an index.
+pub(super) fn through(index: &str) -> String {
+    format!("chime_jobs AS jobs INDEXED BY chime_{index}")
+}
+
 fn table(of_groups: bool) -> &'static str {
-    if of_groups { "turns INDEXED BY turns_wake" } else { "jobs INDEXED BY jobs_wake" }
+    if of_groups {
+        "chime_turns INDEXED BY chime_turns_wake"
+    } else {
+        "chime_jobs INDEXED BY chime_jobs_wake"
+    }
 }
 
 pub(super) fn head(db: &Connection, queue: &QueueId, now: Micros) -> Result<Head> {
@@ -102,15 +119,11 @@ pub(super) fn queues(
 
 pub(super) fn outlook(db: &Connection, now: Micros) -> Result<Outlook> {
     let queues = [queues(db, false, now)?, queues(db, true, now)?].concat();
-    let forget_at = db
-        .prepare_cached(
-            "SELECT min(forget_at) FROM jobs INDEXED BY jobs_forget WHERE forget_at IS NOT NULL",
-        )?
-        .query_row([], |row| time(row, 0))?;
-    Ok(Outlook { now, queues, forget_at })
+    let mut chores = db.prepare_cached(&scan::chores(through, "chime_inbox"))?;
+    let (forget_at, has_messages) = chores.query_row([], |row| Ok((time(row, 0)?, row.get(1)?)))?;
+    Ok(Outlook { now, queues, forget_at, has_messages })
 }
 
-pub(super) fn leased(db: &Connection) -> Result<Rows> {
-    let rows = select!("false", "INDEXED BY jobs_state WHERE state IN ('running', 'cancelled')");
-    db.prepare(&format!("{rows} AND {IN_JOBS_STATE}"))?.query_map([], read)?.collect()
+pub(super) fn leased(db: &Connection) -> Result<Vec<Leased>> {
+    db.prepare(&scan::leased(through))?.query_map([], read_leased)?.collect()
 }

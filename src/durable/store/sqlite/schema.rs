@@ -2,31 +2,24 @@
 
 use std::{path::Path, time::Duration};
 
+use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior, config::DbConfig};
 
-use super::fault;
+use super::fault::fault;
 use crate::durable::{
     error::StoreError,
-    store::database::{LATE_INDEXES, check_format},
+    format::Micros,
+    store::migrations::{FORMAT, MigrationLog, SQLITE, check_format, steps},
 };
-
-/// "chim", in the file's header.
-const APPLICATION_ID: i32 = 0x6368_696d;
 
 /// No database is smaller than one page.
 const SMALLEST_PAGE: u64 = 512;
 
-/// Each step of the schema, with something that it creates. A released step never changes.
-fn steps() -> impl Iterator<Item = (&'static str, String)> {
-    let first = format!(
-        "{} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = 1;",
-        include_str!("v1.sql")
-    );
-    let index = |(name, columns)| (name, format!("CREATE INDEX {name} ON jobs {columns}"));
-    [("jobs", first), ("history", include_str!("v2.sql").into())]
-        .into_iter()
-        .chain(LATE_INDEXES.map(index))
-}
+/// How long to wait for the lock on a store of an older format, since another process may be migrating it.
+const MIGRATION_PATIENCE: Duration = Duration::from_secs(600);
+
+const ADOPT: &str = include_str!("../migrations/sqlite/adopt.sql");
+const OLD_REPLICAS: &str = include_str!("../migrations/sqlite/old_replicas.sql");
 
 pub(super) fn open(path: Option<&Path>) -> Result<Connection, StoreError> {
     let db = match path {
@@ -37,27 +30,40 @@ pub(super) fn open(path: Option<&Path>) -> Result<Connection, StoreError> {
     Ok(db)
 }
 
-/// A new store takes all its steps at once. Another takes each in a transaction of its own, with
-/// a pause after it for the processes that are using the file.
-pub(super) fn migrate(db: &mut Connection) -> Result<(), StoreError> {
-    let pending = |db: &Connection| {
-        let sql = "SELECT count(*) FROM sqlite_master WHERE name = ?1";
-        let lacks = |name| db.query_row(sql, [name], |row| row.get(0)).map(|count: u32| count == 0);
-        let steps = steps().map(|(name, step)| lacks(name).map(|lacks| lacks.then_some(step)));
-        steps.filter_map(Result::transpose).collect::<Result<Vec<_>, _>>().map_err(fault)
-    };
-    while !pending(db)?.is_empty() {
-        let db = db.transaction_with_behavior(TransactionBehavior::Immediate).map_err(fault)?;
-        // Another process may have taken steps while this one waited for the lock.
-        let is_new = identify(&db)? == 0;
-        for step in pending(&db)?.iter().take(if is_new { usize::MAX } else { 1 }) {
-            db.execute_batch(step).map_err(fault)?;
-        }
-        db.commit().map_err(fault)?;
-        if !is_new {
-            std::thread::sleep(Duration::from_millis(50));
-        }
+/// How long `migrate` should be tried while the file is locked.
+pub(super) fn patience(db: &Connection, call_timeout: Duration) -> Result<Duration, StoreError> {
+    let is_old = (1..FORMAT).contains(&identify(db)?.format);
+    Ok(if is_old { call_timeout.max(MIGRATION_PATIENCE) } else { call_timeout })
+}
+
+/// Applies the migrations that the store lacks, in one transaction. `now` is the store's time.
+pub(super) fn migrate(db: &mut Connection, now: Micros) -> Result<(), StoreError> {
+    if identify(db)?.format == FORMAT {
+        return Ok(());
     }
+    let db = db.transaction_with_behavior(TransactionBehavior::Immediate).map_err(fault)?;
+    // Another process may have migrated it while this one waited for the lock.
+    let Identity { format, has_ledger } = identify(&db)?;
+    let (log, execute) =
+        (MigrationLog::from_format(format), |sql| db.execute_batch(sql).map_err(fault));
+    execute(SQLITE.ledger)?;
+    let adopted = if has_ledger { 0 } else { format as usize };
+    steps(ADOPT).take(adopted).try_for_each(|(_, sql)| execute(sql))?;
+    for (number, migration) in SQLITE.after(format) {
+        if number == 3 {
+            let times = [Timestamp::now().as_microsecond(), now.0];
+            let alive: Option<String> =
+                db.query_row(OLD_REPLICAS, times, |row| row.get(0)).map_err(fault)?;
+            alive.map_or(Ok(()), |alive| Err(StoreError::OldBuild(alive)))?;
+        }
+        for (step, sql) in steps(migration) {
+            log.step(number, step);
+            execute(sql)?;
+        }
+        db.execute("INSERT INTO chime_migrations (number) VALUES (?1)", [number]).map_err(fault)?;
+    }
+    db.commit().map_err(fault)?;
+    log.committed();
     Ok(())
 }
 
@@ -89,7 +95,7 @@ fn open_file(path: &Path) -> Result<Connection, StoreError> {
     // Closing would fold a log that someone else left into the file that is being refused.
     let keep_log = |keep| db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, keep);
     keep_log(has_log).map_err(fault)?;
-    check_format(identify(&db)?)?;
+    identify(&db)?;
     keep_log(false).map_err(fault)?;
 
     let mode: String =
@@ -104,18 +110,38 @@ fn open_file(path: &Path) -> Result<Connection, StoreError> {
     Ok(db)
 }
 
-/// The format of a store, which is 0 for an empty database.
-fn identify(db: &Connection) -> Result<u32, StoreError> {
-    let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
-               FROM pragma_application_id, pragma_user_version";
-    let header: (i32, i32, i64) = db.query_row(sql, [], |row| row.try_into()).map_err(fault)?;
-    match header {
-        (0, 0, 0) => Ok(0),
-        (APPLICATION_ID, version @ 1.., _) => Ok(version.unsigned_abs()),
-        _ => Err(StoreError::NotOurs),
-    }
+struct Identity {
+    /// 0 if the database has no store yet.
+    format: u32,
+    has_ledger: bool,
 }
 
-pub(super) fn version(db: &Connection) -> rusqlite::Result<u32> {
-    db.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))
+/// Refuses a database that cannot be used. It goes by tables alone, since a dump keeps no pragma and the
+/// application may have a use for them.
+fn identify(db: &Connection) -> Result<Identity, StoreError> {
+    let sql = r"
+        SELECT (SELECT encoding = 'UTF-8' FROM pragma_encoding),
+            EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'chime_migrations'),
+            EXISTS (SELECT 1 FROM sqlite_master WHERE name LIKE 'chime\_%' ESCAPE '\'),
+            (SELECT count(*) = 4 FROM pragma_table_info('jobs') WHERE name IN ('generation', 'wake_at', 'forget_at', 'spec')),
+            EXISTS (SELECT 1 FROM pragma_table_info('turns') WHERE name = 'is_held')";
+    let (is_utf8, has_ledger, has_prefix, has_format_1, has_format_2): (
+        bool,
+        bool,
+        bool,
+        bool,
+        bool,
+    ) = db.query_row(sql, [], |row| row.try_into()).map_err(fault)?;
+    let format = match (is_utf8, has_ledger, has_prefix) {
+        (false, ..) => return Err(StoreError::setting("the database's encoding is not UTF-8")),
+        (_, true, _) => format(db).map_err(fault)?,
+        (.., true) => return Err(StoreError::NotOurs),
+        _ => u32::from(has_format_1) + u32::from(has_format_1 && has_format_2),
+    };
+    check_format(format.max(FORMAT)).map(|()| Identity { format, has_ledger })
+}
+
+pub(super) fn format(db: &Connection) -> rusqlite::Result<u32> {
+    db.prepare_cached("SELECT coalesce(max(number), 0) FROM chime_migrations")?
+        .query_row([], |row| row.get(0))
 }

@@ -1,4 +1,4 @@
-//! The statements for replicas, upgrades and pruning.
+//! The statements for replicas and pruning.
 
 use std::{ops::Range, time::Duration};
 
@@ -6,15 +6,15 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::{
-    rows::{self, literal},
-    transact::record,
+    rows::{literal, through},
+    write::delete_job,
 };
 use crate::durable::{
-    error::StoreError,
     format::{Micros, ReplicaInfo},
     store::{
-        database::{FORMAT, HISTORY_BATCH, Pruned, Retention, refuse_old_leases},
-        scan::{LinePlace, lines_in},
+        database::{HISTORY_BATCH, Pruned, Retention},
+        migrations::FORMAT,
+        scan::{HistoryCursor, entries_in, with_finished_names},
     },
 };
 
@@ -25,14 +25,14 @@ pub(super) fn check_in(
     alive_for: Option<Duration>,
 ) -> Result<()> {
     let now = Micros::reading(Timestamp::now());
-    db.prepare_cached("DELETE FROM replicas WHERE id = ?1 OR expires_at < ?2")?
+    db.prepare_cached("DELETE FROM chime_replicas WHERE id = ?1 OR expires_at < ?2")?
         .execute([replica.id, now.0])?;
     let Some(alive_for) = alive_for else { return Ok(()) };
     let ReplicaInfo { id, name, version, handlers, started_at, .. } = replica;
     let (handlers, started_at) =
         (serde_json::json!(handlers).to_string(), started_at.as_microsecond());
     db.prepare_cached(
-        "INSERT INTO replicas (id, name, version, format, handlers, started_at, seen_at, expires_at)
+        "INSERT INTO chime_replicas (id, name, version, format, handlers, started_at, seen_at, expires_at)
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
     )?
     .execute(params![id, name, version, FORMAT, handlers, started_at, now.0, now.plus(alive_for).0])
@@ -41,7 +41,7 @@ pub(super) fn check_in(
 
 pub(super) fn replicas(db: &Connection) -> Result<Vec<ReplicaInfo>> {
     let mut alive = db.prepare_cached(
-        "SELECT id, name, version, handlers, started_at, seen_at FROM replicas
+        "SELECT id, name, version, handlers, started_at, seen_at FROM chime_replicas
          WHERE expires_at >= ?1 ORDER BY name, started_at",
     )?;
     let read = |row: &rusqlite::Row<'_>| {
@@ -57,25 +57,19 @@ pub(super) fn replicas(db: &Connection) -> Result<Vec<ReplicaInfo>> {
     alive.query_map([Timestamp::now().as_microsecond()], read)?.collect()
 }
 
-pub(super) fn finish_upgrade(db: &Connection, now: Micros) -> Result<Result<(), StoreError>> {
-    let refusal = refuse_old_leases(&rows::leased(db)?, now);
-    if refusal.is_ok() {
-        db.pragma_update(None, "user_version", FORMAT)?;
-    }
-    Ok(refusal)
-}
-
 /// What is deleted here leaves the index at once, so the next call need not know where this ended.
 pub(super) fn prune(db: &Connection, most: usize, now: Micros) -> Result<Pruned> {
-    let sql = concat!(
-        "DELETE FROM jobs WHERE rowid IN (SELECT rowid FROM jobs WHERE forget_at <= ?1 ORDER BY forget_at LIMIT ?2)
-         RETURNING ",
-        rows::columns!("false")
+    let sql = format!(
+        "{} SELECT id FROM names CROSS JOIN {} WHERE jobs.name = names.name AND forget_at <= ?1
+             AND NOT EXISTS (SELECT 1 FROM chime_inbox WHERE name = jobs.name AND key = jobs.key) LIMIT ?2",
+        with_finished_names(through),
+        through("jobs_finished"),
     );
-    let mut delete = db.prepare_cached(sql)?;
-    let gone = delete.query_map([now.0, most as i64], rows::read)?.collect::<Result<_>>()?;
-    let pruned = Pruned::of(gone, Micros(0));
-    record(db, &Vec::from_iter(&pruned.history)).map(|()| pruned)
+    let mut find = db.prepare_cached(&sql)?;
+    let ids =
+        find.query_map([now.0, most as i64], |row| row.get(0))?.collect::<Result<Vec<_>>>()?;
+    ids.iter().try_for_each(|&id| delete_job(db, id))?;
+    Ok(Pruned { count: ids.len(), last: Micros(0) })
 }
 
 pub(super) fn expired_history(
@@ -83,35 +77,35 @@ pub(super) fn expired_history(
     name: &str,
     keep: Retention,
     now: Micros,
-) -> Result<LinePlace> {
+) -> Result<HistoryCursor> {
     let mut newest_extra = db.prepare_cached(
-        "SELECT ended_at, id + 1 FROM history WHERE name = ?1 ORDER BY ended_at DESC, id DESC LIMIT 1 OFFSET ?2",
+        "SELECT ended_at, id + 1 FROM chime_history WHERE name = ?1 ORDER BY ended_at DESC, id DESC LIMIT 1 OFFSET ?2",
     )?;
     Ok(keep.bound(newest_extra.query_row(params![name, keep.count], place).optional()?, now))
 }
 
-fn place(row: &rusqlite::Row<'_>) -> Result<LinePlace> {
+fn place(row: &rusqlite::Row<'_>) -> Result<HistoryCursor> {
     Ok((Micros(row.get(0)?), row.get(1)?))
 }
 
 pub(super) fn delete_history(
     db: &Connection,
     name: &str,
-    range: &Range<LinePlace>,
+    range: &Range<HistoryCursor>,
     spared: u32,
-) -> Result<Option<LinePlace>> {
+) -> Result<Option<HistoryCursor>> {
     let batch = format!(
-        "SELECT ended_at, id, key FROM history INDEXED BY history_name WHERE name = ?1 AND {}
+        "SELECT ended_at, id, key FROM chime_history INDEXED BY chime_history_name WHERE name = ?1 AND {}
          ORDER BY ended_at, id LIMIT {HISTORY_BATCH}",
-        lines_in(range, literal)
+        entries_in(range, literal)
     );
     let last = format!("SELECT * FROM ({batch}) ORDER BY ended_at DESC, id DESC LIMIT 1");
     let last = db.query_row(&last, [name], place).optional()?;
     let delete = format!(
-        "DELETE FROM history WHERE id IN (SELECT id FROM ({batch}) AS line
-             WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE name = ?1 AND key = line.key AND forget_at IS NULL)
-                 OR (ended_at, id) <= (SELECT ended_at, id FROM history INDEXED BY history_job
-                     WHERE name = ?1 AND key = line.key ORDER BY ended_at DESC, id DESC LIMIT 1 OFFSET {spared}))"
+        "DELETE FROM chime_history WHERE id IN (SELECT id FROM ({batch}) AS entry
+             WHERE NOT EXISTS (SELECT 1 FROM chime_jobs WHERE name = ?1 AND key = entry.key AND forget_at IS NULL)
+                 OR (ended_at, id) <= (SELECT ended_at, id FROM chime_history INDEXED BY chime_history_job
+                     WHERE name = ?1 AND key = entry.key ORDER BY ended_at DESC, id DESC LIMIT 1 OFFSET {spared}))"
     );
     db.execute(&delete, [name]).map(|_| last)
 }

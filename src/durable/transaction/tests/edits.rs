@@ -147,7 +147,7 @@ fn compare(seed: u64) -> usize {
                 && let claims @ [_, ..] = &table.claim(3)[..]
             {
                 assert!(claims.iter().all(|it| *it.payload == job.payload.to_string()));
-                ran.extend(claims.iter().map(|it| (it.due.0 / 60_000_000) as u32));
+                ran.extend(claims.iter().map(|it| (it.run.due.0 / 60_000_000) as u32));
                 table.finish(claims);
             }
         }

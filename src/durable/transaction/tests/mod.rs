@@ -92,47 +92,30 @@ fn a_burst_is_decoded_once_for_each_transaction() {
 }
 
 #[test]
-fn fields_of_a_later_release_are_kept() {
-    let mut table = Table::default();
-    table.put(Plan::once(Duration::ZERO.into()));
-    let token = table.claim(1)[0].token;
-    let progress = table.rows.get_mut(&key()).unwrap().progress.as_mut().unwrap();
-    *progress = progress.replace('{', r#"{"later":[1],"#);
-    table.now = Micros(1);
-    table.change([Op::Renew { token, begins: false }]);
-    let progress = table.row().unwrap().progress.clone().unwrap();
-    assert!(
-        progress.contains("5000001") && progress.matches(r#""later":[1]"#).count() == 3,
-        "{progress}"
-    );
-}
-
-#[test]
-fn the_stored_forms_are_those_of_version_1() {
+fn the_stored_forms_are_those_of_format_3() {
     let mut table = Table::default();
     let cron = crate::calendar::Cron::new("30 2 * * *", "Europe/Berlin").unwrap();
     let when = When::repeating(Cadence::Calendar(cron.into())).missed(Missed::Burst(2)).limit(9);
     table.put(when.retry(Retry::attempts(3)).timeout(SECOND).until(999_999 * SECOND).plan);
     let row = table.row().unwrap();
     let spec = concat!(
-        r#"{"v":1,"repeat":{"pace":{"cron":{"pattern":"30 2 * * *","zone":"Europe/Berlin"}},"#,
+        r#"{"v":3,"repeat":{"pace":{"calendar":"CRON_TZ=Europe/Berlin 30 2 * * *"},"#,
         r#""first":null,"until":{"after_us":999999000000},"limit":9,"missed":{"burst":2},"#,
         r#""overlap":"skip","stop_on_failure":false},"#,
         r#""retry":{"attempts":3,"first_us":1000000,"cap_us":300000000,"jitter":true},"#,
         r#""timeout_us":1000000}"#,
     );
     assert_eq!(&*row.spec, spec);
-    let progress = format!(r#"{{"generation":{},"left":9,"end":999999000000}}"#, row.generation);
-    assert_eq!(row.progress, Some(progress));
+    assert_eq!(row.progress.as_deref(), Some(r#"{"left":9,"end":999999000000}"#));
 }
 
 #[test]
 fn a_schedule_from_a_later_release_is_left_as_it_is() {
     let mut table = Table::default();
     table.put(Plan::once(Duration::ZERO.into()));
-    table.rows.get_mut(&key()).unwrap().spec = r#"{"v":3}"#.into();
+    table.rows.get_mut(&key()).unwrap().spec = r#"{"v":4}"#.into();
     assert!(table.claim(1).is_empty());
     let row = table.row().unwrap();
-    assert_eq!((&*row.spec, row.wake_at), (r#"{"v":3}"#, Some(Micros(10_000_000))));
-    assert!(row.error.as_ref().unwrap().contains("version 3"));
+    assert_eq!((&*row.spec, row.wake_at), (r#"{"v":4}"#, Some(Micros(10_000_000))));
+    assert!(row.error.as_ref().unwrap().contains("version 4"));
 }

@@ -12,11 +12,20 @@ use futures::executor::block_on;
 
 use crate::durable::{
     claim::{
-        ClaimReader, FrontJob, GroupId, GroupTurn, Head, Snapshot, TakenTurn, scopes_of, select,
+        ClaimReader, FrontJob, GroupId, GroupTurn, Head, LockedJobs, Snapshot, TakenTurn, Want,
     },
-    format::{Control, JobKey, Micros, QueueId, Row, Rows, Scope, Stage},
+    format::{
+        Control, JobKey, Leased, Message, MessageBody, Micros, QueueId, Row, Rows, RunKey, Scope,
+        Stage,
+    },
     model::{ControlChange, ControlWrite},
-    transaction::{applied::Applied, op::Transaction, write::Write},
+    store::{InboxPage, InboxScan},
+    transaction::{
+        applied::{Announcement, Applied},
+        op::Transaction,
+        run::Tables,
+        write::{NeededTurn, Write},
+    },
 };
 
 #[derive(Default)]
@@ -24,13 +33,22 @@ pub(crate) struct Table {
     pub(crate) now: Micros,
     pub(crate) seed: u64,
     pub(crate) rows: BTreeMap<JobKey, Row>,
+    pub(crate) checkpoints: BTreeMap<(i64, RunKey), Arc<str>>,
     pub(crate) turns: RefCell<Vec<GroupTurn>>,
     pub(crate) controls: BTreeMap<Scope, Control>,
+    pub(crate) inbox: BTreeMap<i64, Message>,
+    /// The last id that a job or a message has got.
+    last_id: i64,
     /// Another transaction holds these.
     pub(crate) locked: HashSet<JobKey>,
     /// A planted fault: the leases of others are not seen.
     pub(crate) hides_leases: bool,
+    /// Another: jobs are read as if they had no messages.
+    pub(crate) hides_messages: bool,
 }
+
+/// A transaction on a table.
+struct Open<'a>(RefCell<&'a mut Table>);
 
 impl Table {
     /// The times in a queue from `since` on, in order, with their jobs' keys or their groups.
@@ -83,60 +101,98 @@ impl Table {
             self.rows.iter().filter(|(key, row)| row.ready_at.is_some() && is_in(key, row)),
         );
         rows.sort_by_key(|(_, row)| (row.ready_at, row.ticket));
-        rows.into_iter().map(|(key, row)| (key.clone(), row.clone())).collect()
+        rows.into_iter().map(|(key, _)| self.read(key, true)).collect()
     }
 
-    fn bare(&self, key: &JobKey) -> (JobKey, Row) {
-        (key.clone(), Row { payload: None, ..self.rows[key].clone() })
+    pub(crate) fn has_messages(&self, key: &JobKey) -> bool {
+        self.inbox.values().any(|it| it.job == *key)
+    }
+
+    fn read(&self, key: &JobKey, with_payload: bool) -> (JobKey, Row) {
+        let (row, has_messages) =
+            (self.rows[key].clone(), self.has_messages(key) && !self.hides_messages);
+        (key.clone(), Row { payload: row.payload.filter(|_| with_payload), has_messages, ..row })
+    }
+
+    /// Appends a message, as the application's transaction does.
+    pub(crate) fn send(&mut self, job: JobKey, body: MessageBody) {
+        self.last_id += 1;
+        let (id, sent_at) = (self.last_id, Some(self.now));
+        self.inbox.insert(id, Message { id, job, sent_at, ticket: id, body: Ok(body) });
+    }
+
+    pub(crate) fn list_inbox(&self, scan: &InboxScan) -> InboxPage {
+        let highest = self.inbox.keys().last().copied().unwrap_or(0);
+        let listed = self.inbox.values().filter(|it| scan.ids.contains(&it.id));
+        scan.page(listed.map(|it| (it.job.clone(), it.id, highest)).collect())
     }
 
     pub(crate) fn transact(&mut self, transaction: &Transaction) -> Applied {
         self.seed += 1;
-        let mut snapshot = Snapshot { now: self.now, seed: self.seed, ..Snapshot::default() };
-        for (key, whole) in transaction.keys() {
-            let Some(row) = self.rows.get(key) else { continue };
-            snapshot.rows.insert(key.clone(), if whole { row.clone() } else { self.bare(key).1 });
-            snapshot.busy.extend(self.locked.get(key).cloned());
-        }
-        let Ok(controls) = block_on(self.controls(&scopes_of(&transaction.wants)));
-        snapshot.budgets.controls.extend(controls);
-        let Ok(()) = block_on(select(self, &transaction.wants, &mut snapshot));
-        let (writes, mut applied) = transaction.apply(&mut snapshot);
-        for Write { key, new, .. } in writes {
-            let payload = self.rows.remove(key).and_then(|row| row.payload);
-            self.rows.extend(
-                new.map(|row| (key.clone(), Row { payload: row.payload.or(payload), ..row })),
-            );
-        }
-        self.write_turns(&applied);
-        for (want, claimed) in transaction.wants.iter().zip(&mut applied.claimed) {
-            claimed.heads =
-                want.queues.iter().map(|(queue, since)| self.head(queue, *since)).collect();
-        }
+        let Ok(applied) = block_on(transaction.run(&Open(RefCell::new(self))));
         applied
     }
 
-    fn write_turns(&mut self, applied: &Applied) {
+    fn by_id(&mut self, id: Option<i64>) -> &mut Row {
+        self.rows.values_mut().find(|row| row.id == id).expect("a write is to a row that exists")
+    }
+
+    fn write(&mut self, write: &Write<'_>) {
+        match write {
+            Write::DeleteJobs(rows) => {
+                self.rows.retain(|_, row| rows.iter().all(|it| it.id != row.id));
+                self.checkpoints.retain(|(id, _), _| rows.iter().all(|it| it.id != Some(*id)));
+            }
+            Write::InsertJobs(rows) => {
+                for (key, row) in rows {
+                    self.last_id += 1;
+                    let row = Row { id: Some(self.last_id), ..row.clone() };
+                    assert!(self.rows.insert((*key).clone(), row).is_none(), "a key has two jobs");
+                }
+            }
+            Write::UpdateJobs(rows) => {
+                for (old, new) in rows {
+                    let row = self.by_id(old.id);
+                    *row =
+                        Row { spec: row.spec.clone(), payload: row.payload.take(), ..new.clone() };
+                }
+            }
+            Write::Redefine(jobs) => {
+                for (id, spec, payload) in jobs {
+                    let row = self.by_id(Some(*id));
+                    (row.spec, row.payload) = (spec.clone(), Some(payload.clone()));
+                }
+            }
+            Write::DeleteSteps(runs) => self.checkpoints.retain(|run, _| !runs.contains(run)),
+            Write::SaveCheckpoints(runs) => {
+                self.checkpoints.extend(runs.iter().map(|(id, run, it)| ((*id, *run), it.clone())))
+            }
+            Write::AddHistory(_) | Write::RefuseMessages(_) => {}
+            Write::AddTurns(turns) => self.turns.get_mut().extend(turns.iter().cloned()),
+            Write::EnsureTurns(needed) => needed.iter().for_each(|it| self.ensure_turn(it)),
+            Write::SpendRates(rates) => {
+                for (name, at) in rates {
+                    self.controls.get_mut(&Scope::of(name, None)).unwrap().rate_at = Some(*at);
+                }
+            }
+            Write::DeleteMessages(ids) => self.inbox.retain(|id, _| !ids.contains(id)),
+        }
+    }
+
+    fn ensure_turn(&mut self, NeededTurn { of, by, has_freed }: &NeededTurn) {
         let turns = self.turns.get_mut();
-        turns.extend(applied.turns.iter().cloned());
-        for (of, &at) in &applied.ready {
-            if !turns.iter().any(|turn| turn.of == *of && turn.wake_at.is_some_and(|own| own <= at))
-            {
-                turns.push(GroupTurn {
-                    of: of.clone(),
-                    wake_at: Some(at),
-                    is_held: false,
-                    rate_at: None,
-                });
-            }
+        if !turns.iter().any(|turn| turn.of == *of && turn.wake_at.is_some_and(|own| own <= *by)) {
+            turns.push(GroupTurn {
+                of: of.clone(),
+                wake_at: Some(*by),
+                is_blocked: false,
+                rate_at: None,
+            });
         }
-        for turn in turns.iter_mut().filter(|turn| turn.is_held) {
-            if applied.freed.iter().any(|of| of.scope() == turn.of.scope()) {
-                turn.wake_at = turn.wake_at.map(|at| at.min(self.now));
-            }
-        }
-        for (name, at) in &applied.rates {
-            self.controls.get_mut(&Scope::of(name, None)).unwrap().rate_at = Some(*at);
+        for turn in
+            turns.iter_mut().filter(|it| *has_freed && it.is_blocked && it.of.scope() == of.scope())
+        {
+            turn.wake_at = turn.wake_at.map(|at| at.min(self.now));
         }
     }
 
@@ -151,9 +207,9 @@ impl Table {
                 .turns
                 .get_mut()
                 .iter_mut()
-                .filter(|turn| turn.is_held && is_within(turn.of.scope()))
+                .filter(|turn| turn.is_blocked && is_within(turn.of.scope()))
             {
-                (turn.wake_at, turn.is_held) = (Some(self.now), false);
+                (turn.wake_at, turn.is_blocked) = (Some(self.now), false);
             }
             self.controls.remove(&scope);
             self.controls.extend(control.map(|control| (scope, control)));
@@ -161,72 +217,130 @@ impl Table {
     }
 }
 
-impl ClaimReader for Table {
+impl Tables for Open<'_> {
+    async fn begin(&self) -> Result<Snapshot, Infallible> {
+        let table = self.0.borrow();
+        Ok(Snapshot { now: table.now, seed: table.seed, ..Snapshot::default() })
+    }
+
+    /// It has room for only a few in each transaction.
+    async fn messages(&self, jobs: &[&JobKey]) -> Result<Vec<Result<Message, JobKey>>, Infallible> {
+        let table = self.0.borrow();
+        let listed =
+            jobs.iter().flat_map(|&job| table.inbox.values().filter(move |it| it.job == *job));
+        let lock = |(it, n): (&Message, _)| match n < 3 && !table.locked.contains(&it.job) {
+            true => Ok(it.clone()),
+            false => Err(it.job.clone()),
+        };
+        Ok(listed.zip(0..).map(lock).collect())
+    }
+
+    async fn write(&self, write: &Write<'_>, _: Micros) -> Result<(), Infallible> {
+        self.0.borrow_mut().write(write);
+        Ok(())
+    }
+
+    async fn heads(&self, want: &Want, _: bool, _: Micros) -> Result<Vec<Head>, Infallible> {
+        Ok(want.queues.iter().map(|(queue, since)| self.0.borrow().head(queue, *since)).collect())
+    }
+
+    async fn checkpoints(
+        &self,
+        runs: &[(i64, RunKey)],
+    ) -> Result<Vec<Option<Arc<str>>>, Infallible> {
+        Ok(runs.iter().map(|run| self.0.borrow().checkpoints.get(run).cloned()).collect())
+    }
+
+    async fn commit(&self, _: Vec<Announcement>) -> Result<(), Infallible> {
+        Ok(())
+    }
+}
+
+impl ClaimReader for Open<'_> {
     type Error = Infallible;
 
     async fn controls(&self, scopes: &[Scope]) -> Result<Vec<(Scope, Control)>, Infallible> {
+        let table = self.0.borrow();
         Ok(scopes
             .iter()
-            .filter_map(|it| Some((it.clone(), self.controls.get(it)?.clone())))
+            .filter_map(|it| Some((it.clone(), table.controls.get(it)?.clone())))
             .collect())
     }
 
     async fn has_group_controls(&self, name: &str) -> Result<bool, Infallible> {
-        let mut scopes = self.controls.keys();
+        let table = self.0.borrow();
+        let mut scopes = table.controls.keys();
         Ok(scopes.any(|it| it.group.is_some() && it.job_name().is_none_or(|own| own == name)))
     }
 
     /// While rows are locked, so is a name now and then.
     async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<Arc<str>>, Infallible> {
-        Ok(if !self.locked.is_empty() && self.seed.is_multiple_of(3) {
+        let table = self.0.borrow();
+        Ok(if !table.locked.is_empty() && table.seed.is_multiple_of(3) {
             Vec::new()
         } else {
             names.to_vec()
         })
     }
 
-    async fn lock(&self, keys: &[JobKey]) -> Result<Rows, Infallible> {
-        Ok(keys
-            .iter()
-            .filter(|key| !self.locked.contains(*key))
-            .map(|key| self.bare(key))
-            .collect())
+    async fn lock(&self, keys: &[(&JobKey, bool)]) -> Result<LockedJobs, Infallible> {
+        let (table, mut found) = (self.0.borrow(), LockedJobs::default());
+        for &(key, with_payload) in keys {
+            match (table.rows.contains_key(key), table.locked.contains(key)) {
+                (true, true) => found.busy.push(key.clone()),
+                (true, false) => found.locked.push(table.read(key, with_payload)),
+                (false, _) => {
+                    found.only_messages.extend(table.has_messages(key).then(|| key.clone()))
+                }
+            }
+        }
+        Ok(found)
     }
 
-    async fn leased(&self, scopes: &[Scope]) -> Result<Rows, Infallible> {
-        let leased = self.rows.iter().filter(|(_, row)| {
-            matches!(row.stage, Stage::Running | Stage::Cancelled) && !self.hides_leases
+    async fn leased(&self, scopes: &[Scope]) -> Result<Vec<Leased>, Infallible> {
+        let table = self.0.borrow();
+        let leased = table.rows.iter().filter(|(_, row)| {
+            matches!(row.stage, Stage::Running | Stage::Cancelled) && !table.hides_leases
         });
         let is_within = |key: &JobKey, row: &Row| {
             [None, row.group.as_ref()]
                 .iter()
                 .any(|group| scopes.contains(&Scope::of(&key.name, *group)))
         };
-        Ok(leased.filter(|(key, row)| is_within(key, row)).map(|(key, _)| self.bare(key)).collect())
+        Ok(leased
+            .filter(|(key, row)| is_within(key, row))
+            .map(|(key, row)| Leased::new(key.clone(), row.group.clone(), row.progress.as_deref()))
+            .collect())
     }
 
-    async fn due(&self, queues: &[(QueueId, Micros)], most: usize) -> Result<Rows, Infallible> {
+    async fn due(
+        &self,
+        queues: &[(QueueId, Micros)],
+        most: usize,
+        _: Micros,
+    ) -> Result<Rows, Infallible> {
+        let table = self.0.borrow();
         let due = queues.iter().flat_map(|(queue, since)| {
-            self.queue(queue, *since)
+            table
+                .queue(queue, *since)
                 .into_iter()
                 .map(|(at, key)| (queue.priority, at, JobKey { name: queue.name.clone(), key }))
         });
-        let due =
-            BTreeSet::from_iter(due.filter(|it| it.1 <= self.now && !self.locked.contains(&it.2)));
-        Ok(due
-            .into_iter()
-            .take(most)
-            .map(|(.., key)| (key.clone(), self.rows[&key].clone()))
-            .collect())
+        let due = BTreeSet::from_iter(
+            due.filter(|it| it.1 <= table.now && !table.locked.contains(&it.2)),
+        );
+        Ok(due.into_iter().take(most).map(|(.., key)| table.read(&key, true)).collect())
     }
 
     async fn turns(
         &self,
         (queue, since): &(QueueId, Micros),
         most: usize,
+        _: Micros,
     ) -> Result<Vec<(GroupId, Micros)>, Infallible> {
+        let table = self.0.borrow();
         let due =
-            self.queue(queue, *since).into_iter().filter(|(at, _)| *at <= self.now).take(most);
+            table.queue(queue, *since).into_iter().filter(|(at, _)| *at <= table.now).take(most);
         Ok(due
             .map(|(at, group)| {
                 (GroupId { name: queue.name.clone(), group, priority: queue.priority }, at)
@@ -235,7 +349,8 @@ impl ClaimReader for Table {
     }
 
     async fn rates(&self, scopes: &[Scope]) -> Result<Vec<(Scope, Micros)>, Infallible> {
-        let turns = self.turns.borrow();
+        let table = self.0.borrow();
+        let turns = table.turns.borrow();
         Ok(turns
             .iter()
             .filter_map(|turn| Some((turn.of.scope(), turn.rate_at?)))
@@ -243,8 +358,9 @@ impl ClaimReader for Table {
             .collect())
     }
 
-    async fn take_turns(&self, groups: &[GroupId]) -> Result<(), Infallible> {
-        self.turns.borrow_mut().retain(|turn| !groups.contains(&turn.of));
+    async fn take_turns(&self, groups: &[GroupId], _: Micros) -> Result<(), Infallible> {
+        let table = self.0.borrow();
+        table.turns.borrow_mut().retain(|turn| !groups.contains(&turn.of));
         Ok(())
     }
 
@@ -253,25 +369,26 @@ impl ClaimReader for Table {
         groups: &[GroupId],
         most: usize,
     ) -> Result<Vec<Vec<FrontJob>>, Infallible> {
+        let table = self.0.borrow();
         let front = |of| {
-            self.group(of)
+            table
+                .group(of)
                 .into_iter()
                 .take(most)
-                .filter_map(|(job, row)| {
-                    Some(FrontJob { key: job.key, ready_at: row.ready_at?, place: row.place })
-                })
+                .filter_map(|(job, row)| Some(FrontJob { key: job.key, ready_at: row.ready_at? }))
                 .collect()
         };
         Ok(groups.iter().map(front).collect())
     }
 
-    async fn due_in_groups(&self, turns: &[&TakenTurn]) -> Result<Rows, Infallible> {
+    async fn due_in_groups(&self, turns: &[&TakenTurn], _: Micros) -> Result<Rows, Infallible> {
+        let table = self.0.borrow();
         let is_due = |(key, row): &(JobKey, Row)| {
-            row.ready_at <= Some(self.now) && !self.locked.contains(key)
+            row.ready_at <= Some(table.now) && !table.locked.contains(key)
         };
         Ok(turns
             .iter()
-            .flat_map(|it| self.group(&it.of).into_iter().filter(is_due).take(it.dealt))
+            .flat_map(|it| table.group(&it.of).into_iter().filter(is_due).take(it.dealt))
             .collect())
     }
 }

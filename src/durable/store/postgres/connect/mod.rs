@@ -30,8 +30,8 @@ use tokio::{
 use tokio_postgres::{AsyncMessage, Config, Notification, config::SslMode, error::SqlState};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::session::{Session, describe};
-use crate::durable::error::StoreError;
+use super::{fault::classify, session::Session};
+use crate::durable::error::{DatabaseError, StoreError};
 pub use config::PostgresConfig;
 use pooler::is_direct;
 use settings::{ConnectSettings, HostSettings};
@@ -98,7 +98,7 @@ impl Connector {
 
     /// Connects to the first host that answers in time and takes writes.
     pub(super) async fn connect(&self, notices: Notices) -> Result<Session, StoreError> {
-        let loaded = self.load().await.map_err(StoreError::Unavailable)?;
+        let loaded = self.load().await.map_err(StoreError::unavailable)?;
         let ConnectSettings { hosts, connect_timeout, .. } = &loaded.settings;
         let (last, mut causes) = (self.last.lock().host.clone(), Vec::new());
         let first =
@@ -112,15 +112,14 @@ impl Connector {
                     return Ok(session);
                 }
                 Ok(Err(cause)) => cause,
-                Err(_) => format!("no answer in {connect_timeout:?}"),
+                Err(_) => StoreError::late(*connect_timeout),
             };
-            causes.push(if hosts.len() > 1 {
-                format!("host {}: {cause}", index + 1)
-            } else {
-                cause
-            });
+            causes.push((
+                if hosts.len() > 1 { format!("host {}: ", index + 1) } else { String::new() },
+                cause,
+            ));
         }
-        Err(StoreError::Unavailable(causes.join("; ")))
+        Err(all_failed(causes))
     }
 
     /// The settings worked at the start, so a mistake now is an outage, such as a file that is half
@@ -144,15 +143,19 @@ impl Connector {
         host: &HostSettings,
         loaded: &Loaded,
         notices: &Notices,
-    ) -> Result<(Session, Option<IpAddr>), String> {
+    ) -> Result<(Session, Option<IpAddr>), StoreError> {
         let mut config = host.config.clone();
-        self.config.ask_password(&host.name).await?.map(|password| config.password(password));
-        let addresses = self.addresses(host).await?;
+        self.config
+            .ask_password(&host.name)
+            .await
+            .map_err(StoreError::unavailable)?
+            .map(|password| config.password(password));
+        let addresses = self.addresses(host).await.map_err(StoreError::unavailable)?;
         let head_start =
             HEAD_START.min(loaded.settings.connect_timeout / addresses.len().max(1) as u32);
 
         let (mut waiting, mut trying) = (addresses.into_iter(), FuturesUnordered::new());
-        let mut causes = Vec::<String>::new();
+        let mut causes = Vec::<StoreError>::new();
         loop {
             trying.extend(
                 waiting.next().map(|address| {
@@ -166,7 +169,11 @@ impl Connector {
             match timeout(head_start, trying.next()).await {
                 Ok(Some(Ok(connected))) => return Ok(connected),
                 Ok(Some(Err(cause))) if !causes.contains(&cause) => causes.push(cause),
-                Ok(None) => return Err(causes.join("; ")),
+                Ok(None) => {
+                    return Err(all_failed(
+                        causes.into_iter().map(|it| (String::new(), it)).collect(),
+                    ));
+                }
                 Ok(Some(Err(_))) | Err(_) => {}
             }
         }
@@ -191,7 +198,7 @@ impl Connector {
         config: &Config,
         loaded: &Loaded,
         notices: Notices,
-    ) -> Result<Session, String> {
+    ) -> Result<Session, StoreError> {
         let mut connected = config.connect(loaded.tls.clone()).await;
         // As in libpq, `prefer` goes on without TLS if the server's rules allow only that.
         if config.get_ssl_mode() == SslMode::Prefer
@@ -203,8 +210,10 @@ impl Connector {
             let plain = config.clone().ssl_mode(SslMode::Disable).connect(loaded.tls.clone()).await;
             connected = plain.or(connected);
         }
-        let (client, mut connection) = connected
-            .map_err(|error| describe(&error) + &tls::advice(&error).unwrap_or_default())?;
+        let (client, mut connection) = connected.map_err(|error| {
+            let advice = tls::advice(&error).unwrap_or_default();
+            classify(error, &advice)
+        })?;
         let connection = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
                 if let (AsyncMessage::Notification(notice), Some(notices)) = (message, &notices) {
@@ -212,27 +221,18 @@ impl Connector {
                 }
             }
         });
-        let mut session = Session {
-            client,
-            connection,
-            lacks: None,
-            is_direct: false,
-            prepared: None,
-            prepares: false,
-        };
+        let mut session =
+            Session { client, connection, is_direct: false, prepared: None, prepares: false };
         let survey = "SELECT current_setting('transaction_read_only'), pg_backend_pid()";
-        match session.simple(survey).await.map_err(StoreError::from) {
-            Ok(columns) if columns[0] == "off" => {
-                let backend = columns[1].parse().unwrap_or_default();
-                session.is_direct =
-                    !self.is_behind_pooler() && is_direct(&session.client, backend).await;
-
-                Ok(session)
-            }
-            Ok(_) => Err("the server is a standby, or the session is read-only".into()),
-            Err(StoreError::Unavailable(cause)) => Err(cause),
-            Err(error) => Err(error.to_string()),
+        let columns = session.simple(survey).await?;
+        if columns[0] != "off" {
+            return Err(StoreError::unavailable(
+                "the server is a standby, or the session is read-only",
+            ));
         }
+        let backend = columns[1].parse().unwrap_or_default();
+        session.is_direct = !self.is_behind_pooler() && is_direct(&session.client, backend).await;
+        Ok(session)
     }
 
     /// Stops what a session is doing, and waits for that. Closing its socket would not: a backend
@@ -250,6 +250,22 @@ impl Connector {
             _ = timeout(patience, cancel) => {}
         }
     }
+}
+
+/// One error for all the hosts or addresses that were tried, each with its label. It is a refusal only if
+/// they all refused, and has the last one's source.
+fn all_failed(causes: Vec<(String, StoreError)>) -> StoreError {
+    let is_refusal = causes.iter().all(|(_, it)| matches!(it, StoreError::Rejected(_)));
+    let (mut texts, mut last) = (Vec::new(), DatabaseError::from(""));
+    for (label, cause) in causes {
+        last = match cause {
+            StoreError::Unavailable(cause) | StoreError::Rejected(cause) => cause,
+            other => other.to_string().into(),
+        };
+        texts.push(format!("{label}{last}"));
+    }
+    last.text = texts.join("; ");
+    if is_refusal { StoreError::Rejected(last) } else { StoreError::Unavailable(last) }
 }
 
 pub(super) struct SessionManager(pub(super) Arc<Connector>);

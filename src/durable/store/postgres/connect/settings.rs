@@ -142,7 +142,7 @@ fn session(given: &mut Given) -> Result<Config, StoreError> {
     given.take("options").map(|options| config.options(options));
     let names = ["application_name", "applicationname", "fallback_application_name"]
         .map(|key| given.take(key));
-    // Builds of format 1 are known by having the name alone.
+    // A migration tells the connections of earlier releases by this name.
     let name = names.into_iter().flatten().next();
     config.application_name(
         name.as_deref().unwrap_or(concat!("actix-chime ", env!("CARGO_PKG_VERSION"))),

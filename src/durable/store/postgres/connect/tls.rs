@@ -1,6 +1,6 @@
 //! The client's side of TLS, from the files that the settings name.
 
-use std::{borrow::Cow, error::Error as _, fmt::Display, fs, io, path::PathBuf, sync::Arc};
+use std::{borrow::Cow, fmt::Display, fs, path::PathBuf, sync::Arc};
 
 use rustls::{
     AlertDescription, CertificateError, ClientConfig, Error, PeerIncompatible,
@@ -12,7 +12,7 @@ use rustls::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::verify::{Check, Trust, Verifier};
-use crate::durable::error::StoreError;
+use crate::durable::{error::StoreError, store::postgres::fault::tls_error};
 
 const OTHER_PROVIDER: &str = "ring has no P-521, Ed448 or SHA-1; for P-521, install rustls's \
                               aws-lc-rs provider as the process's default";
@@ -131,7 +131,7 @@ fn certified_key(
 pub(super) fn advice(error: &tokio_postgres::Error) -> Option<String> {
     use CertificateError::*;
 
-    let cause = error.source()?.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref::<Error>()?;
+    let cause = tls_error(error)?;
     let is_about_keys = matches!(
         cause,
         Error::AlertReceived(AlertDescription::HandshakeFailure)

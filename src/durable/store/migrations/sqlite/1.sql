@@ -1,5 +1,7 @@
--- Times are microseconds since the Unix epoch. payload, spec and progress are JSON.
-CREATE TABLE jobs (
+-- Format 1, under the name that adopt.sql gives its table, and without its indexes.
+
+-- Step: creating the table of jobs
+CREATE TABLE chime_old_jobs (
     name       TEXT NOT NULL,
     key        TEXT NOT NULL,
     state      TEXT NOT NULL,
@@ -16,7 +18,3 @@ CREATE TABLE jobs (
     payload    TEXT NOT NULL,
     PRIMARY KEY (name, key)
 );
-
-CREATE INDEX jobs_wake ON jobs (name, priority, wake_at) WHERE wake_at IS NOT NULL;
-CREATE INDEX jobs_failed ON jobs (name, key) WHERE failed_at IS NOT NULL;
-CREATE INDEX jobs_forget ON jobs (forget_at) WHERE forget_at IS NOT NULL;

@@ -1,10 +1,12 @@
--- Only additions, which builds of format 1 neither see nor disturb. docs/design.md describes them.
-ALTER TABLE jobs ADD COLUMN job_group TEXT;
-ALTER TABLE jobs ADD COLUMN ready_at INTEGER;
-ALTER TABLE jobs ADD COLUMN ticket INTEGER;
-ALTER TABLE jobs ADD COLUMN paused_at INTEGER;
+-- Format 2, under the names that adopt.sql gives its tables, and without its indexes.
 
-CREATE TABLE replicas (
+-- Step: adding groups, history, replicas, pauses and limits
+ALTER TABLE chime_old_jobs ADD COLUMN job_group TEXT;
+ALTER TABLE chime_old_jobs ADD COLUMN ready_at INTEGER;
+ALTER TABLE chime_old_jobs ADD COLUMN ticket INTEGER;
+ALTER TABLE chime_old_jobs ADD COLUMN paused_at INTEGER;
+
+CREATE TABLE chime_replicas (
     id         INTEGER PRIMARY KEY,
     name       TEXT NOT NULL,
     version    TEXT NOT NULL,
@@ -15,7 +17,7 @@ CREATE TABLE replicas (
     expires_at INTEGER NOT NULL
 );
 
-CREATE TABLE history (
+CREATE TABLE chime_history (
     id         INTEGER PRIMARY KEY,
     name       TEXT NOT NULL,
     key        TEXT NOT NULL,
@@ -28,10 +30,8 @@ CREATE TABLE history (
     error      TEXT,
     replica    TEXT
 );
-CREATE INDEX history_name ON history (name, ended_at);
-CREATE INDEX history_job ON history (name, key, ended_at);
 
-CREATE TABLE controls (
+CREATE TABLE chime_controls (
     name       TEXT NOT NULL,
     job_group  TEXT NOT NULL,
     paused_at  INTEGER,
@@ -41,7 +41,7 @@ CREATE TABLE controls (
     PRIMARY KEY (name, job_group)
 ) WITHOUT ROWID;
 
-CREATE TABLE turns (
+CREATE TABLE chime_turns (
     name      TEXT NOT NULL,
     job_group TEXT NOT NULL,
     priority  INTEGER NOT NULL,
@@ -49,5 +49,3 @@ CREATE TABLE turns (
     is_held   INTEGER NOT NULL,
     rate_at   INTEGER
 );
-CREATE INDEX turns_wake ON turns (name, priority, wake_at) WHERE wake_at IS NOT NULL;
-CREATE INDEX turns_group ON turns (job_group, name);

@@ -1,4 +1,4 @@
-//! What callers do to a job: store, declare, cancel, delete, retry and dismiss it.
+//! Storing a job: creating it, replacing it, editing it, or keeping the one that is there.
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -16,16 +16,13 @@ use super::job::DecodedJob;
 use crate::{
     durable::{
         error::StoreError,
-        format::{
-            JobKey, MAX_PAYLOAD, Micros, Moment, Progress, Row, Spec, Stage, StoredRun, check_group,
-        },
+        format::{Micros, Moment, Progress, Row, Spec, Stage, check_group},
+        sizes::MAX_PAYLOAD,
     },
-    engine::CancelOutcome,
     schedule::Plan,
 };
 
-/// Raw JSON can be nested deeply enough to overflow PostgreSQL's parser, which would fail every
-/// call that shares its commit.
+/// serde_json reads no deeper, so no handler could decode such a payload.
 const MAX_DEPTH: usize = 128;
 
 /// What storing a job did.
@@ -54,9 +51,9 @@ pub(crate) enum Mode {
 #[derive(Debug)]
 pub(crate) struct Definition {
     spec: Spec,
-    spec_json: Arc<str>,
-    first: Option<Moment>,
-    priority: i8,
+    pub(super) spec_json: Arc<str>,
+    pub(super) first: Option<Moment>,
+    pub(super) priority: i8,
     pub(crate) payload: Arc<str>,
     pub(crate) group: Option<Arc<str>>,
     ticket: Option<i64>,
@@ -73,27 +70,49 @@ fn next_ticket() -> i64 {
 }
 
 impl Definition {
+    /// That of a call. Instants in the plan are counted from `now`.
     pub(crate) fn new(mut plan: Plan, payload: String, now: Instant) -> Result<Self, StoreError> {
+        let queue = (plan.priority, plan.take_group());
+        let drawn = (RandomState::new().hash_one(()) as i64, next_ticket());
+        Definition::checked(Spec::new(plan, now)?, queue, &payload, drawn)
+    }
+
+    /// The checks that calls and messages share. `payload` is valid JSON.
+    pub(super) fn checked(
+        (spec, first): (Spec, Option<Moment>),
+        (priority, group): (i8, Option<Arc<str>>),
+        payload: &str,
+        (generation, ticket): (i64, i64),
+    ) -> Result<Self, StoreError> {
         if payload.len() > MAX_PAYLOAD {
             return Err(StoreError::PayloadTooLarge(payload.len()));
         }
-        if depth(&payload) > MAX_DEPTH {
+        if depth(payload) > MAX_DEPTH {
             return Err(StoreError::Payload(format!("it is nested more than {MAX_DEPTH} deep")));
         }
-        let (priority, group) = (plan.priority, plan.take_group());
         group.as_deref().map_or(Ok(()), check_group)?;
-        let ticket = group.as_ref().map(|_| next_ticket());
-        let (spec, first) = Spec::new(plan, now)?;
-        let spec_json = spec.to_json();
-        let (payload, generation) = (payload.into(), RandomState::new().hash_one(()) as i64 & !1);
-        Ok(Definition { spec, spec_json, first, priority, payload, group, ticket, generation })
+        Ok(Definition {
+            spec_json: spec.to_json(),
+            spec,
+            first,
+            priority,
+            payload: payload.into(),
+            ticket: group.as_ref().map(|_| ticket),
+            group,
+            generation: generation & !1,
+        })
+    }
+
+    /// Refuses a schedule that would have no occurrence if it began now.
+    pub(crate) fn check_schedule(&self, now: Micros) -> Result<(), StoreError> {
+        self.spec.start(self.first, now, Rng::with_seed(0)).map(drop)
     }
 
     /// What this very call did, if it is the one that stored the row.
     pub(crate) fn has_stored(&self, row: &Row) -> Option<Stored> {
         let stored = if row.generation & 1 == 1 { Stored::Replaced } else { Stored::Created };
         let has_edited = || {
-            let progress = Progress::read(row, row.generation);
+            let progress = Progress::parse(row.progress.as_deref());
             progress.is_ok_and(|it| it.edited_by == Some(self.generation))
         };
         match row.generation & !1 == self.generation {
@@ -102,14 +121,7 @@ impl Definition {
         }
     }
 
-    /// Whether the only times in its new row are `next_at` and `wake_at`, and are a delay from now.
-    #[cfg(feature = "postgres")]
-    pub(crate) fn is_only_a_delay(&self) -> bool {
-        let is_delay = matches!(self.first, Some(Moment::AfterUs(_)));
-        is_delay && !self.spec.repeats() && self.group.is_none()
-    }
-
-    /// A new generation, which inherits only the leases and the pause of `old`.
+    /// A new job, which inherits only the leases and the pause of `old`.
     fn begin(
         &self,
         old: Option<&Row>,
@@ -120,7 +132,6 @@ impl Definition {
         let series = self.spec.start(self.first, now, random.fork())?;
         let generation = self.generation | i64::from(replaces);
         let row = Row {
-            place: old.map_or(0, |old| old.place),
             payload: Some(self.payload.clone()),
             generation,
             paused_at: old.and_then(|old| old.paused_at),
@@ -128,36 +139,10 @@ impl Definition {
             ticket: self.ticket,
             ..Row::new(Stage::Scheduled, self.priority, self.spec_json.clone())
         };
-        // A job that cannot be read can still be replaced.
-        let progress = old.and_then(|old| Progress::read(old, generation).ok()).unwrap_or_default();
+        let progress = Progress::leases_of(old.and_then(|old| old.progress.as_deref()));
         let mut job = DecodedJob::new(row, self.spec.clone(), progress, random);
         job.set_series(&series);
         Ok(job)
-    }
-
-    /// The argument of the SQL function `chime.put`. Times that were given as delays are sent as
-    /// delays, to count on the store's clock.
-    #[cfg(feature = "postgres")]
-    pub(crate) fn to_argument(
-        &self,
-        job: &JobKey,
-        now: Micros,
-    ) -> Result<serde_json::Value, StoreError> {
-        let DecodedJob { row, mut progress, .. } = self.begin(None, false, now, Rng::new())?;
-        let next = row.next_at.unwrap_or(now);
-        let is_calendar =
-            matches!(self.spec.options()?.cadence, crate::schedule::Cadence::Calendar(_));
-        let first = match self.first {
-            _ if is_calendar => Moment::AtUs(next),
-            Some(Moment::AtUs(_)) => Moment::AtUs(next),
-            _ => Moment::AfterUs(next.since(now).as_micros() as u64),
-        };
-        progress.end = None;
-        Ok(serde_json::json!({
-            "name": &*job.name, "key": &*job.key, "group": self.group.as_deref(), "priority": self.priority,
-            "payload": &*self.payload, "spec": &*self.spec_json, "progress": progress,
-            "if_absent": false, "first": first, "until": self.spec.until(),
-        }))
     }
 
     /// Changes a repeating job in place, so that its runs and its past outlive the change.
@@ -172,7 +157,7 @@ impl Definition {
             Mode::Declare { .. } if is_same() => return Ok(Stored::Unchanged),
             Mode::Declare { .. } => job.edit(&self.spec, false, now)?,
             Mode::Replace | Mode::IfAbsent => {
-                self.spec.start(self.first, now, job.random.fork())?;
+                self.check_schedule(now)?;
                 job.edit(&self.spec, true, now)?;
                 for run in job.progress.runs.iter_mut().filter(|run| run.lease.is_some()) {
                     run.generation = job.random.i64(..);
@@ -251,40 +236,4 @@ pub(crate) fn put(
     };
     job.row.revision = revision;
     Ok((stored, Some(job)))
-}
-
-pub(crate) fn cancel(slot: &mut Option<Row>, now: Micros, random: Rng) -> CancelOutcome {
-    // A schedule that a failure has stopped still has its next occurrence.
-    let can_go_on = |row: &&Row| row.stage != Stage::Failed || row.next_at.is_some();
-    match slot.as_ref().filter(can_go_on).map(|row| row.stage) {
-        None | Some(Stage::Finished | Stage::Cancelled) => CancelOutcome::Gone,
-        Some(stage) => {
-            delete(slot, now, random);
-            if stage == Stage::Running { CancelOutcome::Running } else { CancelOutcome::Cancelled }
-        }
-    }
-}
-
-/// Does what the SQL function `chime.cancel` does, and decodes nothing either.
-pub(crate) fn delete(slot: &mut Option<Row>, now: Micros, mut random: Rng) -> bool {
-    let existed = slot.as_ref().is_some_and(|row| row.visible(now));
-    *slot = slot.take().filter(|row| matches!(row.stage, Stage::Running | Stage::Cancelled));
-    if let Some(row) = slot {
-        row.stage = Stage::Cancelled;
-        row.generation = random.i64(..);
-        (row.revision, row.next_at, row.failed_at, row.error) = (None, None, None, None);
-        (row.paused_at, row.ready_at) = (None, None);
-    }
-    existed
-}
-
-/// Takes the kept failure off a job, and runs that occurrence `again` or not.
-pub(crate) fn resolve_failure(job: &mut DecodedJob, again: bool, now: Micros) -> bool {
-    let Some(failure) = job.progress.failed.take() else { return false };
-    (job.row.failed_at, job.row.error) = (None, None);
-    if again {
-        let run = StoredRun { failures: 0, takeovers: 0, retry_at: Some(now), ..failure.run };
-        job.progress.runs.push(run);
-    }
-    true
 }

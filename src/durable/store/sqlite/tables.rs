@@ -1,0 +1,194 @@
+//! A transaction on a file. It holds the whole file, so nothing is ever locked by another.
+
+use std::sync::Arc;
+
+use super::{
+    controls, inbox,
+    rows::{self, read, read_leased, select, through},
+    write,
+};
+use crate::durable::{
+    claim::{ClaimReader, FrontJob, GroupId, Head, LockedJobs, Snapshot, TakenTurn, Want},
+    format::{Control, JobKey, Leased, Message, Micros, QueueId, Rows, RunKey, Scope},
+    store::scan,
+    transaction::{Announcement, Tables, Write},
+};
+use futures::FutureExt;
+use rusqlite::{Connection, Error, OptionalExtension, Params, Result, params};
+
+pub(super) struct FileTables<'a> {
+    pub(super) db: &'a Connection,
+    pub(super) now: Micros,
+    /// Whether the store goes by the clock that SQL reads.
+    pub(super) has_real_clock: bool,
+}
+
+/// For a future that awaits only a [`FileTables`].
+pub(super) fn at_once<T>(reads: impl Future<Output = T>) -> T {
+    let mut reads = std::pin::pin!(reads);
+    // Joining many futures yields now and then, though each is ready.
+    std::iter::repeat_with(|| reads.as_mut().now_or_never()).flatten().next().expect("it repeats")
+}
+
+impl FileTables<'_> {
+    /// Runs a statement for each of its sets of parameters, and takes at most so many rows of it.
+    fn each<P: Params, T>(
+        &self,
+        sql: &str,
+        parameters: impl IntoIterator<Item = (P, usize)>,
+        mut read: impl FnMut(&rusqlite::Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let (mut statement, mut all) = (self.db.prepare_cached(sql)?, Vec::new());
+        for (parameters, most) in parameters {
+            for row in statement.query_map(parameters, &mut read)?.take(most) {
+                all.push(row?);
+            }
+        }
+        Ok(all)
+    }
+}
+
+impl Tables for FileTables<'_> {
+    /// The connection is in a transaction already.
+    async fn begin(&self) -> Result<Snapshot> {
+        Ok(Snapshot::at(self.now))
+    }
+
+    async fn messages(&self, jobs: &[&JobKey]) -> Result<Vec<Result<Message, JobKey>>> {
+        inbox::messages(self.db, jobs, self.has_real_clock)
+    }
+
+    async fn write(&self, write: &Write<'_>, now: Micros) -> Result<()> {
+        write::write(self.db, write, now)
+    }
+
+    async fn heads(&self, want: &Want, _: bool, now: Micros) -> Result<Vec<Head>> {
+        want.queues.iter().map(|(queue, _)| rows::head(self.db, queue, now)).collect()
+    }
+
+    async fn checkpoints(&self, runs: &[(i64, RunKey)]) -> Result<Vec<Option<Arc<str>>>> {
+        let sql = "SELECT (SELECT value FROM chime_steps WHERE job_id = ?1 AND generation = ?2 AND due_us = ?3 AND name = '')";
+        self.each(sql, runs.iter().map(|(id, run)| ([*id, run.generation, run.due.0], 1)), |row| {
+            row.get(0)
+        })
+    }
+
+    /// Its caller commits, and nothing can be told to another process.
+    async fn commit(&self, _: Vec<Announcement>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl ClaimReader for FileTables<'_> {
+    type Error = Error;
+
+    async fn controls(&self, scopes: &[Scope]) -> Result<Vec<(Scope, Control)>> {
+        controls::of_scopes(self.db, scopes)
+    }
+
+    async fn has_group_controls(&self, name: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM chime_controls WHERE name IN (?1, '') AND job_group > ''";
+        self.db.prepare_cached(sql)?.exists([name])
+    }
+
+    async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<Arc<str>>> {
+        Ok(names.to_vec())
+    }
+
+    async fn lock(&self, keys: &[(&JobKey, bool)]) -> Result<LockedJobs> {
+        let mut of_key = self.db.prepare_cached(select!("?3", "WHERE name = ?1 AND key = ?2"))?;
+        let mut messages =
+            self.db.prepare_cached("SELECT 1 FROM chime_inbox WHERE name = ?1 AND key = ?2")?;
+        let mut found = LockedJobs::default();
+        for &(job, payload) in keys {
+            match of_key.query_row((&job.name, &job.key, payload), read).optional()? {
+                Some(row) => found.locked.push(row),
+                None if messages.exists([&job.name, &job.key])? => {
+                    found.only_messages.push(job.clone())
+                }
+                None => {}
+            }
+        }
+        Ok(found)
+    }
+
+    async fn leased(&self, scopes: &[Scope]) -> Result<Vec<Leased>> {
+        let by_group = scopes.iter().any(|it| it.group.is_some());
+        let within = if by_group { "job_group = ?2" } else { "?2 = ''" };
+        let sql = format!("{} AND name = ?1 AND {within}", scan::leased(through));
+        self.each(&sql, scopes.iter().map(|scope| (scope.columns(), usize::MAX)), read_leased)
+    }
+
+    async fn due(&self, queues: &[(QueueId, Micros)], most: usize, now: Micros) -> Result<Rows> {
+        let sql = "SELECT wake_at, rowid FROM chime_jobs INDEXED BY chime_jobs_wake
+                   WHERE name = ?1 AND priority = ?2 AND wake_at <= ?3 ORDER BY wake_at, rowid";
+        let mut rowids = Vec::new();
+        for level in queues.chunk_by(|(a, _), (b, _)| a.priority == b.priority) {
+            let room = most - rowids.len();
+            let queues =
+                level.iter().map(|(queue, _)| ((&queue.name, queue.priority, now.0), room));
+            let mut due: Vec<(i64, i64)> = self.each(sql, queues, |row| row.try_into())?;
+            due.sort_unstable();
+            rowids.extend(due.into_iter().take(room).map(|(_, rowid)| ([rowid], 1)));
+        }
+        self.each(select!("true", "WHERE rowid = ?1"), rowids, read)
+    }
+
+    async fn turns(
+        &self,
+        (queue, _): &(QueueId, Micros),
+        most: usize,
+        now: Micros,
+    ) -> Result<Vec<(GroupId, Micros)>> {
+        let sql = "SELECT job_group, wake_at FROM chime_turns INDEXED BY chime_turns_wake
+                   WHERE name = ?1 AND priority = ?2 AND wake_at <= ?3 ORDER BY wake_at, rowid";
+        let QueueId { name, priority, .. } = queue;
+        self.each(sql, [(params![name, priority, now.0], most)], |row| {
+            Ok((
+                GroupId { name: name.clone(), group: row.get(0)?, priority: *priority },
+                Micros(row.get(1)?),
+            ))
+        })
+    }
+
+    async fn rates(&self, scopes: &[Scope]) -> Result<Vec<(Scope, Micros)>> {
+        let sql = "SELECT name, job_group, rate_at FROM chime_turns WHERE name = ?1 AND job_group = ?2 AND rate_at IS NOT NULL";
+        let scopes = scopes.iter().map(|scope| (scope.columns(), usize::MAX));
+        self.each(sql, scopes, |row| Ok((controls::read_scope(row)?, Micros(row.get(2)?))))
+    }
+
+    async fn take_turns(&self, groups: &[GroupId], _: Micros) -> Result<()> {
+        let mut delete = self.db.prepare_cached("DELETE FROM chime_turns INDEXED BY chime_turns_group WHERE name = ?1 AND job_group = ?2 AND priority = ?3")?;
+        groups
+            .iter()
+            .try_for_each(|it| delete.execute(params![it.name, it.group, it.priority]).map(drop))
+    }
+
+    async fn fronts(&self, groups: &[GroupId], most: usize) -> Result<Vec<Vec<FrontJob>>> {
+        let sql = "SELECT key, ready_at FROM chime_jobs INDEXED BY chime_jobs_ready
+                   WHERE name = ?1 AND job_group = ?2 AND priority = ?3 AND ready_at IS NOT NULL
+                   ORDER BY ready_at, ticket";
+        let read = |row: &rusqlite::Row<'_>| {
+            Ok(FrontJob { key: row.get(0)?, ready_at: Micros(row.get(1)?) })
+        };
+        groups
+            .iter()
+            .map(|it| self.each(sql, [((&it.name, &it.group, it.priority), most)], read))
+            .collect()
+    }
+
+    async fn due_in_groups(&self, turns: &[&TakenTurn], now: Micros) -> Result<Rows> {
+        let sql = select!(
+            "true",
+            "INDEXED BY chime_jobs_ready WHERE name = ?1 AND job_group = ?2 AND priority = ?3
+             AND ready_at <= ?4 ORDER BY ready_at, ticket"
+        );
+        self.each(
+            sql,
+            turns.iter().map(|TakenTurn { of, dealt, .. }| {
+                ((&of.name, &of.group, of.priority, now.0), *dealt)
+            }),
+            read,
+        )
+    }
+}

@@ -1,0 +1,140 @@
+//! The one way that a transaction goes, on every store: lock and read, decide, write and commit.
+//!
+//! Before anything else happens to a job, the messages that the inbox has for it are applied. So a
+//! message that has committed takes effect before its job is next changed or claimed.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use futures::future::{try_join, try_join_all, try_join3, try_join4};
+
+use super::{
+    applied::{Announcement, Applied},
+    op::{Op, Transaction},
+    write::Write,
+};
+use crate::durable::{
+    claim::{ClaimReader, Head, Snapshot, Want, scopes_of, select},
+    format::{JobKey, Message, Micros, RunKey},
+};
+
+/// What one transaction reads of the inbox at most. The first message is read whatever its size.
+pub(crate) const MOST_MESSAGES: usize = 4096;
+pub(crate) const MOST_MESSAGE_BYTES: usize = 4 << 20;
+
+/// A store's side of a transaction. Calls take effect in the order of their first polls, so a server can
+/// be sent all those that are joined at once.
+pub(crate) trait Tables: ClaimReader {
+    /// Begins the transaction, and returns an empty snapshot with the store's time.
+    async fn begin(&self) -> Result<Snapshot, Self::Error>;
+
+    /// Locks the first `MOST_MESSAGES` messages of these jobs, job by job and each job's in order. One that
+    /// another transaction has locked, or that is past `MOST_MESSAGE_BYTES`, gives only its job.
+    async fn messages(&self, jobs: &[&JobKey])
+    -> Result<Vec<Result<Message, JobKey>>, Self::Error>;
+
+    async fn write(&self, write: &Write<'_>, now: Micros) -> Result<(), Self::Error>;
+
+    /// The front of each of a want's queues. `Head::next` may be left out unless they have `run_out`.
+    async fn heads(
+        &self,
+        want: &Want,
+        run_out: bool,
+        now: Micros,
+    ) -> Result<Vec<Head>, Self::Error>;
+
+    /// The checkpoint of each of these runs of the jobs with these ids.
+    async fn checkpoints(
+        &self,
+        runs: &[(i64, RunKey)],
+    ) -> Result<Vec<Option<Arc<str>>>, Self::Error>;
+
+    /// Commits, and tells the other replicas the news if the store can.
+    async fn commit(&self, news: Vec<Announcement>) -> Result<(), Self::Error>;
+}
+
+impl Transaction {
+    pub(crate) async fn run<T: Tables>(&self, tables: &T) -> Result<Applied, T::Error> {
+        let mut snapshot = self.read(tables).await?;
+        let (writes, mut applied) = self.apply(&mut snapshot);
+        let now = applied.now;
+        let writing = try_join_all(Vec::from_iter(writes.iter().map(|it| tables.write(it, now))));
+        let wants = self.wants.iter().zip(&applied.claimed);
+        let heads = wants.map(|(want, it)| tables.heads(want, it.rows < want.room, now));
+        let claims = applied.claimed.iter().flat_map(|it| &it.claims);
+        let resumed = Vec::from_iter(claims.filter_map(|it| Some((it.steps_of?, it.run))));
+        let (_, heads, checkpoints, ()) = try_join4(
+            writing,
+            try_join_all(Vec::from_iter(heads)),
+            tables.checkpoints(&resumed),
+            tables.commit(applied.announcements().collect()),
+        )
+        .await?;
+        applied.claimed.iter_mut().zip(heads).for_each(|(claimed, heads)| claimed.heads = heads);
+        let claims = applied.claimed.iter_mut().flat_map(|it| &mut it.claims);
+        let resumed = claims.filter(|it| it.steps_of.is_some());
+        resumed.zip(checkpoints).for_each(|(claim, checkpoint)| claim.checkpoint = checkpoint);
+        Ok(applied)
+    }
+
+    async fn read<T: Tables>(&self, tables: &T) -> Result<Snapshot, T::Error> {
+        let (keys, scopes) = (self.keys(), scopes_of(&self.wants));
+        let queues = self.wants.iter().flat_map(|want| &want.queues).map(|(queue, _)| queue);
+        let with_groups =
+            Vec::from_iter(queues.filter(|it| it.of_groups).map(|it| it.name.clone()));
+        let controls = try_join(tables.lock_names(&with_groups), tables.controls(&scopes));
+        let (mut snapshot, found, (locked, controls)) =
+            try_join3(tables.begin(), tables.lock(&keys), controls).await?;
+        snapshot.rows.extend(found.locked);
+        snapshot.busy.extend(found.busy);
+        snapshot.locked.extend(locked);
+        snapshot.budgets.controls.extend(controls);
+        select(tables, &self.wants, &mut snapshot).await?;
+        self.read_messages(tables, &found.only_messages, &mut snapshot).await?;
+        Ok(snapshot)
+    }
+
+    /// `absent` are the keys that had messages and no job.
+    async fn read_messages<T: Tables>(
+        &self,
+        tables: &T,
+        absent: &[JobKey],
+        snapshot: &mut Snapshot,
+    ) -> Result<(), T::Error> {
+        let Snapshot { rows, due, busy, lapsed, messages, .. } = snapshot;
+        rows.extend(due.iter().flatten().filter(|(_, row)| row.has_messages).cloned());
+        let present = rows.iter().filter(|(_, row)| row.has_messages).map(|(job, _)| job);
+        let mut unread = HashSet::from_iter(present.chain(absent).filter(|it| !busy.contains(*it)));
+        if unread.is_empty() {
+            return Ok(());
+        }
+        // Jobs that an op or a claim waits for come first, since not all may fit.
+        let ops = |is_urgent: bool| {
+            let is_alike = move |(_, op): &&(_, Op)| is_urgent != matches!(op, Op::ApplyMessages);
+            self.ops.iter().filter(is_alike).map(|(job, _)| job)
+        };
+        let claimed = lapsed.iter().chain(due.iter().flatten().map(|(job, _)| job));
+        let jobs = ops(true).chain(claimed).chain(ops(false));
+        let jobs = Vec::from_iter(jobs.filter(|job| unread.remove(job)));
+
+        // A job with no row has no lock but that on its messages, so another transaction may have applied
+        // some since the first read. A second read, behind that lock, finds the row that it made.
+        let absent = Vec::from_iter(absent.iter().map(|job| (job, true)));
+        let (read, found) = try_join(tables.messages(&jobs), tables.lock(&absent)).await?;
+        rows.extend(found.locked);
+        busy.extend(found.busy);
+        let last =
+            read.get(MOST_MESSAGES - 1).map(|it| it.as_ref().map_or_else(|job| job, |it| &it.job));
+        let cut_off =
+            Vec::from_iter(jobs.into_iter().skip_while(|&job| Some(job) != last).cloned());
+        for message in read {
+            match message {
+                Ok(message) if busy.contains(&message.job) => {}
+                Ok(message) => messages.push(message),
+                Err(job) => _ = busy.insert(job),
+            }
+        }
+        busy.extend(cut_off);
+        Ok(())
+    }
+}
