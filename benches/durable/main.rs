@@ -1,4 +1,4 @@
-//! Stored jobs beside graphile-worker, River and apalis, with every commit synced to disk.
+//! Stored jobs beside graphile-worker, River, apalis and awa, with every commit synced to disk.
 //!
 //! `cargo bench --bench durable [-- FILTER...]` runs the rows whose names contain a filter. The
 //! databases go in `TMPDIR`, which should be on the disk that matters. The peers need

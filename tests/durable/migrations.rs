@@ -52,7 +52,8 @@ async fn a_large_store_is_migrated_through_kills_at_any_moment(kind: Kind) {
     ] {
         let mut children = [(); 2].map(|()| Child::start("replica", &place.location));
         let has_said = |text| children.iter().any(|it| it.said("").concat().contains(text));
-        eventually(step, async || has_said(step) || has_said("ready")).await;
+        let is_ready = || children.iter().any(|it| !it.said("ready").is_empty());
+        eventually(step, async || has_said(step) || is_ready()).await;
         assert!(step != "copying schedules" || has_said(step));
         for child in &mut children {
             child.kill().await;
@@ -88,7 +89,7 @@ async fn a_live_replica_of_an_earlier_release_is_named_and_nothing_changes(kind:
     }
 }
 
-/// A role with the grants that earlier formats needed, and its URL.
+/// A role with the grants that format 1 needed, and its URL.
 async fn role(place: &Place, name: &str) -> String {
     let grants = format!(
         "CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}';
@@ -108,6 +109,9 @@ async fn a_role_that_may_not_migrate_is_told_what_is_missing_and_runs_once_the_o
         let (sql, steps) = (place.sql().await, Store::postgres_schema());
         sql.execute("DELETE FROM jobs WHERE state IN ('running', 'cancelled')").await;
         let store = Store::postgres(role(&place, &format!("unprivileged_{format}")).await);
+        if format == 2 {
+            sql.execute("GRANT ALL ON history, replicas, controls, turns TO unprivileged_2").await;
+        }
         let refused = open(store.clone()).await.unwrap_err();
         let names_it = |why: &str| why.contains(missing) && why.contains("postgres_schema");
         assert!(matches!(&refused, StoreError::NotMigrated(why) if names_it(why)), "{refused}");
@@ -167,4 +171,22 @@ async fn a_long_transaction_delays_the_migration_until_the_call_timeout() {
         sql.execute("COMMIT").await;
     };
     tokio::join!(open(place.store()), commit).0.unwrap();
+}
+
+#[actix::test]
+async fn a_view_that_is_in_the_way_is_named() {
+    let place = Place::fixture(Kind::Postgres, 2).await;
+    place.sql().await.execute("CREATE VIEW public.our_backlog AS SELECT count(*) FROM jobs").await;
+    let refused = open(place.store()).await.unwrap_err();
+    assert!(!refused.is_outage() && refused.to_string().contains("our_backlog"), "{refused}");
+}
+
+#[actix::test]
+async fn a_connection_that_listens_is_an_old_replica_whatever_its_name() {
+    let place = Place::fixture(Kind::Postgres, 1).await;
+    let listener = place.sql().await;
+    listener.execute("LISTEN chime").await;
+    assert!(
+        matches!(open(place.store()).await, Err(StoreError::OldBuild(who)) if who.contains("pid"))
+    );
 }

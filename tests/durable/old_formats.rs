@@ -16,6 +16,7 @@ on_both_stores![
     a_store_of_format_1_opens_and_its_jobs_run,
     a_store_of_format_2_opens_and_its_jobs_run,
     a_cron_pattern_keeps_its_meaning_and_its_declaration,
+    a_calendar_that_named_our_dialect_keeps_its_declaration,
     each_checkpoint_reaches_its_own_run,
     a_job_that_sql_had_replaced_inherits_only_the_lease,
 ];
@@ -155,6 +156,15 @@ async fn a_cron_pattern_keeps_its_meaning_and_its_declaration(kind: Kind) {
             "{key}"
         );
     }
+}
+
+async fn a_calendar_that_named_our_dialect_keeps_its_declaration(kind: Kind) {
+    let spec = r#"{"v":2,"repeat":{"pace":{"calendar":"CRON_DIALECT=chime 0 12 */1 * 5"},"first":null,"until":null,
+        "limit":null,"missed":"fold","overlap":"skip","stop_on_failure":false}}"#;
+    let world = with_rows(kind, &[("a", "scheduled", spec.into(), String::new())]).await;
+    let when = Schedule::cron(Cron::with_dialect("0 12 */1 * 5", "UTC", Dialect::Chime).unwrap());
+    let declared = world.producer().await.declare(WORK, "a", 0, when, &note("")).await;
+    assert_eq!(declared, Ok(Stored::Unchanged));
 }
 
 async fn each_checkpoint_reaches_its_own_run(kind: Kind) {

@@ -1,11 +1,19 @@
-//! A store's size over ten minutes of work, and how long a migration takes.
+//! Ten minutes of steady work, and how long a migration takes.
 
 use std::{
-    fs,
+    cell::RefCell,
+    env, fs,
     time::{Duration, Instant},
 };
 
-use super::{MONTH, Place, ours, server::Server, sql::Sql};
+use super::{
+    MONTH, Place,
+    ours::{self, Setup},
+    peers,
+    server::Server,
+    sql::Sql,
+    work::{AT_A_TIME, Load},
+};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -14,12 +22,13 @@ const MINUTE: Duration = Duration::from_secs(60);
 pub async fn bloat() {
     let server = Server::start("", &[]);
     let place = Place::new(Some(&server)).await;
-    let (builder, pool) = ours::replica(&place, 24, || ()).await;
-    let (jobs, sql) = (builder.remember(MINUTE).start().await.unwrap(), Sql::open(&place).await);
+    let (setup, sql) = (Setup::of(Load::Empty), Sql::open(&place).await);
+    let (jobs, (replicas, _)) =
+        (ours::producer(&place).await, setup.work(&place, Some(MINUTE)).await);
     let mut seconds = tokio::time::interval(Duration::from_secs(1));
     for second in 1..=600 {
         seconds.tick().await;
-        ours::store_many(&jobs, second * ours::AT_A_TIME..(second + 1) * ours::AT_A_TIME).await;
+        setup.store(&jobs, second * AT_A_TIME..(second + 1) * AT_A_TIME).await;
         if second % 60 == 0 {
             let size = async |of| {
                 sql.number(&format!(
@@ -35,8 +44,46 @@ pub async fn bloat() {
             );
         }
     }
-    assert!(jobs.shutdown(MONTH).await.is_empty());
-    pool.shutdown_now();
+    tokio::join!(replicas.stop(), jobs.shutdown(MONTH));
+}
+
+/// One side's steady load, while another connection holds a snapshot open so that nothing is vacuumed.
+pub async fn old_snapshot(side: &str) {
+    let minutes = env::var("CHIME_MINUTES").map_or(10, |it| it.parse().expect("it is a number"));
+    let server = Server::start("", &[]);
+    let place = &Place::empty(Some(&server)).await;
+    if side == "ours" {
+        ours::producer(place).await.shutdown(MONTH).await;
+    } else {
+        peers::install();
+        peers::step(side, "open", &place.location, 0).await;
+    }
+    let (sql, holder) = (Sql::open(place).await, Sql::open(place).await);
+    holder.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
+    let load = async {
+        if side != "ours" {
+            return peers::step(side, "steady", &place.location, minutes).await;
+        }
+        let figures = RefCell::new(Vec::new());
+        let report = |per_second, p99| figures.borrow_mut().extend([per_second, p99]);
+        Setup::of(Load::Service).steady(place, minutes, report).await;
+        figures.into_inner()
+    };
+    let sizes = async {
+        let mut sizes = Vec::new();
+        for _ in 0..minutes {
+            tokio::time::sleep(MINUTE).await;
+            let all =
+                "SELECT sum(pg_total_relation_size(relid))::int8 >> 20 FROM pg_stat_user_tables";
+            sizes.push(sql.number(all).await);
+        }
+        sizes
+    };
+    let (figures, sizes) = tokio::join!(load, sizes);
+    for (minute, (figures, size)) in (1..).zip(figures.chunks(2).zip(sizes)) {
+        let [per_second, p99] = [figures[0], figures[1]];
+        println!("  minute {minute:>2}: {per_second:.0} a second, p99 {p99:.1} ms, {size} MiB");
+    }
 }
 
 /// How many seconds `start` takes on a million jobs of format 2. Half have finished, and the others wait.

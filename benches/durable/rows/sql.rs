@@ -41,6 +41,15 @@ impl Sql {
             as usize
     }
 
+    /// How far PostgreSQL has got with its WAL, in bytes, and with the ids of transactions that write.
+    pub async fn written(&self) -> [i64; 2] {
+        if let Sql::Sqlite(_) = self {
+            return [0; 2];
+        }
+        let wal = "SELECT (pg_current_wal_insert_lsn() - '0/0')::int8";
+        [self.number(wal).await, self.number("SELECT txid_current()").await]
+    }
+
     /// Leaves no work from before for a measurement to pay for.
     pub async fn settle(&self) {
         let steps: &[_] = match self {

@@ -18,8 +18,8 @@ use crate::{
 /// A statement that stores a job, for any driver to run inside the application's own transaction. The job
 /// exists only if that commits.
 ///
-/// The statement has one `text` parameter. It only appends a message to the store's inbox, so it waits for
-/// no replica, and no replica waits for the transaction. A replica then applies the message just as it would
+/// The statement has one `text` parameter. It only appends a message to the store's inbox, so on PostgreSQL
+/// it waits for no replica, and no replica waits for the transaction. A replica then applies the message just as it would
 /// [`Jobs::schedule`](crate::durable::Jobs::schedule), before the job is next claimed or read. The tables
 /// must be there, and [`start`](crate::durable::JobsBuilder::start) makes them.
 ///

@@ -1,14 +1,26 @@
 //! The inbox, as `Jobs` sees it: applying messages before a read, and those that were refused.
 
-use futures::future::try_join_all;
+use std::{
+    pin::pin,
+    time::{Duration, Instant},
+};
+
+use futures::future::{select, try_join_all};
 use jiff::Timestamp;
 
 use super::{jobs::Jobs, listing::MAX_PAGE};
 use crate::durable::{
     error::StoreError,
-    store::{InboxScan, RefusedRow},
-    transaction::Op,
+    format::JobKey,
+    store::{InboxPage, InboxScan, RefusedRow, User},
+    transaction::{Answer, Op},
 };
+
+/// How long a listing or a count waits for the inbox to be emptied.
+const LISTING_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The pause before the jobs that another transaction has locked are tried again.
+const RELOCK: Duration = Duration::from_millis(5);
 
 /// A message from the application's transaction that could not be applied, such as one whose payload is
 /// not JSON. It changed nothing, and held up no later message.
@@ -81,7 +93,7 @@ impl Jobs {
     ) -> impl Future<Output = Result<Vec<RefusedMessage>, StoreError>> + Send + use<> {
         let jobs = self.clone();
         async move {
-            jobs.apply_messages(InboxScan::all()).await?;
+            jobs.catch_up(InboxScan::all()).await?;
             let refused = jobs.ask(|database| database.refused_messages(MAX_PAGE)).await?;
             let message = |RefusedRow { id, job, sent_at, reason }| {
                 let (name, key) = (job.name.to_string(), job.key.to_string());
@@ -106,15 +118,49 @@ impl Jobs {
         async move { jobs.ask(move |database| database.dismiss_message(id)).await }
     }
 
-    /// Has the messages that are in the inbox now applied, so that a read shows what they did.
-    pub(super) async fn apply_messages(&self, scan: InboxScan) -> Result<(), StoreError> {
-        let mut next = Some(scan);
-        while let Some(scan) = next {
-            let page = self.ask(|database| database.inbox(scan)).await?;
-            try_join_all(page.jobs.into_iter().map(|job| self.call(job, Op::ApplyMessages)))
-                .await?;
-            next = page.rest;
+    /// Has the messages that are in the inbox now applied, so that a read shows what they did. A read of
+    /// many jobs goes ahead after a second, or if the store cannot be written, since somebody on call
+    /// needs it most at such times.
+    pub(super) async fn catch_up(&self, scan: InboxScan) -> Result<(), StoreError> {
+        if scan.is_for_one_job() {
+            return self.apply_messages(scan).await;
+        }
+        let first = self.ask(|database| database.inbox(scan, User::Caller)).await?;
+        if !first.jobs.is_empty() {
+            select(pin!(self.apply_pages(first)), pin!(self.sleep(LISTING_PATIENCE))).await;
         }
         Ok(())
+    }
+
+    /// Has the messages that are in the inbox now applied, however many they are.
+    pub(super) async fn apply_messages(&self, scan: InboxScan) -> Result<(), StoreError> {
+        self.apply_pages(self.ask(|database| database.inbox(scan, User::Caller)).await?).await
+    }
+
+    async fn apply_pages(&self, mut page: InboxPage) -> Result<(), StoreError> {
+        loop {
+            self.apply_to(page.jobs).await?;
+            let Some(rest) = page.rest else { return Ok(()) };
+            page = self.ask(|database| database.inbox(rest, User::Caller)).await?;
+        }
+    }
+
+    /// The jobs that are busy are tried again together. Mostly a replica is applying the same messages.
+    async fn apply_to(&self, mut jobs: Vec<JobKey>) -> Result<(), StoreError> {
+        let mut changed_at = Instant::now();
+        loop {
+            let calls = jobs.iter().map(|job| self.call(job.clone(), Op::ApplyMessages));
+            let (mut answers, count) = (try_join_all(calls).await?.into_iter(), jobs.len());
+            jobs.retain(|_| answers.next() == Some(Answer::Busy));
+            if jobs.is_empty() {
+                return Ok(());
+            } else if jobs.len() < count {
+                changed_at = Instant::now();
+            } else if changed_at.elapsed() > self.0.call_timeout {
+                return Err(StoreError::Locked);
+            } else {
+                self.sleep(RELOCK).await;
+            }
+        }
     }
 }

@@ -31,7 +31,7 @@ impl Jobs {
         let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
         async move {
             let job = job?;
-            jobs.apply_messages(InboxScan::of_job(&job)).await?;
+            jobs.catch_up(InboxScan::of_job(&job)).await?;
             let scan = Scan::of_job(&job, true);
             Ok(jobs.ask(|database| database.scan(scan)).await?.pop().map(JobInfo::new))
         }
@@ -48,7 +48,7 @@ impl Jobs {
     ) -> impl Future<Output = Result<JobPage, StoreError>> + Send + use<> {
         let jobs = self.clone();
         async move {
-            jobs.apply_messages(InboxScan::all()).await?;
+            jobs.catch_up(InboxScan::all()).await?;
             let payloads = query.payloads;
             let (rows, next) =
                 jobs.ask(move |database| query.rows(database, payloads).boxed()).await?;
@@ -83,7 +83,7 @@ impl Jobs {
         let jobs = self.clone();
         async move {
             let scan = query.scan()?;
-            jobs.apply_messages(InboxScan::all()).await?;
+            jobs.catch_up(InboxScan::all()).await?;
             jobs.ask_as(StoreTaskKind::Count, |database| database.count(scan)).await
         }
     }
@@ -122,7 +122,7 @@ impl Jobs {
         let jobs = self.clone();
         async move {
             scope.check()?;
-            jobs.apply_messages(InboxScan::all()).await?;
+            jobs.catch_up(InboxScan::all()).await?;
             jobs.ask_as(StoreTaskKind::Count, |database| database.tally(scope))
                 .map_ok(JobCounts::of_each_name)
                 .await
@@ -160,7 +160,7 @@ impl Jobs {
     ) -> impl Future<Output = Result<HistoryPage, StoreError>> + Send + use<> {
         let jobs = self.clone();
         async move {
-            jobs.apply_messages(history.messages()?).await?;
+            jobs.catch_up(history.messages()?).await?;
             jobs.ask(|database| history.page(database).boxed()).await
         }
     }
@@ -198,7 +198,7 @@ impl Jobs {
         let has_handler = self.0.handled.runs(name.as_ref());
         async move {
             let job = job?;
-            jobs.apply_messages(InboxScan::of_job(&job)).await?;
+            jobs.catch_up(InboxScan::of_job(&job)).await?;
             let scan = Scan::of_job(&job, false);
             let Some(row) = jobs.ask(|database| database.scan(scan)).await?.pop() else {
                 return Ok(None);

@@ -58,6 +58,7 @@ pub struct Jobs(pub(super) Arc<JobsInner>);
 pub(super) struct JobsInner {
     pub(super) mailbox: Mailbox,
     pub(super) rules: Rules,
+    pub(super) call_timeout: Duration,
     pub(super) calls: mpsc::UnboundedSender<Call>,
     pub(super) tasks: mpsc::UnboundedSender<(StoreTaskKind, StoreTask)>,
     /// What bounds those channels.
@@ -371,6 +372,16 @@ impl Jobs {
         });
         drop(self.0.tasks.send((kind, task)));
         self.answered(answer).await
+    }
+
+    /// Waits in real time. The store's thread keeps it, since the caller's runtime may have no timer.
+    pub(super) async fn sleep(&self, duration: Duration) {
+        let (mut sleeping, woken) = oneshot::channel::<()>();
+        let task: StoreTask = Box::new(move |_, _| {
+            Box::pin(async move { _ = tokio::time::timeout(duration, sleeping.closed()).await })
+        });
+        drop(self.0.tasks.send((StoreTaskKind::Sleep, task)));
+        woken.await.ok();
     }
 
     /// Tokio makes a task yield now and then even when it need not wait, which would let a later

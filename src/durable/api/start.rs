@@ -57,6 +57,7 @@ impl JobsBuilder {
             rules: self.rules.clone(),
             calls,
             tasks,
+            call_timeout: self.call_timeout,
             permits: Arc::new(Semaphore::new(MAX_CALLS)),
             events: events.clone(),
             own_pool: handlers.own_pool.clone(),

@@ -325,7 +325,8 @@ impl<R: ClaimReader> Selector<'_, R> {
         let most_of =
             |it: &GroupId| budgets.open[&it.scope()].limit.concurrency.unwrap_or(u32::MAX);
         let share = share.min(groups.iter().map(most_of).max().unwrap_or(0) as usize);
-        // Whoever has added a turn that is taken here has committed before the jobs are read.
+        // The turns are deleted before the jobs are read. So any transaction that added one of them has
+        // committed by then, and its jobs are seen.
         let jobs = try_join(reader.leased(&counted), reader.fronts(&groups, share + 1));
         let (rates, (), (leased, fronts)) =
             try_join3(reader.rates(&paced), reader.take_turns(&groups, *now), jobs).await?;

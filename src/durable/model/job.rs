@@ -66,7 +66,7 @@ impl DecodedJob {
         DecodedJob { row, spec, progress, random, history, steps, has_freed_a_limit: false, pauses }
     }
 
-    /// What has to change in the table of steps: a run's new checkpoint, or with `None` that its steps go.
+    /// For each run whose steps change, `Some` is a checkpoint to save, and `None` deletes its steps.
     pub(crate) fn step_changes(&mut self) -> Vec<(RunKey, Option<Arc<str>>)> {
         let kept = BTreeSet::from_iter(self.progress.runs_with_steps());
         let change = |(run, checkpoint): (RunKey, Option<_>)| match kept.contains(&run) {

@@ -6,12 +6,24 @@ use serde::de::IgnoredAny;
 use super::put::{Definition, Mode};
 use crate::durable::{
     error::StoreError,
-    format::{JobKey, Message, MessageBody, Micros, Moment, Spec},
+    format::{JobKey, Message, MessageBody, Micros, Moment, Progress, Row, Spec},
 };
 
 pub(crate) enum MessageCall {
     Put(Box<Definition>, Mode),
     Cancel,
+}
+
+impl MessageCall {
+    /// When the call counts as made, which is when its message was sent. But the job that was there, `old`,
+    /// may have gone on running until the message was committed. A repeating schedule begins after that, so
+    /// that no occurrence runs twice.
+    pub(crate) fn made_at(&self, message: &Message, old: Option<&Row>, now: Micros) -> Micros {
+        let repeats = matches!(self, MessageCall::Put(definition, _) if definition.spec.repeats());
+        let advanced_at = || Progress::parse(old?.progress.as_deref()).ok()?.advanced_at;
+        let sent_at = message.sent_at.unwrap_or(now);
+        repeats.then(advanced_at).flatten().map_or(sent_at, |at| at.max(sent_at)).min(now)
+    }
 }
 
 impl Message {
@@ -45,6 +57,8 @@ impl MessageBody {
         let Some(text) = self.run_at.as_deref().map(str::trim) else {
             return Ok(self.delay_us.map(|delay| Moment::AfterUs(delay.max(0) as u64)));
         };
+        // SQLite allows a space before the offset.
+        let text = text.replace(" +", "+").replace(" -", "-").replace(" Z", "Z");
         let in_utc = |_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?);
         let at = text.parse::<Timestamp>().or_else(in_utc);
         let at = at.map_err(|_| "run_at is not a date and time in ISO 8601")?;

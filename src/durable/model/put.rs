@@ -50,7 +50,7 @@ pub(crate) enum Mode {
 /// A job as a caller gave it, checked.
 #[derive(Debug)]
 pub(crate) struct Definition {
-    spec: Spec,
+    pub(super) spec: Spec,
     pub(super) spec_json: Arc<str>,
     pub(super) first: Option<Moment>,
     pub(super) priority: i8,

@@ -218,9 +218,12 @@ impl DecodedJob {
             let run = &mut self.progress.runs[index];
             let lease = run.lease.take();
             self.has_freed_a_limit |= lease.as_ref().is_some_and(|lease| lease.limited);
+            let has_started = !lease.as_ref().is_some_and(|lease| lease.awaits_trial);
             if run.generation != self.row.generation {
+                self.history
+                    .extend(has_started.then(|| run.record(RunOutcome::Cancelled, lease, now)));
                 self.progress.runs.remove(index);
-            } else if !lease.as_ref().is_some_and(|lease| lease.awaits_trial) {
+            } else if has_started {
                 let mut record = run.record(RunOutcome::TakenOver, lease, now);
                 run.takeovers = run.takeovers.saturating_add(1);
                 let was_suspect = std::mem::replace(&mut run.suspect, true);

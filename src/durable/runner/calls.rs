@@ -263,7 +263,7 @@ impl Runner {
         self.poll_at = self.poll_at.or(self.setup.poll.map(|poll| now + poll));
         self.claimers.iter_mut().for_each(|claimer| claimer.open_all());
         if outlook.has_messages {
-            self.inbox.pass_by(now);
+            self.inbox.pass_by(now, 0);
         }
         if self.setup.poll.is_some() {
             self.claims.check(now);

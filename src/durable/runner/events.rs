@@ -34,7 +34,9 @@ pub(crate) fn events_of(applied: &Applied) -> impl Iterator<Item = Event> {
             let kind = EventKind::Failed(JobError::of(JobFailureKind::WorkerStopped, error).0);
             repeat_n(event(job, kind).in_attempt(record.attempt), 1)
         }
-        _ => repeat_n(event(job, EventKind::TakenOver), 1),
+        other => {
+            repeat_n(event(job, EventKind::TakenOver), usize::from(other == RunOutcome::TakenOver))
+        }
     });
     let unreadable = applied.faults.iter();
     applied.acted.iter().map(|(job, kind)| event(job, kind.clone())).chain(recorded).chain(

@@ -229,7 +229,7 @@ impl Runner {
                 );
             }
             Announcement::Anything => self.poll_at = Some(now),
-            Announcement::Inbox => self.inbox.pass_by(now),
+            Announcement::Inbox(id) => self.inbox.pass_by(now, id),
             Announcement::Changed(job) => {
                 self.stale_sets().for_each(|it| _ = it.jobs.insert(job.clone()))
             }

@@ -235,7 +235,8 @@ impl<F: Fn(&Applied)> Committer<F> {
         let (mut answered, mut busy) = (Vec::with_capacity(calls.len()), Vec::new());
         for (call, answer) in calls.into_iter().zip(applied.answers) {
             match answer {
-                Answer::Busy => busy.push(call),
+                // A look-up sends many of these, and tries them again together.
+                Answer::Busy if !matches!(call.op, Op::ApplyMessages) => busy.push(call),
                 Answer::Refused(error) => answered.push(call.answer(Err(error))),
                 answer => answered.push(call.answer(Ok(answer))),
             }

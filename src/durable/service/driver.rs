@@ -272,7 +272,7 @@ impl<'a> ReplicaDriver<'a> {
                 .boxed(),
             StoreCall::Poll => self.database.outlook().map_ok(StoreReply::Outlook).boxed(),
             StoreCall::ListInbox(scan) => {
-                self.database.inbox(scan).map_ok(StoreReply::Inbox).boxed()
+                self.database.inbox(scan, User::Runner).map_ok(StoreReply::Inbox).boxed()
             }
             StoreCall::Prune { from, most } => {
                 self.database.prune(from, most).map_ok(StoreReply::Pruned).boxed()

@@ -21,6 +21,8 @@ pub(crate) enum StoreTaskKind {
     Count,
     /// A change to a pause or a limit. One runs at a time, and waits for no look-up.
     Control,
+    /// It does not use the database, and waits for nothing.
+    Sleep,
 }
 
 /// It is given the call timeout, and answers its caller itself.
@@ -44,6 +46,7 @@ pub(super) async fn serve(
             StoreTaskKind::Lookup => &[lookups],
             StoreTaskKind::Count => &[counts, lookups],
             StoreTaskKind::Control => &[controls],
+            StoreTaskKind::Sleep => &[],
         };
         let mut places = Vec::new();
         for limit in needs {

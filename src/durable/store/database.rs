@@ -47,7 +47,7 @@ pub(crate) trait Database: Send + Sync {
     /// The jobs that have leases.
     fn leased(&self) -> Reply<'_, Vec<Leased>>;
 
-    fn inbox(&self, scan: InboxScan) -> Reply<'_, InboxPage>;
+    fn inbox(&self, scan: InboxScan, user: User) -> Reply<'_, InboxPage>;
 
     /// The newest so many, newest first.
     fn refused_messages(&self, most: usize) -> Reply<'_, Vec<RefusedRow>>;

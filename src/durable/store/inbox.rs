@@ -35,7 +35,15 @@ pub(crate) struct RefusedRow {
 
 impl InboxScan {
     pub(crate) fn all() -> Self {
-        InboxScan { job: None, ids: 0..=i64::MAX }
+        InboxScan::from_id(0)
+    }
+
+    pub(crate) fn from_id(first: i64) -> Self {
+        InboxScan { job: None, ids: first..=i64::MAX }
+    }
+
+    pub(crate) fn is_for_one_job(&self) -> bool {
+        self.job.is_some()
     }
 
     pub(crate) fn of_job(job: &JobKey) -> Self {

@@ -77,9 +77,9 @@ pub(crate) enum Announcement {
     Due { queue: QueueId, at: Micros, now: Micros },
     /// Anything may have changed, so the store should be polled.
     Anything,
-    /// The inbox has new messages.
+    /// The inbox has new messages, with this id or higher ones.
     #[cfg_attr(not(any(test, feature = "postgres")), expect(dead_code))]
-    Inbox,
+    Inbox(i64),
     /// A job has been replaced or cancelled while it ran.
     Changed(JobKey),
     /// An attempt that counted towards a limit of this name has ended.

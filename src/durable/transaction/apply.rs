@@ -33,7 +33,8 @@ const UNREADABLE_PAUSE: Duration = Duration::from_secs(10);
 struct Draft<'a> {
     key: &'a JobKey,
     old: Option<&'a Row>,
-    /// Stale while `decoded` is there. It is `None` for as long as `old` will do.
+    /// `None` while it is the same as `old`, and `Some(None)` if it is deleted. It is out of date while
+    /// `decoded` is set.
     row: Option<Option<Row>>,
     decoded: Option<Box<DecodedJob>>,
     /// A caller or a message has asked for a change, and not only the holder of a lease.
@@ -113,7 +114,7 @@ impl Transaction {
                 at.map_or(Ok(Answer::Busy), |at| decider.answer(&mut drafts[at], op, snapshot.now));
             decider.applied.answers.push(answer.unwrap_or_else(Answer::Refused));
         }
-        // A busy row's op may be the renewal that keeps its lease from being taken.
+        // Busy jobs are skipped, since an op that could not be applied may be the renewal of that very lease.
         let is_free = |key: &&JobKey| !snapshot.busy.contains(*key);
         for key in snapshot.lapsed.iter().filter(is_free) {
             let at = find(&mut drafts, key, snapshot.rows.get(key));
@@ -183,15 +184,15 @@ impl<'a> Decider<'a> {
         Ok(draft.decoded.as_deref_mut())
     }
 
-    /// Applies a message as if its call had been made when it was sent.
     fn receive(&mut self, draft: &mut Draft<'_>, message: &Message) {
-        let sent_at = message.sent_at.map_or(self.now, |at| at.min(self.now));
-        let op = message.request(self.random.i64(..)).map(|request| match request {
-            MessageCall::Put(definition, mode) => Op::Put(definition.into(), mode),
-            MessageCall::Cancel => Op::Act(Action::Cancel, Filter::All),
+        let answer = message.request(self.random.i64(..)).and_then(|call| {
+            let made_at = call.made_at(message, draft.old, self.now);
+            let op = match call {
+                MessageCall::Put(definition, mode) => Op::Put(definition.into(), mode),
+                MessageCall::Cancel => Op::Act(Action::Cancel, Filter::All),
+            };
+            self.answer(draft, &op, made_at).map_err(|it| it.to_string())
         });
-        let answer =
-            op.and_then(|op| self.answer(draft, &op, sent_at).map_err(|it| it.to_string()));
         if let Err(reason) = answer {
             self.writes.refused.push((message.id, storable(&reason)));
             self.applied.faults.push((message.job.clone(), StoreError::MessageRefused(reason)));
@@ -356,7 +357,8 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// This replica's runner has not heard of a commit whose answer was lost.
+    /// The call was sent again after the answer to its commit was lost, so this replica's runner has not
+    /// heard of the job.
     fn announce_again(&mut self, key: &JobKey, row: &Row) {
         let queue = QueueId { priority: row.priority, name: key.name.clone(), of_groups: false };
         row.wake_at.into_iter().for_each(|at| self.is_sooner(queue.clone(), at));

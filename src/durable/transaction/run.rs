@@ -29,13 +29,14 @@ pub(crate) trait Tables: ClaimReader {
     async fn begin(&self) -> Result<Snapshot, Self::Error>;
 
     /// Locks the first `MOST_MESSAGES` messages of these jobs, job by job and each job's in order. One that
-    /// another transaction has locked, or that is past `MOST_MESSAGE_BYTES`, gives only its job.
+    /// another transaction has locked, or that is past `MOST_MESSAGE_BYTES`, comes as `Err(job)`.
     async fn messages(&self, jobs: &[&JobKey])
     -> Result<Vec<Result<Message, JobKey>>, Self::Error>;
 
     async fn write(&self, write: &Write<'_>, now: Micros) -> Result<(), Self::Error>;
 
-    /// The front of each of a want's queues. `Head::next` may be left out unless they have `run_out`.
+    /// The front of each queue. `Head::next` is needed only if they have `run_out`, which means that the claim
+    /// got fewer jobs than it asked for.
     async fn heads(
         &self,
         want: &Want,

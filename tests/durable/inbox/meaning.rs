@@ -18,6 +18,7 @@ on_both_stores![
     a_call_comes_after_the_messages_that_have_committed,
     a_delay_counts_from_its_statement_however_late_it_is_applied,
     a_long_backlog_is_applied_whole_and_in_order,
+    a_listing_works_while_the_messages_cannot_be_applied,
     jobs_that_are_sent_together_keep_their_order_in_a_group,
     a_cancel_stops_the_attempt_that_is_running,
     a_plain_insert_is_read_as_people_write_it,
@@ -155,6 +156,7 @@ async fn a_plain_insert_is_read_as_people_write_it(kind: Kind) {
         ("enqueue", "2027-03-27 12:01:00"),
         (" Enqueue ", "2027-03-27T12:01:00.000Z"),
         ("ENQUEUE_IF_ABSENT", "2027-03-27 13:01+01:00"),
+        ("enqueue", "2027-03-27 11:01:00 -01:00"),
     ] {
         let values = format!("'{action}', 'work', '{run_at}', '{run_at}'");
         world
@@ -205,4 +207,17 @@ async fn a_key_stays_taken_for_a_message_that_was_sent_before_its_job_was_forgot
     holder.execute("ROLLBACK").await;
     world.pass(3).await;
     assert_eq!((world.log.keys().len(), world.sql.rows().await), (1, 0));
+}
+
+async fn a_listing_works_while_the_messages_cannot_be_applied(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.producer().await;
+    jobs.schedule(WORK, "a", Schedule::after(secs(9)), &note("")).await.unwrap();
+    world.sql.cancel("a").await;
+    let lock =
+        if kind == Kind::Sqlite { "BEGIN IMMEDIATE" } else { "BEGIN; SELECT FROM jobs FOR UPDATE" };
+    world.sql.execute(lock).await;
+    assert_eq!(jobs.count(Query::all()).await, Ok(1));
+    world.sql.execute("ROLLBACK").await;
+    assert_eq!(state(&jobs, "a").await, None);
 }

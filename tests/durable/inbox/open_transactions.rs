@@ -1,8 +1,8 @@
 //! An application's open transaction holds up nothing on PostgreSQL. SQLite has one writer at a time.
 
 use actix_chime::{
-    Pool, Schedule, TimerActor,
-    durable::{Jobs, Query, Stored},
+    Cron, Missed, Pool, Schedule, TimerActor,
+    durable::{Enqueue, Jobs, Query, Stored},
 };
 use futures::future::join_all;
 
@@ -89,4 +89,28 @@ async fn a_role_that_only_enqueues_needs_only_to_insert() {
          SET ROLE sender; SELECT enqueue('work', 'a'), enqueue('work', 'b'), cancel('work', 'a')",
     ).await;
     assert_eq!(jobs.count(Query::all()).await, Ok(1));
+}
+
+#[actix::test]
+async fn no_occurrence_that_ran_while_one_was_open_runs_again() {
+    let minutely = Schedule::cron(Cron::new("* * * * *", "UTC").unwrap());
+    for (when, cancels) in
+        [(Schedule::every(secs(60)), false), (minutely.clone(), false), (minutely, true)]
+    {
+        let (world, when) = (World::new(Kind::Postgres).await, when.missed(Missed::Burst(9)));
+        let (jobs, application) = (world.start().await, world.place.sql().await);
+        jobs.schedule(WORK, "a", when.clone(), &note("")).await.unwrap();
+        application.execute("BEGIN").await;
+        if cancels {
+            application.cancel("a").await;
+        }
+        application.send(&Enqueue::new(WORK, "a", when, &note("")).unwrap()).await;
+        for _ in 0..2 {
+            world.jump(secs(60)).await;
+        }
+        application.execute("COMMIT").await;
+        assert_eq!(info(&jobs, "a").await.due_time(), Some(at(180)));
+        world.jump(secs(60)).await;
+        assert_eq!(world.log.map(|seen| seen.due), [60, 120, 180]);
+    }
 }

@@ -1,46 +1,48 @@
-//! apalis fetches 500 jobs at a time, hears of new ones through its pub-sub, and does not lock each.
+//! apalis fetches 500 jobs at a time, hears of new ones through its pub-sub, and does not lock each. It
+//! is only in the rows of empty jobs.
 
-use std::time::{Duration, Instant};
+use std::{ops::Range, time::Duration};
 
 use anyhow::Result;
 use apalis::prelude::*;
 use apalis_postgres::{Config, PostgresStorage};
 use futures::FutureExt;
-use sqlx::PgPool;
-use tokio::sync::mpsc::UnboundedSender;
+use sqlx::{PgPool, postgres::PgPoolOptions};
+use tokio::sync::oneshot;
 
-use crate::{Peer, Reminder};
+use crate::{Handler, Load, Peer, Reminder, reminder};
 
-pub struct Apalis(PostgresStorage<Reminder>);
+pub struct Apalis(PgPool);
 
-fn storage(pool: &PgPool) -> PostgresStorage<Reminder> {
-    let config = Config::default().queue("remind").batch_size(500).lock_tasks(false);
-    PostgresStorage::new(pool).with_config(config)
+impl Apalis {
+    fn storage(&self) -> PostgresStorage<Reminder> {
+        let config = Config::default().queue("remind").batch_size(500).lock_tasks(false);
+        PostgresStorage::new(&self.0).with_config(config)
+    }
 }
 
 impl Peer for Apalis {
-    const UNFINISHED: &str = "SELECT count(*) FROM apalis.jobs WHERE status <> 'Done'";
-
-    async fn open(pool: PgPool) -> Result<Self> {
+    async fn open(url: &str) -> Result<Self> {
+        let pool = PgPoolOptions::new().max_connections(25).connect(url).await?;
         PostgresStorage::setup(&pool).await?;
-        Ok(Apalis(storage(&pool)))
+        Ok(Apalis(pool))
     }
 
-    async fn store(&mut self, jobs: Vec<Reminder>) -> Result<()> {
-        Ok(self.0.push_bulk(jobs).await?)
+    async fn store(&self, load: Load, users: Range<usize>) -> Result<()> {
+        Ok(self.storage().push_bulk(users.map(|user| reminder(load, user)).collect()).await?)
     }
 
-    async fn work(
-        pool: PgPool,
-        started: UnboundedSender<Instant>,
-        stop: impl Future<Output = ()> + Send + 'static,
-    ) -> Result<()> {
-        let remind = move |_: Reminder| {
-            started.send(Instant::now()).ok();
-            async { Ok::<_, BoxDynError>(()) }
-        };
-        let backend = storage(&pool).with_pubsub().poll_with_interval(Duration::from_secs(10));
-        let worker = WorkerBuilder::new("worker").backend(backend).concurrency(24).build(remind);
-        Ok(worker.run_until(stop.map(Ok::<_, std::io::Error>)).await?)
+    async fn unfinished(&self) -> Result<i64> {
+        let sql = "SELECT count(*) FROM apalis.jobs WHERE status <> 'Done'";
+        Ok(sqlx::query_scalar(sql).fetch_one(&self.0).await?)
+    }
+
+    async fn work(&self, handler: Handler, stop: oneshot::Receiver<()>) -> Result<()> {
+        let workers = handler.load.workers();
+        let remind = move |job: Reminder| handler.clone().run(job.user).map(Ok::<_, BoxDynError>);
+        let backend = self.storage().with_pubsub().poll_with_interval(Duration::from_secs(10));
+        let worker =
+            WorkerBuilder::new("worker").backend(backend).concurrency(workers).build(remind);
+        Ok(worker.run_until(stop.map(|_| Ok::<_, std::io::Error>(()))).await?)
     }
 }

@@ -180,8 +180,8 @@ impl World {
                 {}
             }
             Step::Store(Change::Message(job, body)) => {
-                self.table.send(job, body);
-                self.announce(&[Announcement::Inbox], None);
+                let id = self.table.send(job, body);
+                self.announce(&[Announcement::Inbox(id)], None);
             }
             Step::Fault => self.fault(),
             Step::Start => {

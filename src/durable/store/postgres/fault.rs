@@ -7,9 +7,9 @@ use tokio_postgres::{Error, error::SqlState};
 use crate::durable::error::{DatabaseError, StoreError};
 
 /// The classes of SQLSTATE that come again for as long as nobody changes anything: an unsupported feature,
-/// bad data, a broken constraint, a refused login, a missing database or schema, a missing object or
+/// bad data, a broken constraint, a refused login, an object that another depends on, a missing database or schema, a missing object or
 /// privilege, a program limit, and an error that a function raised.
-const REFUSALS: [&str; 9] = ["0A", "22", "23", "28", "3D", "3F", "42", "54", "P0"];
+const REFUSALS: [&str; 10] = ["0A", "22", "23", "28", "2B", "3D", "3F", "42", "54", "P0"];
 
 /// Why a transaction did not commit.
 pub(super) enum Fault {
@@ -48,6 +48,10 @@ impl From<Fault> for StoreError {
 /// because they quote rows.
 pub(super) fn classify(error: Error, advice: &str) -> StoreError {
     let text = match (error.as_db_error(), error.source()) {
+        // This one names the views or foreign keys that are in the way of a migration.
+        (Some(refusal), _) if *refusal.code() == SqlState::DEPENDENT_OBJECTS_STILL_EXIST => {
+            format!("{}: {}", refusal.message(), refusal.detail().unwrap_or_default())
+        }
         (Some(refusal), _) => format!("{}{advice}", refusal.message()),
         (None, Some(cause)) => format!("{error}: {cause}{advice}"),
         (None, None) => format!("{error}{advice}"),

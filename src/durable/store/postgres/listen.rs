@@ -52,7 +52,7 @@ enum NoticePayload {
     Opened(i64, String, Micros),
     Paused(i64, Option<String>),
     Poll(i64),
-    Inbox,
+    Inbox(i64),
 }
 
 /// A notice takes a cluster-wide lock until the commit, so none is sent for what a poll finds in time.
@@ -82,7 +82,7 @@ pub(super) async fn notify(
                 NoticePayload::Paused(sender, name.as_deref().map(Into::into))
             }
             Announcement::Anything => NoticePayload::Poll(sender),
-            Announcement::Inbox => NoticePayload::Inbox,
+            Announcement::Inbox(id) => NoticePayload::Inbox(id),
         })
     });
     let payloads = Vec::from_iter(
@@ -116,7 +116,7 @@ fn parse(payload: &str, own: i64) -> Option<Announcement> {
             (sender, Announcement::Paused(name.map(Into::into)))
         }
         Ok(NoticePayload::Poll(sender)) => (sender, Announcement::Anything),
-        Ok(NoticePayload::Inbox) => return Some(Announcement::Inbox),
+        Ok(NoticePayload::Inbox(id)) => return Some(Announcement::Inbox(id)),
         Err(_) => return Some(Announcement::Anything),
     };
     (sender != own).then_some(news)

@@ -69,8 +69,8 @@ const RUNNER_CONNECTIONS: usize = 4;
 
 /// Runs an expression that uses a session, and runs it again after a race.
 ///
-/// A user's call is also run again after `lock_timeout`, until its time is up. Only a batch is not,
-/// since its calls step aside.
+/// A user's call is also run again after `lock_timeout`, until its time is up. A batch is not, since
+/// the `Committer` tries its calls again job by job.
 macro_rules! run {
     ($postgres:expr, $user:expr, |$session:ident| $work:expr) => {
         run!($postgres, $user, is_batch: false, |$session| $work)
@@ -232,8 +232,8 @@ impl Database for Postgres {
         Box::pin(run!(self, User::Caller, |it| inspect::scan(it, &scan)))
     }
 
-    fn inbox(&self, scan: InboxScan) -> Reply<'_, InboxPage> {
-        Box::pin(run!(self, User::Caller, |it| inbox::list(it, &scan)))
+    fn inbox(&self, scan: InboxScan, user: User) -> Reply<'_, InboxPage> {
+        Box::pin(run!(self, user, |it| inbox::list(it, &scan)))
     }
 
     fn refused_messages(&self, most: usize) -> Reply<'_, Vec<RefusedRow>> {

@@ -30,8 +30,8 @@ pub(super) const PLACE: usize = 17;
 /// The statement for all that `read_row` reads, from one for the `COLUMNS` of some jobs. It keeps their
 /// order. The payload is read only if `with_payload` holds.
 ///
-/// A row that changed while it was being locked is left out: the lock gives its newest version, but its
-/// definition and its messages are read as they were when the statement began.
+/// `FOR UPDATE` can return a row that is newer than the statement's snapshot, from which its definition and
+/// its messages are read. Such a row is left out.
 pub(super) fn whole(jobs: &str, with_payload: &str) -> String {
     format!(
         "SELECT job.*, rest.* FROM ({jobs}) AS job, LATERAL (
@@ -140,8 +140,8 @@ pub(super) fn queue_columns<'a>(
         .many(queues.map(|&(_, since)| system_time(since)))
 }
 
-/// What is still to come lies behind the dead entries of the leases that have ended, so it is looked
-/// for only once the queues have run out.
+/// Finding the next future job means stepping over the dead index entries of leases that have ended, so it
+/// is done only once no due job is left.
 pub(super) async fn heads(
     session: &Session,
     want: &Want,

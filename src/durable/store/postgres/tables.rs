@@ -182,7 +182,8 @@ impl ClaimReader for ServerTables<'_> {
         read_all(&rows, |row| Ok((read_scope(row)?, micros(row.try_get(2)?))))
     }
 
-    /// A transaction that has stored a job shares a lock on the turn that it counts on.
+    /// A transaction that adds a job to a group has a shared lock on the group's turn. Such a turn is put off,
+    /// and not deleted.
     async fn take_turns(&self, groups: &[GroupId], now: Micros) -> Result<(), Fault> {
         let sql = format!(
             "WITH found AS (

@@ -13,8 +13,8 @@ const ADD: &str = "
     INSERT INTO chime.turns (name, job_group, priority, wake_at, rate_at, is_blocked)
     SELECT * FROM unnest($1, $2, $3, $4, $5, $6)";
 
-/// Gives groups a turn by a time, unless they have one. For a group that has freed a place it does so
-/// at each priority that has a turn, blocked or not, since a claim may be about to block it.
+/// Makes sure that each group has a turn no later than `at`. If a slot under its concurrency limit has just
+/// been freed, it does so at each priority where it has a turn, since a claim under way may still see it full.
 ///
 /// The shared lock keeps a claim from deleting a turn before it can see the job that counts on it.
 /// `OFFSET 0` keeps the planner to the index of groups.

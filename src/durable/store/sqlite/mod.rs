@@ -186,11 +186,15 @@ impl Database for Sqlite {
         self.read(|db, _| rows::leased(db))
     }
 
-    fn inbox(&self, scan: InboxScan) -> Reply<'_, InboxPage> {
+    fn inbox(&self, scan: InboxScan, user: User) -> Reply<'_, InboxPage> {
         Box::pin(async move {
-            let (page, garbled) = self.read(move |db, _| inbox::list(db, &scan)).await?;
+            // The runner must not wait for a user's slow listing.
+            let connection = if user == User::Runner { &self.writer } else { &self.reader };
+            let list = move |db: &Connection, _| inbox::list(db, &scan);
+            let (page, garbled) =
+                self.run((connection, TransactionBehavior::Deferred), user, list).await?;
             if !garbled.is_empty() {
-                self.write(User::Caller, move |db, _| inbox::refuse_garbled(db, &garbled)).await?;
+                self.write(user, move |db, _| inbox::refuse_garbled(db, &garbled)).await?;
             }
             Ok(page)
         })

@@ -114,11 +114,12 @@ impl Table {
         (key.clone(), Row { payload: row.payload.filter(|_| with_payload), has_messages, ..row })
     }
 
-    /// Appends a message, as the application's transaction does.
-    pub(crate) fn send(&mut self, job: JobKey, body: MessageBody) {
+    /// Appends a message, as the application's transaction does, and returns its id.
+    pub(crate) fn send(&mut self, job: JobKey, body: MessageBody) -> i64 {
         self.last_id += 1;
         let (id, sent_at) = (self.last_id, Some(self.now));
         self.inbox.insert(id, Message { id, job, sent_at, ticket: id, body: Ok(body) });
+        id
     }
 
     pub(crate) fn list_inbox(&self, scan: &InboxScan) -> InboxPage {

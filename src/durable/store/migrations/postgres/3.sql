@@ -1,16 +1,18 @@
 -- Format 3: narrow rows of jobs, with definitions and checkpoints apart; one history; the inbox.
 
 -- Step: looking for replicas of an earlier release
-DO $$
+CREATE FUNCTION chime.refuse_old_replicas() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     alive text := string_agg(sign, '; ') FROM (
         (SELECT format('%s, whose heartbeat lasts until %s', name, date_trunc('second', expires_at)) AS sign
          FROM chime.replicas WHERE expires_at >= now() ORDER BY name)
-        -- The first release had no heartbeat, and gave its leases no holder.
+        -- The first release had no heartbeat, and gave its leases no holder. It listens or polls. A pooler's
+        -- idle connections keep the name of their last client, and do neither.
         UNION ALL
         SELECT format('the connection with pid %s from %s', min(pid), coalesce(host(client_addr), 'this host'))
         FROM pg_stat_activity
-        WHERE datname = current_database() AND application_name ~ '^actix-chime( 0\.1\.|$)'
+        WHERE datname = current_database() AND (query = 'LISTEN chime'
+                OR application_name ~ '^actix-chime( 0\.1\.|$)' AND state_change > clock_timestamp() - interval '10 s')
             AND (SELECT applied_at IS NULL FROM chime.migrations WHERE number = 1)
         GROUP BY client_addr
         UNION ALL
@@ -28,12 +30,16 @@ BEGIN
     END IF;
 END
 $$;
+DO $$ BEGIN PERFORM chime.refuse_old_replicas(); END $$;
 
 -- Step: shutting out earlier releases
--- It is longer than autovacuum takes to give way.
+-- This is longer than deadlock_timeout, after which an autovacuum that is in the way is cancelled.
 SET LOCAL lock_timeout = '3s';
 -- Each transaction of an earlier release reads this table first, and stops if the number is too high.
 LOCK chime.store_version, chime.jobs;
+-- One may have started while this waited for the lock.
+DO $$ BEGIN PERFORM pg_stat_clear_snapshot(); PERFORM chime.refuse_old_replicas(); END $$;
+DROP FUNCTION chime.refuse_old_replicas;
 UPDATE chime.store_version SET version = 3;
 DELETE FROM chime.replicas;
 DROP INDEX IF EXISTS chime.jobs_wake, chime.jobs_failed, chime.jobs_forget, chime.jobs_state,
@@ -42,8 +48,8 @@ ALTER TABLE chime.jobs DROP CONSTRAINT jobs_pkey;
 ALTER TABLE chime.jobs RENAME TO old_jobs;
 ALTER TABLE chime.turns RENAME COLUMN is_held TO is_blocked;
 
--- The table is locked, so a row's place in it can serve as the job's id. Of a progress that was
--- written for an earlier generation of its job, only the leases count.
+-- Each job's id is made of its ctid, which cannot change while the table is locked. If the old SQL functions
+-- replaced or cancelled a job, its progress is out of date, and only the leased runs in it are kept.
 CREATE VIEW chime.old_rows AS
 SELECT old_jobs.*, ((ctid::text::point)[0] * 2048 + (ctid::text::point)[1])::bigint AS id,
     CASE WHEN (progress::jsonb ->> 'generation')::bigint NOT IN (0, generation)
@@ -79,7 +85,8 @@ $$;
 INSERT INTO chime.definitions (id, spec, payload)
 SELECT id, CASE
     WHEN spec LIKE '{"v":1,"repeat":{"pace":{"cron":%' THEN chime.with_calendar(spec::jsonb)
-    WHEN left(spec, 6) IN ('{"v":1', '{"v":2') THEN '{"v":3' || substr(spec, 7)
+    WHEN left(spec, 6) IN ('{"v":1', '{"v":2') 
+        THEN '{"v":3' || replace(substr(spec, 7), '{"calendar":"CRON_DIALECT=chime ', '{"calendar":"')
     ELSE spec END, payload::text
 FROM chime.old_rows;
 ALTER TABLE chime.definitions ADD PRIMARY KEY (id);
@@ -130,7 +137,7 @@ CREATE TABLE chime.jobs (
     progress   text
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000);
 
--- A run's checkpoint gives way to a mark that it has steps, and a success to the latest outcome.
+-- Replaces each run's `checkpoint` with `has_steps`, and `success` with `latest`.
 CREATE FUNCTION chime.narrow_progress(progress jsonb) RETURNS text LANGUAGE plpgsql STRICT AS $$
 DECLARE
     path text[];

@@ -1,5 +1,5 @@
 -- Step: copying grants, and dropping the old table
--- Each role gets on the tables what it had on the jobs, and on the functions what it has on enqueue.
+-- Each role gets on the tables that the old release lacked what it had on the jobs, and on the functions what it has on enqueue.
 DO $$
 DECLARE
     item record;
@@ -10,8 +10,12 @@ BEGIN
         WHERE oid = 'chime.old_jobs'::regclass
     LOOP
         EXECUTE format('GRANT SELECT ON chime.migrations TO %s', item.role);
-        EXECUTE format('GRANT %s ON chime.jobs, chime.definitions, chime.steps, chime.history, chime.inbox,
-            chime.refused_messages, chime.replicas, chime.controls, chime.turns TO %s', item.privilege_type, item.role);
+        EXECUTE format('GRANT %s ON chime.jobs, chime.definitions, chime.steps, chime.inbox, chime.refused_messages
+            TO %s', item.privilege_type, item.role);
+        IF (SELECT applied_at IS NOT NULL FROM chime.migrations WHERE number = 2) THEN
+            EXECUTE format('GRANT %s ON chime.history, chime.replicas, chime.controls, chime.turns TO %s',
+                item.privilege_type, item.role);
+        END IF;
     END LOOP;
     FOR item IN
         SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role

@@ -41,7 +41,8 @@ BEGIN
     END IF;
     -- A notice takes a cluster-wide lock until the commit, and every replica polls within a day.
     IF coalesce(new.run_at <= new.sent_at + interval '24 hours', new.delay_us <= 86400000000, true) THEN
-        PERFORM pg_notify('chime', '"inbox"');
+        -- The id is rounded down, because the server sends a transaction's equal notices only once.
+        PERFORM pg_notify('chime', format('{"inbox":%s}', new.id / 256 * 256));
     END IF;
     RETURN new;
 END

@@ -11,7 +11,8 @@ CREATE TABLE chime_definitions (
     payload TEXT NOT NULL
 );
 INSERT INTO chime_definitions (id, spec, payload)
-SELECT rowid, iif(substr(spec, 1, 6) IN ('{"v":1', '{"v":2'), '{"v":3' || substr(spec, 7), spec), payload
+SELECT rowid, iif(substr(spec, 1, 6) IN ('{"v":1', '{"v":2'), 
+    '{"v":3' || replace(substr(spec, 7), '{"calendar":"CRON_DIALECT=chime ', '{"calendar":"'), spec), payload
 FROM chime_old_jobs;
 
 -- A cron pattern and its zone become the text of a calendar. If both fields of days were restricted,
