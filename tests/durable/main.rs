@@ -20,6 +20,7 @@ macro_rules! on_both_stores {
 }
 
 mod backups;
+mod batches;
 mod beside_psql;
 mod certificates;
 mod child;

@@ -68,6 +68,11 @@ impl Place {
         place
     }
 
+    /// The same database on a server.
+    pub fn again(&self) -> Place {
+        Place { location: self.location.clone(), folder: None }
+    }
+
     pub fn store(&self) -> Store {
         store(&self.location)
     }

@@ -1,6 +1,7 @@
 //! The table of rows.
 
 mod compare;
+mod far;
 mod footprint;
 mod lookups;
 mod ours;
@@ -102,8 +103,9 @@ async fn measure(store: &str, wanted: impl Fn(&str) -> bool) {
         ("names", Setup { names: 1000, ..service }, 0.8),
         ("spans", Setup { via: Via::CallsInSpans, ..service }, 0.8),
         ("enqueue", Setup { via: Via::Enqueue, ..service }, 0.8),
+        ("far", Setup { is_far: true, ..service }, 0.8),
     ] {
-        if (is_postgres || setup.via != Via::Enqueue) && begins(name) {
+        if (is_postgres || setup.via != Via::Enqueue && !setup.is_far) && begins(name) {
             // A span is real only if something subscribes to it.
             let subscriber = tracing_subscriber::registry().with(LevelFilter::INFO);
             let _spans = (setup.via == Via::CallsInSpans)

@@ -42,6 +42,8 @@ pub struct Setup {
     /// Up to 1,000.
     pub names: usize,
     pub via: Via,
+    /// Whether a round trip from the replicas to the database takes 2 ms more.
+    pub is_far: bool,
 }
 
 /// How the jobs are stored.
@@ -55,7 +57,7 @@ pub enum Via {
 
 impl Setup {
     pub fn of(load: Load) -> Setup {
-        Setup { load, replicas: Some(1), limit: None, names: 1, via: Via::Calls }
+        Setup { load, replicas: Some(1), limit: None, names: 1, via: Via::Calls, is_far: false }
     }
 
     fn job(&self, user: usize) -> (JobName<Reminder>, String, When<Once>, Reminder) {
@@ -127,9 +129,11 @@ impl Setup {
                 Ok(())
             }
         };
+        let location =
+            if self.is_far { super::far::delayed(&place.location) } else { place.location.clone() };
         let start = async |_| {
             let (timers, mut pool) = (TimerActor::builder().start().unwrap(), None);
-            let mut builder = Jobs::builder(&timers, store(&place.location));
+            let mut builder = Jobs::builder(&timers, store(&location));
             if let Some(replicas) = self.replicas {
                 let settings = Pool::builder().workers(load.workers() / replicas);
                 builder =

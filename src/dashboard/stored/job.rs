@@ -51,6 +51,10 @@ fn reason_in_words(reason: WaitReason) -> String {
         WaitReason::NoHandler => "No replica that is alive has a handler for its name.".into(),
         WaitReason::Limit(LimitFor::Name) => "The limit of its name is used up.".into(),
         WaitReason::Limit(_) => "The limit of its group is used up.".into(),
+        WaitReason::Rate { applies_to, per_second } => {
+            let whose = if applies_to == LimitFor::Name { "name" } else { "group" };
+            format!("The rate of its {whose} allows {per_second} a second.")
+        }
         WaitReason::NoFreeWorker => "The workers are busy with jobs that are ahead of it.".into(),
     }
 }

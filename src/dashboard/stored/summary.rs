@@ -120,8 +120,11 @@ pub(super) async fn gather(
     view: StoreView<'_>,
 ) -> Result<(Vec<Concern>, Charts, NameTable), Trouble> {
     let jobs = view.jobs;
-    let live =
-        ask(futures::future::try_join3(jobs.pauses(), jobs.replicas(), jobs.refused_messages()));
+    let live = ask(futures::future::try_join3(
+        jobs.pauses_after(None, NAMES_SHOWN),
+        jobs.replicas(),
+        jobs.refused_messages(),
+    ));
     let (live, survey) = futures::future::join(live, view.surveyor.survey()).await;
     let (concerns, pauses) = match (live, survey.error.clone().map(Trouble::from)) {
         (Err(it), _) | (_, Some(it)) => {

@@ -1,16 +1,16 @@
 //! The calls that pause and limit whole names and groups.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::FutureExt;
 
-use super::jobs::Jobs;
+use super::{jobs::Jobs, listing::MAX_PAGE};
 use crate::{
     durable::{
         claim::Budgets,
         error::StoreError,
         format::{Control, Limit, LimitFor, Scope, StoredLimits, check_name},
-        model::{ControlChange, ControlRead},
+        model::{ControlChange, ControlPage, ControlRead},
         runner::Input,
         service::StoreTaskKind,
     },
@@ -115,7 +115,8 @@ impl Jobs {
         )
     }
 
-    /// The scopes that are paused, in order.
+    /// All the scopes that are paused, in order. If there may be many, use
+    /// [`pauses_after`](Jobs::pauses_after).
     ///
     /// [`pause`](Jobs::pause) has an example.
     ///
@@ -125,12 +126,43 @@ impl Jobs {
     pub fn pauses(&self) -> impl Future<Output = Result<Vec<Scope>, StoreError>> + Send + use<> {
         let jobs = self.clone();
         async move {
-            let controls = jobs.ask(|database| database.controls(ControlRead::InForce)).await?;
-            Ok(controls
-                .into_iter()
-                .filter(|(_, control)| control.is_paused())
-                .map(|(scope, _)| scope)
-                .collect())
+            let mut all = all_pages(|last| jobs.pauses_after(last, MAX_PAGE)).await?;
+            all.sort_unstable();
+            Ok(all)
+        }
+    }
+
+    /// A page of the scopes that are paused: up to `most`, and at most 1,000, of those after one. Scopes with
+    /// no group come first, and the others by group.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::{durable::*, *};
+    /// # let jobs = Jobs::builder(&TimerActor::builder().start()?, Store::memory()).start().await?;
+    /// let [acme, mail] = [Scope::all().group("acme"), Scope::all().name("mail")];
+    /// jobs.pause(acme.clone()).await?;
+    /// jobs.pause(mail.clone()).await?;
+    /// assert_eq!(jobs.pauses_after(None, 1).await?, [mail.clone()]);
+    /// assert_eq!(jobs.pauses_after(Some(&mail), 1).await?, [acme]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`pauses`](Jobs::pauses).
+    pub fn pauses_after(
+        &self,
+        last: Option<&Scope>,
+        most: usize,
+    ) -> impl Future<Output = Result<Vec<Scope>, StoreError>> + Send + use<> {
+        let (jobs, last, most) = (self.clone(), last.cloned(), most.min(MAX_PAGE));
+        async move {
+            let page = ControlPage { from: last.clone().unwrap_or(Scope::all()), most: most + 1 };
+            page.from.check()?;
+            let found = jobs.ask(|database| database.controls(ControlRead::Pauses(page))).await?;
+            let scopes = found.into_iter().map(|(scope, _)| scope);
+            Ok(scopes.filter(|it| Some(it) != last.as_ref()).take(most).collect())
         }
     }
 
@@ -168,7 +200,8 @@ impl Jobs {
         self.clone().control(checked, change, (EventKind::LimitChanged, Some(name)))
     }
 
-    /// The limits that are in force, by name.
+    /// All the limits that are in force, by name. If there may be many, use
+    /// [`limits_after`](Jobs::limits_after).
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
@@ -194,9 +227,47 @@ impl Jobs {
     ) -> impl Future<Output = Result<Vec<LimitInfo>, StoreError>> + Send + use<> {
         let jobs = self.clone();
         async move {
-            let controls = jobs.ask(|database| database.controls(ControlRead::InForce)).await?;
-            let budgets =
-                Budgets { controls: controls.iter().cloned().collect(), ..Budgets::default() };
+            let mut all = all_pages(|last| jobs.limits_after(last, MAX_PAGE)).await?;
+            all.sort_by(|a, b| (&a.name, &a.applies_to).cmp(&(&b.name, &b.applies_to)));
+            Ok(all)
+        }
+    }
+
+    /// A page of the limits that are in force: up to `most`, and at most 1,000, of those after one. Limits of
+    /// single groups come last, by group.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::{durable::*, *};
+    /// # let jobs = Jobs::builder(&TimerActor::builder().start()?, Store::memory()).start().await?;
+    /// for of in [LimitFor::Name, LimitFor::EachGroup] {
+    ///     jobs.set_limit("mail", of, Some(Limit::none().concurrency(2))).await?;
+    /// }
+    /// let first = jobs.limits_after(None, 1).await?;
+    /// assert_eq!(jobs.limits_after(first.last(), 1).await?[0].applies_to(), &LimitFor::EachGroup);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`pauses`](Jobs::pauses).
+    pub fn limits_after(
+        &self,
+        last: Option<&LimitInfo>,
+        most: usize,
+    ) -> impl Future<Output = Result<Vec<LimitInfo>, StoreError>> + Send + use<> {
+        let (jobs, last, most) = (self.clone(), last.cloned(), most.min(MAX_PAGE));
+        async move {
+            let from = last.as_ref().map_or(Scope::all(), |it| it.applies_to.scope(&it.name));
+            let page = ControlRead::Limits(ControlPage { from, most: most + 1 });
+            let controls = jobs.ask(|database| database.controls(page)).await?;
+            // A group's limit inherits from its name's, which may be on another page.
+            let scopes = BTreeSet::from_iter(controls.iter().map(|(scope, _)| scope.whole_name()));
+            let names = ControlRead::Some { scopes: Vec::from_iter(scopes), declaring: Vec::new() };
+            let names = jobs.ask(|database| database.controls(names)).await?;
+            let known = names.into_iter().chain(controls.iter().cloned());
+            let budgets = Budgets { controls: known.collect(), ..Budgets::default() };
             let mut limits = Vec::new();
             for (scope, Control { limits: StoredLimits { own, each_group, .. }, .. }) in controls {
                 let of_scope =
@@ -214,7 +285,13 @@ impl Jobs {
                     }));
                 }
             }
-            Ok(limits)
+            let is_seen = |it: &LimitInfo| {
+                last.as_ref().is_some_and(|last| {
+                    it.applies_to.scope(&it.name) == last.applies_to.scope(&last.name)
+                        && it.applies_to <= last.applies_to
+                })
+            };
+            Ok(limits.into_iter().filter(|it| !is_seen(it)).take(most).collect())
         }
     }
 
@@ -238,5 +315,20 @@ impl Jobs {
             database.control(change).inspect(tell).boxed()
         })
         .await
+    }
+}
+
+async fn all_pages<T, F>(page_after: impl Fn(Option<&T>) -> F) -> Result<Vec<T>, StoreError>
+where
+    F: Future<Output = Result<Vec<T>, StoreError>>,
+{
+    let mut all = Vec::new();
+    loop {
+        let page = page_after(all.last()).await?;
+        let is_last = page.len() < MAX_PAGE;
+        all.extend(page);
+        if is_last {
+            return Ok(all);
+        }
     }
 }

@@ -11,9 +11,13 @@ use foldhash::HashMap;
 use futures::TryFutureExt;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
-use super::{closure::is_in_a_job_of, name::JobName};
+use super::{
+    closure::is_in_a_job_of,
+    name::JobName,
+    permits::{Permits, permit},
+};
 use crate::{
     durable::{
         error::StoreError,
@@ -61,8 +65,7 @@ pub(super) struct JobsInner {
     pub(super) call_timeout: Duration,
     pub(super) calls: mpsc::UnboundedSender<Call>,
     pub(super) tasks: mpsc::UnboundedSender<(StoreTaskKind, StoreTask)>,
-    /// What bounds those channels.
-    pub(super) permits: Arc<Semaphore>,
+    pub(super) permits: Permits,
     pub(super) events: Arc<Publisher>,
     pub(super) own_pool: Option<Pool>,
     /// Has the store closed once the jobs have drained.
@@ -337,7 +340,8 @@ impl Jobs {
 
     pub(super) async fn call(&self, job: JobKey, op: Op) -> Result<Answer, StoreError> {
         let _hold = self.0.mailbox.timers.clock().hold();
-        let ((reply, answer), _permit) = (oneshot::channel(), self.permit().await?);
+        let ((reply, answer), _permit) =
+            (oneshot::channel(), permit(&self.0.permits.changes).await?);
         let call = Call { job, op, made: Instant::now(), doubt: None, reply, _permit };
         // If it is not taken, `reply` is dropped with it.
         drop(self.0.calls.send(call));
@@ -357,8 +361,10 @@ impl Jobs {
         call: impl FnOnce(&dyn Database) -> Reply<'_, T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let _hold = self.0.mailbox.timers.clock().hold();
-        let ((reply, answer), permit, made) =
-            (oneshot::channel(), self.permit().await?, Instant::now());
+        let Permits { lookups, controls, .. } = &self.0.permits;
+        let permit =
+            permit(if matches!(kind, StoreTaskKind::Control) { controls } else { lookups }).await?;
+        let ((reply, answer), made) = (oneshot::channel(), Instant::now());
         let task: StoreTask = Box::new(move |database, timeout| {
             Box::pin(async move {
                 let result = match made.elapsed() > timeout {
@@ -382,16 +388,6 @@ impl Jobs {
         });
         drop(self.0.tasks.send((StoreTaskKind::Sleep, task)));
         woken.await.ok();
-    }
-
-    /// Tokio makes a task yield now and then even when it need not wait, which would let a later
-    /// call overtake this one.
-    async fn permit(&self) -> Result<OwnedSemaphorePermit, StoreError> {
-        if let Ok(permit) = self.0.permits.clone().try_acquire_owned() {
-            return Ok(permit);
-        }
-        let permit = tokio::task::coop::unconstrained(self.0.permits.clone().acquire_owned());
-        permit.await.map_err(|_| StoreError::ShutDown)
     }
 
     async fn answered<T>(

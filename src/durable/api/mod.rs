@@ -13,6 +13,7 @@ mod jobs;
 mod listing;
 mod name;
 mod operate;
+mod permits;
 mod run;
 mod start;
 mod waiting;

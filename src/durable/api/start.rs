@@ -12,18 +12,19 @@ use std::{
 };
 
 use jiff::Timestamp;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 
 use super::{
     builder::{DAY, JobsBuilder},
     jobs::{Jobs, JobsInner},
+    permits::Permits,
 };
 use crate::{
     durable::{
         error::StoreError,
         format::{ReplicaInfo, check_name},
         model::{DeclaredLimits, LONGEST_LEASE},
-        service::{Handled, Handlers, MAX_CALLS, Mailbox, Quiet, Service, Upkeep, default_workers},
+        service::{Handled, Handlers, Mailbox, Quiet, Service, Upkeep, default_workers},
         store::LONGEST_POLL,
     },
     observe::Publisher,
@@ -58,7 +59,7 @@ impl JobsBuilder {
             calls,
             tasks,
             call_timeout: self.call_timeout,
-            permits: Arc::new(Semaphore::new(MAX_CALLS)),
+            permits: Permits::new(),
             events: events.clone(),
             own_pool: handlers.own_pool.clone(),
             close,

@@ -13,7 +13,7 @@ use crate::durable::{
 /// Why a job [waits](crate::durable::Jobs::why_waiting). Where several hold, it is the first in this list.
 ///
 /// [`Jobs::why_waiting`](crate::durable::Jobs::why_waiting) has an example.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
@@ -29,11 +29,22 @@ pub enum WaitReason {
     NotDue(Timestamp),
     /// No replica that is alive has a handler for its name.
     NoHandler,
-    /// As many are running, or have just started, as this limit allows.
+    /// As many are running as this limit's concurrency allows.
     Limit(LimitFor),
+    /// Jobs are starting as quickly as a limit's rate allows.
+    #[non_exhaustive]
+    Rate {
+        /// Whose limit it is.
+        applies_to: LimitFor,
+        /// Its rate.
+        per_second: f64,
+    },
     /// The workers are busy with jobs that are ahead of it.
     NoFreeWorker,
 }
+
+// A stored rate is never NaN.
+impl Eq for WaitReason {}
 
 pub(super) async fn why_waiting(
     database: &dyn Database,
@@ -64,13 +75,16 @@ pub(super) async fn why_waiting(
     if !has_handler_here && !database.replicas().await?.iter().any(handles) {
         return Ok(Some(WaitReason::NoHandler));
     }
-    let is_full = |scope: &Scope| budgets.open[scope].blocked_until(now).is_some();
     let has_own_limit =
         budgets.controls.get(&scope).is_some_and(|it| it.limits.own.in_force().is_some());
-    Ok(Some(match scope.job_group().filter(|_| is_full(&scope)) {
-        Some(group) if has_own_limit => WaitReason::Limit(LimitFor::Group(group.into())),
-        Some(_) => WaitReason::Limit(LimitFor::EachGroup),
-        None if is_full(&scope.whole_name()) => WaitReason::Limit(LimitFor::Name),
-        None => WaitReason::NoFreeWorker,
-    }))
+    let of_group = scope.job_group().map(|group| match has_own_limit {
+        true => (LimitFor::Group(group.into()), &budgets.open[&scope]),
+        false => (LimitFor::EachGroup, &budgets.open[&scope]),
+    });
+    let limits = of_group.into_iter().chain([(LimitFor::Name, &budgets.open[&scope.whole_name()])]);
+    let full = limits.clone().find(|(_, it)| it.is_full()).map(|(of, _)| WaitReason::Limit(of));
+    let mut rates = limits.filter_map(|(applies_to, budget)| {
+        Some(WaitReason::Rate { applies_to, per_second: budget.binding_rate(now)? })
+    });
+    Ok(full.or(rates.next()).or(Some(WaitReason::NoFreeWorker)))
 }

@@ -7,11 +7,15 @@ use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 
-use crate::durable::format::{Control, Limit, Micros, Rate, Scope};
+use crate::durable::format::{Control, JobKey, Leased, Limit, Micros, Rate, RateDebt, Scope};
 
 /// How soon a full limit on concurrency is checked again. Usually the end of an attempt announces its free
 /// slot, but one that was claimed before the limit was set does not.
 const RECHECK: Duration = Duration::from_secs(5);
+
+/// A rate whose next start has been allowed for less than this is still what keeps jobs waiting, since a
+/// claim takes a moment.
+const CLAIMING: Duration = Duration::from_millis(100);
 
 /// Until when a pause holds.
 pub(crate) const FOR_EVER: Micros = Micros(i64::MAX);
@@ -38,6 +42,11 @@ impl Rate {
     fn micros(self, starts: usize) -> f64 {
         starts as f64 * 1e6 / self.per_second
     }
+
+    /// When one start is allowed, if the whole burst is back at this time.
+    fn first_start(self, refilled_at: Micros) -> Micros {
+        Micros(refilled_at.0 - self.micros(self.burst as usize - 1) as i64)
+    }
 }
 
 impl Budget {
@@ -45,12 +54,20 @@ impl Budget {
         self.limit.concurrency.map(|most| (most as usize).saturating_sub(self.running))
     }
 
-    /// When the whole burst was to be back. A time beyond any that starts could have led to comes from
-    /// a clock that was wrong.
+    /// Takes on a debt. If the rate has changed, the same number of starts is owed at the new one, so no
+    /// change refills a burst. No more than a burst is owed, whatever the rate or the clock was.
+    fn owe(&mut self, debt: RateDebt, now: Micros) {
+        let Some(rate) = self.limit.rate else { return };
+        let scale = debt.per_second.map_or(1.0, |old| old / rate.per_second);
+        let owed =
+            ((debt.until.0 - now.0) as f64 * scale).min(rate.micros(rate.burst as usize).ceil());
+        let until = if now < debt.until { Micros(now.0 + owed.ceil() as i64) } else { debt.until };
+        self.rate_at = self.rate_at.max(Some(until));
+    }
+
+    /// When the whole burst was to be back.
     fn refilled_at(&self, now: Micros) -> Micros {
-        let longest = self.limit.rate.map_or(0.0, |rate| rate.micros(rate.burst as usize));
-        let is_sound = |at: &Micros| !Micros(at.0 - longest as i64).is_far_after(now);
-        self.rate_at.filter(is_sound).map_or(now, |at| at.max(now))
+        self.rate_at.map_or(now, |at| at.max(now))
     }
 
     fn tokens(&self, now: Micros) -> Option<usize> {
@@ -71,22 +88,31 @@ impl Budget {
         self.room(now).saturating_sub(self.spent)
     }
 
-    /// When the whole burst will be back, if it is not now.
-    pub(crate) fn next_rate_at(&self, now: Micros) -> Option<Micros> {
-        let from = self.refilled_at(now);
-        Some(Micros(from.0 + self.limit.rate?.micros(self.spent).ceil() as i64))
-            .filter(|&at| at > now)
+    /// What is owed after this transaction, if anything.
+    pub(crate) fn debt(&self, now: Micros) -> Option<RateDebt> {
+        let rate = self.limit.rate?;
+        let until = Micros(self.refilled_at(now).0 + rate.micros(self.spent).ceil() as i64);
+        (until > now).then_some(RateDebt { until, per_second: Some(rate.per_second) })
+    }
+
+    /// The rate, if it allows no start now or has only just allowed one.
+    pub(crate) fn binding_rate(&self, now: Micros) -> Option<f64> {
+        let rate = self.limit.rate?;
+        (rate.first_start(self.rate_at?) > now.minus(CLAIMING)).then_some(rate.per_second)
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.slots().is_some_and(|slots| slots <= self.spent)
     }
 
     /// Until when nothing more can start, unless an attempt ends or a control changes.
     pub(crate) fn blocked_until(&self, now: Micros) -> Option<Micros> {
-        let full = self.slots().filter(|&slots| slots <= self.spent).map(|_| {
+        let full = self.is_full().then(|| {
             // A lease that has run out is being taken over, which is announced.
             self.expiry.filter(|&at| at > now).unwrap_or(FOR_EVER).min(now.plus(RECHECK))
         });
-        let refilled = self.limit.rate.zip(self.next_rate_at(now));
         let token =
-            refilled.map(|(rate, at)| Micros(at.0 - rate.micros(rate.burst as usize - 1) as i64));
+            self.limit.rate.zip(self.debt(now)).map(|(rate, debt)| rate.first_start(debt.until));
         [self.is_paused.then_some(FOR_EVER), full, token]
             .into_iter()
             .flatten()
@@ -116,18 +142,57 @@ impl Budgets {
 
     /// Opens a budget with what the controls say. A rate counts claims and not starts, so under a rate jobs
     /// are claimed only for the `free` workers, or one at a time if other jobs keep the pool full.
-    pub(super) fn begin(&mut self, scope: &Scope, free: usize) -> &mut Budget {
+    pub(super) fn begin(&mut self, scope: &Scope, free: usize, now: Micros) -> &mut Budget {
         let (limit, own) = (self.limit(scope), self.controls.get(scope));
         let any_name = self.controls.get(&scope.in_any_name());
         let has_rate = limit.rate.or(self.each_group(scope).and_then(|it| it.rate)).is_some();
-        let budget = Budget {
+        let mut budget = Budget {
             is_paused: own.into_iter().chain(any_name).any(Control::is_paused),
             limit,
-            rate_at: own.and_then(|it| it.rate_at),
             cap: has_rate.then_some(free.max(1)),
             ..Budget::default()
         };
+        own.and_then(|it| it.debt).into_iter().for_each(|debt| budget.owe(debt, now));
         self.open.entry(scope.clone()).or_insert(budget)
+    }
+
+    pub(super) fn add_debts(&mut self, debts: Vec<(Scope, RateDebt)>, now: Micros) {
+        for (scope, debt) in debts {
+            self.open.entry(scope).and_modify(|it| it.owe(debt, now));
+        }
+    }
+
+    /// Returns the jobs with a lease that has run out. It counts until it is taken over, so that its
+    /// job is the next to run.
+    pub(super) fn add_leases(
+        &mut self,
+        rows: &[Leased],
+        by_group: bool,
+        now: Micros,
+    ) -> Vec<JobKey> {
+        let mut lapsed = Vec::new();
+        for Leased { job, group, expiries: leases } in rows {
+            let group = group.as_ref().filter(|_| by_group);
+            if let Some(budget) = self.open.get_mut(&Scope::of(&job.name, group)) {
+                budget.running += leases.len();
+                budget.expiry = leases.iter().copied().chain(budget.expiry).min();
+            }
+            lapsed.extend(leases.iter().any(|&until| until <= now).then(|| job.clone()));
+        }
+        lapsed
+    }
+
+    pub(super) fn with_limit(&self, scopes: &[Scope], has: fn(&Limit) -> bool) -> Vec<Scope> {
+        let is_limited = |scope: &&Scope| self.open.get(*scope).is_some_and(|it| has(&it.limit));
+        scopes.iter().filter(is_limited).cloned().collect()
+    }
+
+    /// Gives a job a place in the claim, if its name and its group have room. Returns whether it did.
+    pub(super) fn deal(&mut self, name: &Arc<str>, group: Option<&Arc<str>>, now: Micros) -> bool {
+        let mut both = self.of_job(name, group).unwrap_or_default();
+        let has_room = both.iter().flatten().all(|budget| budget.undealt(now) > 0);
+        both.iter_mut().flatten().for_each(|budget| budget.dealt += usize::from(has_room));
+        has_room
     }
 
     /// The name's budget and the group's, or `None` if the group has no turn.

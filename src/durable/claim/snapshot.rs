@@ -18,11 +18,11 @@ pub(crate) struct Snapshot {
     pub(crate) seed: u64,
     /// The jobs that the ops and the messages are for, and those in `lapsed`.
     pub(crate) rows: HashMap<JobKey, Row>,
-    /// The jobs that no op may change and no claim may take: another transaction has locked them, or they have
-    /// more messages than are in `messages`.
+    /// The jobs that no op may change and no claim may take: another transaction has locked them, or there
+    /// was too much to read of them or of their messages.
     pub(crate) busy: HashSet<JobKey>,
-    /// For each want, due rows in the order in which they are to start.
-    pub(crate) due: Vec<Rows>,
+    /// One for each want.
+    pub(crate) chosen: Vec<Chosen>,
     /// Rows with a lease that has run out and still counts towards a limit.
     pub(crate) lapsed: Vec<JobKey>,
     pub(crate) turns: Vec<TakenTurn>,
@@ -33,11 +33,24 @@ pub(crate) struct Snapshot {
     pub(crate) messages: Vec<Message>,
 }
 
+/// What has been chosen for one want.
+#[derive(Debug, Default)]
+pub(crate) struct Chosen {
+    /// In the order in which they are to start.
+    pub(crate) jobs: Rows,
+    /// How many of the want's names were considered. The others have a lower priority.
+    pub(crate) reached: usize,
+    /// How many of those names, or of their groups, had nothing to give.
+    pub(crate) idle: usize,
+    /// How many turns were taken and got no place.
+    pub(crate) unused_turns: usize,
+}
+
 /// What a store has found of some keys.
 #[derive(Debug, Default)]
 pub(crate) struct LockedJobs {
     pub(crate) locked: Rows,
-    /// Another transaction has locked these.
+    /// Another transaction has locked these, or they were too heavy to read.
     pub(crate) busy: Vec<JobKey>,
     /// These have no job, but have messages.
     pub(crate) only_messages: Vec<JobKey>,
@@ -50,11 +63,11 @@ impl Snapshot {
     }
 
     /// Adds the due jobs of the next want.
-    pub(crate) fn add_due(&mut self, rows: Rows) {
-        for (key, row) in &rows {
+    pub(crate) fn add_chosen(&mut self, chosen: Chosen) {
+        for (key, row) in &chosen.jobs {
             // It may have been read without its payload.
             self.rows.get_mut(key).into_iter().for_each(|known| known.clone_from(row));
         }
-        self.due.push(rows);
+        self.chosen.push(chosen);
     }
 }

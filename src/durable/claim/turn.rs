@@ -11,7 +11,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::budget::{Budget, FOR_EVER};
-use crate::durable::format::{Micros, QueueId, Scope};
+use crate::durable::format::{Micros, QueueId, RateDebt, Scope};
 
 /// The pause before a group is tried again whose jobs, or whose turn, another transaction has locked.
 pub(crate) const LOCKED_PAUSE: Duration = Duration::from_millis(50);
@@ -35,15 +35,15 @@ impl GroupId {
 }
 
 /// A row of the table `turns`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub(crate) struct GroupTurn {
     pub(crate) of: GroupId,
     /// `None` during a pause.
     pub(crate) wake_at: Option<Micros>,
     /// It is this late because of a pause or a limit, so a change to either brings it forward.
     pub(crate) is_blocked: bool,
-    /// When the group's rate will allow its whole burst again. The turn is kept until then, even with no job.
-    pub(crate) rate_at: Option<Micros>,
+    /// The turn is kept until this is paid off, even if the group has no job.
+    pub(crate) debt: Option<RateDebt>,
 }
 
 /// One of a group's first jobs, as it was read without a lock.
@@ -66,6 +66,11 @@ pub(crate) struct TakenTurn {
 }
 
 impl TakenTurn {
+    /// Whether the job after those that have a place is due.
+    pub(super) fn has_due_job(&self, now: Micros) -> bool {
+        self.front.get(self.dealt).is_some_and(|it| it.ready_at <= now)
+    }
+
     /// The turn that replaces this one, for the group's jobs that the claim has not `handled`.
     pub(crate) fn next(
         &self,
@@ -73,12 +78,12 @@ impl TakenTurn {
         budget: &Budget,
         now: Micros,
     ) -> Option<GroupTurn> {
-        let rate_at = budget.next_rate_at(now);
+        let debt = budget.debt(now);
         let turn =
-            |wake_at, is_blocked| GroupTurn { of: self.of.clone(), wake_at, is_blocked, rate_at };
+            |wake_at, is_blocked| GroupTurn { of: self.of.clone(), wake_at, is_blocked, debt };
         let first = self.front.iter().find(|it| !handled.contains(&it.key)).map(|it| it.ready_at);
         let Some(ready_at) = first.or((!self.is_all).then_some(now)) else {
-            return rate_at.map(|_| turn(rate_at, false));
+            return debt.map(|it| turn(Some(it.until), false));
         };
         Some(match budget.blocked_until(now).filter(|&until| until > ready_at) {
             Some(until) => turn(Some(until).filter(|&it| it != FOR_EVER), true),

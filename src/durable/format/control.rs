@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    limit::{Limit, LimitFor},
+    limit::{Limit, LimitFor, RateDebt},
     time::Micros,
 };
 
@@ -14,8 +14,8 @@ pub(crate) struct Control {
     pub(crate) paused_at: Option<Micros>,
     pub(crate) resumed_at: Option<Micros>,
     pub(crate) limits: StoredLimits,
-    /// For a name, when its whole burst is back.
-    pub(crate) rate_at: Option<Micros>,
+    /// That of a whole name. A group's is in its turn.
+    pub(crate) debt: Option<RateDebt>,
 }
 
 /// The `limits` column, which is a file format.

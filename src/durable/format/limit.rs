@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::key::check_group;
+use super::{key::check_group, scope::Scope, time::Micros};
 use crate::durable::error::StoreError;
 
 /// A bound on the jobs of a name or a group, for all replicas together.
@@ -33,6 +33,21 @@ pub(crate) struct Rate {
     pub(crate) burst: u32,
 }
 
+/// What a name or a group has spent of its rate: the columns `rate_at` and `rate_per_second`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct RateDebt {
+    /// When its whole burst is back.
+    pub(crate) until: Micros,
+    /// The rate by which that was worked out. One that was migrated from format 2 has none.
+    pub(crate) per_second: Option<f64>,
+}
+
+impl RateDebt {
+    pub(crate) fn of_columns(until: Option<Micros>, per_second: Option<f64>) -> Option<Self> {
+        until.map(|until| RateDebt { until, per_second })
+    }
+}
+
 /// Which of a name's jobs count towards a [`Limit`].
 ///
 /// [`Jobs::set_limit`](crate::durable::Jobs::set_limit) has an example.
@@ -50,6 +65,12 @@ pub enum LimitFor {
 }
 
 impl LimitFor {
+    /// The control in which a name's limit for this is stored.
+    pub(crate) fn scope(&self, name: &str) -> Scope {
+        let scope = Scope::all().name(name);
+        if let LimitFor::Group(group) = self { scope.group(group) } else { scope }
+    }
+
     pub(crate) fn check(&self) -> Result<(), StoreError> {
         if let LimitFor::Group(group) = self { check_group(group) } else { Ok(()) }
     }

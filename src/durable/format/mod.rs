@@ -1,5 +1,6 @@
 //! What is stored: rows, their JSON columns, and messages. A change here needs a migration.
 
+mod calendars;
 mod control;
 mod history;
 mod key;
@@ -18,12 +19,12 @@ pub(super) use control::{Control, Declaration, StoredLimits};
 pub use history::RunOutcome;
 pub(super) use history::{Record, storable};
 pub(super) use key::{JobKey, check_group, check_name};
-pub(super) use limit::Rate;
 pub use limit::{Limit, LimitFor};
+pub(super) use limit::{Rate, RateDebt};
 pub(super) use message::{Message, MessageBody};
 pub(super) use progress::{Backfill, Failure, Lease, Leased, Misses, Progress, RunKey, StoredRun};
 pub use replica::ReplicaInfo;
-pub(super) use row::{QueueId, Row, Rows};
+pub(super) use row::{MOST_WEIGHT, QueueId, Row, Rows, SPEC_WEIGHT};
 pub use scope::Scope;
 pub(super) use spec::{Moment, Spec};
 pub use state::JobState;

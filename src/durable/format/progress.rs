@@ -201,6 +201,11 @@ impl Progress {
         Progress { runs, ..Progress::default() }
     }
 
+    /// Whether a run's last attempt was lost with its replica.
+    pub(crate) fn has_suspect(&self) -> bool {
+        self.runs.iter().any(|run| run.suspect)
+    }
+
     /// When each lease runs out.
     pub(crate) fn expiries(&self) -> Vec<Micros> {
         self.runs.iter().flat_map(|run| &run.lease).map(|lease| lease.until).collect()

@@ -17,6 +17,12 @@ pub(crate) struct QueueId {
     pub(crate) of_groups: bool,
 }
 
+/// What the jobs that one statement reads may [weigh](Row::weight). The last one may go past it.
+pub(crate) const MOST_WEIGHT: usize = 4 << 20;
+
+/// A byte of a spec weighs more than one of a payload, since the transaction has to parse it.
+pub(crate) const SPEC_WEIGHT: usize = 4;
+
 pub(crate) type Rows = Vec<(JobKey, Row)>;
 
 /// A job, but for its name and key: its row of the table `jobs`, which each claim, renewal and ending
@@ -81,6 +87,11 @@ impl Row {
             ready_at: None,
             ticket: None,
         }
+    }
+
+    /// What reading its definition costs a transaction, in bytes of a payload.
+    pub(crate) fn weight(&self) -> usize {
+        SPEC_WEIGHT * self.spec.len() + self.payload.as_ref().map_or(0, |it| it.len())
     }
 
     pub(crate) fn has_lease(&self) -> bool {

@@ -11,7 +11,7 @@ use std::{
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
-use super::{time::Micros, trace::StoredTrace};
+use super::{calendars::calendar_of, time::Micros, trace::StoredTrace};
 use crate::{
     calendar::{Calendar, english},
     durable::error::StoreError,
@@ -73,7 +73,7 @@ impl Pace {
             Pace::EveryUs(period) => Cadence::Rate(Duration::from_micros(*period)),
             Pace::FixedDelayUs(delay) => Cadence::Delay(Duration::from_micros(*delay)),
             Pace::Calendar(text) => {
-                Cadence::Calendar(Calendar::stored(text).map_err(StoreError::unreadable)?)
+                Cadence::Calendar(calendar_of(text).map_err(StoreError::unreadable)?)
             }
         })
     }

@@ -22,10 +22,19 @@ pub(crate) type DeclaredLimits = BTreeMap<Arc<str>, BTreeMap<LimitFor, Limit>>;
 
 #[derive(Debug, Clone)]
 pub(crate) enum ControlRead {
-    /// Those with a limit, or a pause that has not ended.
-    InForce,
+    /// A page of those with a pause that has not ended.
+    Pauses(ControlPage),
+    /// A page of those with a limit.
+    Limits(ControlPage),
     /// Those of these scopes, and those of these names that have a declared limit.
     Some { scopes: Vec<Scope>, declaring: Vec<Arc<str>> },
+}
+
+/// The first `most` from a scope on, by group and then by name. Those with no group come first.
+#[derive(Debug, Clone)]
+pub(crate) struct ControlPage {
+    pub(crate) from: Scope,
+    pub(crate) most: usize,
 }
 
 /// A control as it is to be.
@@ -34,13 +43,6 @@ pub(crate) struct ControlWrite {
     pub(crate) scope: Scope,
     /// `None` if there is nothing to keep.
     pub(crate) control: Option<Control>,
-    /// What the groups have spent of their rates no longer counts.
-    pub(crate) resets_rates: bool,
-}
-
-fn scope_of(name: &Arc<str>, of: &LimitFor) -> Scope {
-    let group = if let LimitFor::Group(group) = of { Some(group.as_str().into()) } else { None };
-    Scope { name: Some(name.clone()), group }
 }
 
 impl ControlChange {
@@ -49,10 +51,9 @@ impl ControlChange {
             ControlChange::Pause(scope) | ControlChange::Resume(scope) => {
                 (vec![scope.clone()], Vec::new())
             }
-            ControlChange::SetLimit(name, of, _) => (vec![scope_of(name, of)], Vec::new()),
+            ControlChange::SetLimit(name, of, _) => (vec![of.scope(name)], Vec::new()),
             ControlChange::Declare { names, .. } => {
-                let scopes =
-                    names.iter().flat_map(|(name, it)| it.keys().map(|of| scope_of(name, of)));
+                let scopes = names.iter().flat_map(|(name, it)| it.keys().map(|of| of.scope(name)));
                 (scopes.collect(), names.keys().cloned().collect())
             }
         };
@@ -75,7 +76,7 @@ impl ControlChange {
                 }
             }
             ControlChange::SetLimit(name, of, limit) => {
-                new.entry(scope_of(name, of)).or_default().limits.layers(of).set = *limit;
+                new.entry(of.scope(name)).or_default().limits.layers(of).set = *limit;
             }
             &ControlChange::Declare { replica, ref names, ref gone } => {
                 for Control { limits, .. } in new.values_mut() {
@@ -90,23 +91,18 @@ impl ControlChange {
                             for_each_group: *of == LimitFor::EachGroup,
                             limit,
                         };
-                        new.entry(scope_of(name, of)).or_default().limits.declarations.push(own);
+                        new.entry(of.scope(name)).or_default().limits.declarations.push(own);
                     }
                 }
                 new.values_mut().for_each(|control| control.limits.sum_up_declarations());
             }
         }
-        let rates =
-            |it: &Control| [it.limits.own, it.limits.each_group].map(|it| it.in_force()?.rate);
         let write = |(scope, mut control): (Scope, Control)| {
-            let old = old.get(&scope).cloned().unwrap_or_default();
-            let [own, each_group] =
-                [0, 1].map(|index| rates(&old)[index] != rates(&control)[index]);
-            control.rate_at.take_if(|_| own);
-            let resets_rates = each_group || own && scope.group.is_some();
-            let is_changed = control != old;
+            let has_rate = control.limits.own.in_force().is_some_and(|it| it.rate.is_some());
+            control.debt.take_if(|_| !has_rate);
+            let is_changed = control != old.get(&scope).cloned().unwrap_or_default();
             let control = Some(control).filter(|control| *control != Control::default());
-            is_changed.then_some(ControlWrite { scope, control, resets_rates })
+            is_changed.then_some(ControlWrite { scope, control })
         };
         new.into_iter().filter_map(write).collect()
     }

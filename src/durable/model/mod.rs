@@ -42,7 +42,7 @@ mod times;
 mod upcoming;
 
 pub(super) use actions::remove;
-pub(super) use controls::{ControlChange, ControlRead, ControlWrite, DeclaredLimits};
+pub(super) use controls::{ControlChange, ControlPage, ControlRead, ControlWrite, DeclaredLimits};
 pub use effect::{Acted, Effect, Refusal};
 #[cfg(test)]
 pub(crate) use job::DECODED;

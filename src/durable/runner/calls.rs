@@ -9,6 +9,7 @@ use super::{
     Runner,
     claimer::Claimer,
     events::events_of,
+    held::Update,
     protocol::{CallSlot, Command, Pools, StoreCall, StoreReply, is_long_poll},
     stale::Stale,
 };
@@ -28,6 +29,8 @@ use crate::{
 /// The pause after the store has failed.
 const RECOVERY: Retry =
     Retry::attempts(u32::MAX).backoff(Duration::from_millis(50), Duration::from_secs(1));
+
+pub(super) const LARGEST_BATCH: usize = 4096;
 
 const PRUNE_BATCH: usize = 2000;
 
@@ -77,7 +80,7 @@ impl Runner {
         } else if main
             || self.locks_names && (claims || more)
             // No more is claimed while the results fall behind.
-            || self.claims.owed.len() >= 2 * self.setup.most_ahead
+            || self.claims.unsent.len() >= 2 * self.setup.most_ahead
         {
             None
         } else {
@@ -93,7 +96,7 @@ impl Runner {
             self.chores_first = self.begin_transaction(CallSlot::Main, pools, now);
             let _ = self.chores_first || self.begin_chore(now);
         }
-        let is_behind = self.has_backlog() && 2 * self.claims.owed.len() >= self.setup.most_ahead;
+        let is_behind = self.has_backlog() && 2 * self.claims.unsent.len() >= self.setup.most_ahead;
         if is_behind && self.is_free(CallSlot::MoreEndings) {
             self.begin_transaction(CallSlot::MoreEndings, None, now);
         }
@@ -134,22 +137,33 @@ impl Runner {
     ) -> bool {
         let mut transaction = Transaction::of(self.setup.rules.clone(), Vec::new());
         if slot == CallSlot::Main {
-            let renews = self.renew_at <= now && !self.claims.held.is_empty();
-            if renews {
+            if self.renew_at <= now && !self.claims.held.is_empty() {
                 // Two renewals in a row can fail before a lease runs out.
                 self.renew_at = now + transaction.rules.lease / 3;
+                self.claims.unsent.add_all(&mut self.claims.held, Update::Lease);
             }
-            transaction.ops = self.claims.take_ops(renews, now);
-            let with_messages = self.inbox.jobs.iter().filter(|_| self.is_serving());
-            transaction.ops.extend(with_messages.map(|job| (job.clone(), Op::ApplyMessages)));
-        } else if slot == CallSlot::MoreEndings {
-            transaction.ops = self.claims.take_owed(now);
+            let is_serving = self.is_serving();
+            let tells = |it: &&mut Claimer| !is_serving || it.tell_at().is_some_and(|at| at <= now);
+            transaction
+                .news
+                .extend(self.claimers.iter_mut().filter(tells).flat_map(Claimer::take_untold));
         }
+        if matches!(slot, CallSlot::Main | CallSlot::MoreEndings) {
+            transaction.ops = self.claims.unsent.take(&mut self.claims.held, self.batch, now);
+        }
+        if slot == CallSlot::Main && self.is_serving() {
+            let with_messages = self.inbox.jobs.iter().take(self.batch);
+            transaction.ops.extend(with_messages.map(|job| (job.clone(), Op::ApplyMessages)));
+        }
+        transaction.keeps_openings = self.is_serving();
+        // After a failure, a claim that keeps failing must not take the results down with it.
+        let pools = pools.filter(|_| self.failures == 0 || transaction.ops.is_empty());
         let mut asking = Vec::new();
         if let Some(pools) = pools {
             let claimers = self.claimers.iter_mut().enumerate();
-            let wants = claimers
-                .filter_map(|(pool, it)| Some((pool, it.want(slot, pools, &self.clock, now)?)));
+            let wants = claimers.filter_map(|(pool, it)| {
+                Some((pool, it.want((slot, self.batch), pools, &self.clock, now)?))
+            });
             (asking, transaction.wants) = wants.unzip();
         }
         if !transaction.wants.is_empty() {
@@ -157,7 +171,9 @@ impl Runner {
             // Of two claims side by side, both could bring a suspect.
             transaction.may_try = slot == CallSlot::Main && self.claims.may_try();
         }
-        let is_due = !transaction.ops.is_empty() || !transaction.wants.is_empty();
+        let is_due = !(transaction.ops.is_empty()
+            && transaction.wants.is_empty()
+            && transaction.news.is_empty());
         if is_due {
             self.begin(slot, StoreCall::Transact(Arc::new(transaction)), asking, now);
         }
@@ -173,7 +189,13 @@ impl Runner {
         let UnderWay { call, began, pools, stale } =
             self.under_way[slot as usize].take().expect("each call is answered once");
         if let StoreCall::Transact(transaction) = &call {
-            self.claims.arrived(&transaction.ops);
+            let answers =
+                if let Ok(StoreReply::Applied(it)) = &reply { Some(&*it.answers) } else { None };
+            self.claims.arrived(&transaction.ops, answers, now);
+            let size =
+                transaction.wants.iter().map(|it| it.room).fold(transaction.ops.len(), usize::max);
+            self.batch =
+                if reply.is_ok() { 2 * self.batch } else { size / 2 }.clamp(1, LARGEST_BATCH);
         }
         // A store that is full can still be read.
         let is_read = matches!(call, StoreCall::Poll | StoreCall::ListInbox(_));
@@ -200,10 +222,8 @@ impl Runner {
     }
 
     fn failed(&mut self, call: &StoreCall, error: StoreError, now: Instant) {
-        match call {
-            StoreCall::Transact(transaction) if !transaction.ops.is_empty() => self.renew_at = now,
-            StoreCall::Poll => self.poll_at = Some(now),
-            _ => {}
+        if matches!(call, StoreCall::Poll) {
+            self.poll_at = Some(now);
         }
         // Newer replicas go on, and will take over what this one can no longer renew.
         if matches!(error, StoreError::NewerSchema { .. }) {
@@ -243,10 +263,15 @@ impl Runner {
         for ((pool, want), claimed) in
             pools.into_iter().zip(&transaction.wants).zip(std::mem::take(&mut applied.claimed))
         {
-            self.claimers[pool].receive(slot, want, &claimed, &applied, now);
+            self.claimers[pool].receive((slot, want), &claimed, &applied, (began, now));
             let start_by = self.claimers[pool].start_by(slot, now, began + transaction.rules.lease);
             self.accept(claimed.claims, stale, start_by, now);
             self.locks_names = applied.has_budgets;
+        }
+        for queue in applied.opened.iter().filter(|_| transaction.keeps_openings) {
+            if let Some(&(pool, _)) = self.setup.handlers.get(&*queue.name) {
+                self.claimers[pool].keep_untold(&queue.name);
+            }
         }
         applied.announcements().for_each(|news| self.hear(news, now));
         if transaction.ops.iter().any(|(_, op)| matches!(op, Op::End { .. })) {

@@ -1,19 +1,19 @@
-//! The claims that this replica holds: starting them, taking them back, and what the store must be told.
+//! The claims that this replica holds: starting them, taking them back, and hearing how they end.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use foldhash::fast::FixedState;
 use tokio::sync::oneshot;
 
 use super::{
     Runner,
-    held::{Held, HeldState},
+    held::{Held, HeldState, Update},
     protocol::Command,
     stale::Stale,
+    unsent::{HeldClaims, Unsent},
 };
 use crate::{
     durable::{
@@ -25,9 +25,6 @@ use crate::{
     observe::EventKind,
     pool::Report,
 };
-
-/// The pause before a renewal or an ending that met a locked row is tried again.
-const RELOCK: Duration = Duration::from_millis(25);
 
 /// How long a run that was lost only once keeps other suspects waiting. Most crashes are no job's
 /// fault, and long jobs should not then run one after another.
@@ -49,12 +46,8 @@ const GIVEN_UP: &str = "the attempt timed out, and had not stopped six hours lat
 
 #[derive(Default)]
 pub(super) struct Claims {
-    /// By token. Its order is the same in each run of a simulation.
-    pub(super) held: HashMap<i64, Held, FixedState>,
-    /// The claims whose endings, or whose trials, the next transaction must record.
-    pub(super) owed: Vec<i64>,
-    /// When to save progress and checkpoints, and whether to check every lease for a cancel too.
-    pub(super) note_at: Option<(Instant, bool)>,
+    pub(super) held: HeldClaims,
+    pub(super) unsent: Unsent,
     checked_at: Option<Instant>,
     /// When to hand back the claims that have not started.
     start_by: BTreeSet<(Instant, Vec<i64>)>,
@@ -73,16 +66,11 @@ impl Claims {
         self.trial.is_none() && self.suspects.is_empty()
     }
 
-    fn note_by(&mut self, at: Instant, checks: bool) {
-        self.note_at =
-            Some(self.note_at.map_or((at, checks), |(old, did)| (old.min(at), did || checks)));
-    }
-
     /// For a poll, which is how a cancel arrives if nothing announces it.
     pub(super) fn check(&mut self, now: Instant) {
         if !self.held.is_empty() && self.checked_at.is_none_or(|at| at + CHECK_PAUSE <= now) {
             self.checked_at = Some(now);
-            self.note_by(now, true);
+            self.unsent.add_all(&mut self.held, Update::Check);
         }
     }
 
@@ -93,52 +81,32 @@ impl Claims {
         saved: Option<oneshot::Sender<()>>,
         now: Instant,
     ) {
-        let is_running = |held: &&mut Held| held.is_in_pool() && held.status == LeaseStatus::Held;
-        let Some(held) = self.held.get_mut(&token).filter(is_running) else { return };
-        let pause = if notes.checkpoint.is_some() { Duration::ZERO } else { PROGRESS_PAUSE };
-        held.unsaved.add(notes, saved);
-        self.note_by(now + pause, false);
-    }
-
-    /// What the store is to hear: every ending, the notes that are due, and if it `renews` every lease.
-    pub(super) fn take_ops(&mut self, renews: bool, now: Instant) -> Vec<(JobKey, Op)> {
-        let (mut ops, notes) = (self.take_owed(now), self.note_at.take_if(|(at, _)| *at <= now));
-        let unsent = self.held.iter_mut().filter(|(_, held)| !held.is_sent);
-        if renews {
-            unsent.for_each(|(&token, held)| held.send(token, now, &mut ops));
-        } else if let Some((_, checks)) = notes {
-            for (&token, held) in
-                unsent.filter(|(_, it)| it.is_in_pool() && it.status == LeaseStatus::Held)
-            {
-                let op = held.unsaved.op(token, checks);
-                held.is_sent = op.is_some();
-                ops.extend(op.map(|op| (held.job.clone(), op)));
-            }
+        let Some(held) = self.held.get_mut(&token).filter(|held| held.is_running()) else { return };
+        if notes.checkpoint.is_some() {
+            self.unsent.add(token, held, Update::Notes);
+        } else if held.unsaved.is_empty() || held.sent.is_some() {
+            self.unsent.add_by(token, Update::Notes, now + PROGRESS_PAUSE);
         }
-        ops
+        held.unsaved.add(notes, saved);
     }
 
-    /// The ops for `owed`, but for the claims that another transaction under way has an op on.
-    pub(super) fn take_owed(&mut self, now: Instant) -> Vec<(JobKey, Op)> {
-        let mut ops = Vec::with_capacity(self.owed.len());
-        self.owed.retain(|&token| match self.held.get_mut(&token) {
-            Some(held) if held.is_sent => true,
-            held => {
-                held.into_iter().for_each(|held| held.send(token, now, &mut ops));
-                false
+    /// The transaction that had these ops has been answered, or with `None` has failed. What it did not
+    /// apply is sent again.
+    pub(super) fn arrived(
+        &mut self,
+        ops: &[(JobKey, Op)],
+        answers: Option<&[Answer]>,
+        now: Instant,
+    ) {
+        for (index, token) in
+            ops.iter().enumerate().filter_map(|(index, (_, op))| Some((index, op.token()?)))
+        {
+            let Some(held) = self.held.get_mut(&token) else { continue };
+            match (held.sent.take(), answers.map(|answers| &answers[index])) {
+                (Some(update), None) => self.unsent.add(token, held, update),
+                (Some(update), Some(Answer::Busy)) => self.unsent.was_busy(token, update, now),
+                _ => {}
             }
-        });
-        ops
-    }
-
-    pub(super) fn can_send_owed(&self) -> bool {
-        self.owed.iter().any(|token| self.held.get(token).is_none_or(|held| !held.is_sent))
-    }
-
-    /// The transaction that had these has been answered, or has failed.
-    pub(super) fn arrived(&mut self, ops: &[(JobKey, Op)]) {
-        for token in ops.iter().filter_map(|(_, op)| op.token()) {
-            self.held.entry(token).and_modify(|held| held.is_sent = false);
         }
     }
 
@@ -169,11 +137,14 @@ impl Runner {
                 state: HeldState::InPool,
                 status,
                 unsaved: Default::default(),
-                is_sent: false,
+                bytes: claim.payload.len(),
+                due: None,
+                sent: None,
             };
+            self.claimers[pool].bytes += held.bytes;
             if !self.is_serving() || stale.has(&claim.job) {
                 held.end(None, now);
-                self.claims.owed.push(token);
+                self.claims.unsent.add(token, &mut held, Update::Lease);
             } else if claim.trial.is_some_and(|trial| trial.awaits_trial) {
                 held.state = HeldState::AwaitsTrial(Box::new(claim), false);
                 self.claims.suspects.push_back(token);
@@ -199,13 +170,8 @@ impl Runner {
         if let Some(shares) = &mut self.claimers[pool].shares {
             return HeldState::OverShare(shares.add(claim, start_by));
         }
-        self.submit(claim, pool, start_by);
-        HeldState::InPool
-    }
-
-    fn submit(&mut self, claim: Claim, pool: usize, start_by: Option<Instant>) {
-        self.claimers[pool].submitted += 1;
         self.commands.push_back(Command::Submit { claim, start_by });
+        HeldState::InPool
     }
 
     /// Gives the pools the claims whose names may now have a worker.
@@ -215,7 +181,7 @@ impl Runner {
                 self.claimers[pool].shares.as_mut().and_then(|shares| shares.start_next())
             {
                 self.claims.held.entry(claim.token).and_modify(|it| it.state = HeldState::InPool);
-                self.submit(claim, pool, start_by);
+                self.commands.push_back(Command::Submit { claim, start_by });
             }
         }
     }
@@ -255,7 +221,7 @@ impl Runner {
     fn end(&mut self, token: i64, ended: Option<(Outcome, Duration)>, now: Instant) {
         if let Some(held) = self.claims.held.get_mut(&token) {
             held.end(ended, now);
-            self.claims.owed.push(token);
+            self.claims.unsent.add(token, held, Update::Lease);
         }
     }
 
@@ -292,7 +258,7 @@ impl Runner {
         }
         self.give_up_overdue(now);
         self.submit_shares();
-        let Claims { held, owed, start_by, suspects, trial, .. } = &mut self.claims;
+        let Claims { held, unsent, start_by, suspects, trial, .. } = &mut self.claims;
         if held.is_empty() {
             start_by.clear();
         }
@@ -303,11 +269,11 @@ impl Runner {
         while trial.is_none()
             && let Some(token) = suspects.pop_front()
         {
-            if let Some(HeldState::AwaitsTrial(_, begins)) =
-                held.get_mut(&token).map(|it| &mut it.state)
+            if let Some(held) = held.get_mut(&token)
+                && let HeldState::AwaitsTrial(_, begins) = &mut held.state
             {
                 (*begins, *trial) = (true, Some((token, None)));
-                owed.push(token);
+                unsent.add(token, held, Update::Lease);
             }
         }
     }
@@ -315,7 +281,7 @@ impl Runner {
     pub(super) fn op_answered(&mut self, op: &Op, answer: Answer, now: Instant) {
         let Some(token) = op.token() else { return };
         let status = match answer {
-            Answer::Busy => return self.renew_at = self.renew_at.min(now + RELOCK),
+            Answer::Busy => return,
             Answer::Lease(status) => status,
             // The row has become one that this build cannot read, so it is not ours any more.
             _ => LeaseStatus::Lost,
@@ -324,8 +290,9 @@ impl Runner {
             Op::End { ending, .. } => {
                 let handed_back = *ending == Ending::Interrupted && status == LeaseStatus::Held;
                 self.unfinished.interrupted += usize::from(handed_back && !self.is_serving());
-                let event = self.claims.held.remove(&token).and_then(|held| held.outcome(status));
-                self.commands.extend(event.map(Command::Publish));
+                let Some(held) = self.claims.held.remove(&token) else { return };
+                self.claimers[held.pool].bytes -= held.bytes;
+                self.commands.extend(held.outcome(status).map(Command::Publish));
             }
             _ if status != LeaseStatus::Held => self.lose(token, status, now),
             Op::Note { notes, .. } => self

@@ -25,8 +25,23 @@ pub(super) struct Held {
     /// As the store last said. Only a claim that is `Lost` is not renewed.
     pub(super) status: LeaseStatus,
     pub(super) unsaved: Unsaved,
-    /// A transaction under way has an op on it, so no other may.
-    pub(super) is_sent: bool,
+    /// The size of its payload.
+    pub(super) bytes: usize,
+    /// What the next transaction is to have for it.
+    pub(super) due: Option<Update>,
+    /// What a transaction under way has for it. No other may have anything meanwhile.
+    pub(super) sent: Option<Update>,
+}
+
+/// What the store is told of a claim. Each includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Update {
+    /// The progress and the checkpoint that have not been saved, if any.
+    Notes,
+    /// The answer says whether the job has been cancelled, even if there are no notes.
+    Check,
+    /// The lease is renewed, or the attempt's end is recorded.
+    Lease,
 }
 
 pub(super) enum HeldState {
@@ -54,10 +69,17 @@ impl Held {
         matches!(self.state, HeldState::InPool)
     }
 
-    /// Adds what the next transaction should do about this claim.
+    /// Whether its attempt is queued or running, and is still its job's.
+    pub(super) fn is_running(&self) -> bool {
+        self.is_in_pool() && self.status == LeaseStatus::Held
+    }
+
+    /// Adds the ops for the update that is due.
     pub(super) fn send(&mut self, token: i64, now: Instant, ops: &mut Vec<(JobKey, Op)>) {
-        for op in self.unsaved.op(token, false).into_iter().chain(self.op(token, now)) {
-            self.is_sent = true;
+        let update = self.due.take();
+        let lease = (update == Some(Update::Lease)).then(|| self.op(token, now)).flatten();
+        for op in self.unsaved.op(token, update == Some(Update::Check)).into_iter().chain(lease) {
+            self.sent = update;
             ops.push((self.job.clone(), op));
         }
     }

@@ -67,7 +67,7 @@ impl InboxReader {
         (self.jobs, self.rest) = (page.jobs, page.rest);
     }
 
-    /// A transaction with an op for each of `jobs` has committed.
+    /// A transaction with ops for the first of `jobs` has committed.
     pub(super) fn applied(
         &mut self,
         ops: &[(JobKey, Op)],
@@ -80,10 +80,9 @@ impl InboxReader {
         if own.clone().next().is_none() {
             return;
         }
-        self.jobs = own
-            .filter(|(_, answer)| **answer == Answer::Busy)
-            .map(|((job, _), _)| job.clone())
-            .collect();
+        let unsent = self.jobs.split_off(own.clone().count());
+        let busy = own.filter(|(_, answer)| **answer == Answer::Busy);
+        self.jobs = unsent.into_iter().chain(busy.map(|((job, _), _)| job.clone())).collect();
         if self.jobs.is_empty() {
             self.fruitless = 0;
         } else if applied.messages == 0 {

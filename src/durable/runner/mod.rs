@@ -16,8 +16,10 @@ mod claims;
 mod events;
 mod held;
 mod inbox;
+mod lookahead;
 mod notes;
 mod protocol;
+mod queues;
 mod shares;
 mod shutdown;
 mod stale;
@@ -25,6 +27,7 @@ mod store_clock;
 #[cfg(test)]
 mod tests;
 mod unfinished;
+mod unsent;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -45,7 +48,7 @@ use crate::{
     id::Name,
     observe::{Event, EventKind},
 };
-use calls::UnderWay;
+use calls::{LARGEST_BATCH, UnderWay};
 use claimer::Claimer;
 use claims::Claims;
 use inbox::InboxReader;
@@ -53,8 +56,9 @@ use shutdown::RunnerPhase;
 use stale::Stale;
 use store_clock::StoreClock;
 
-pub(super) use claimer::{MAX_AHEAD, Workers};
+pub(super) use claimer::Workers;
 pub(super) use events::events_of;
+pub(super) use lookahead::MAX_AHEAD;
 pub(super) use protocol::{
     BySlot, CallSlot, Command, Input, LONGEST_BEAT, Pools, StoreCall, StoreReply, is_long_poll,
 };
@@ -102,6 +106,9 @@ pub(super) struct Runner {
     /// After a failure, no store call is made before this.
     resume_at: Instant,
     failures: u32,
+    /// The most ops in a transaction, and the most runs in a claim. It is halved after one has failed, which
+    /// may have been for its size, and doubled after one has not.
+    batch: usize,
     failed_to_write: bool,
 
     phase: RunnerPhase,
@@ -116,7 +123,7 @@ impl Runner {
             .workers
             .iter()
             .enumerate()
-            .map(|(pool, &it)| Claimer::new(pool, it, setup.most_ahead));
+            .map(|(pool, &it)| Claimer::new(pool, it, setup.most_ahead, now));
         Runner {
             claimers: claimers.collect(),
             poll_at: (!setup.handlers.is_empty()).then_some(now),
@@ -136,6 +143,7 @@ impl Runner {
             pruned_until: now,
             resume_at: now,
             failures: 0,
+            batch: LARGEST_BATCH,
             failed_to_write: false,
             phase: RunnerPhase::Serving,
             timers_gone: false,
@@ -190,10 +198,11 @@ impl Runner {
             [self.poll_at, self.prune.map(|(at, _)| at), self.inbox.due_at(self.resume_at)]
                 .map(|at| at.filter(|_| self.is_serving()));
         let renewing = (!self.claims.held.is_empty()).then_some(self.renew_at);
-        let owing = self.claims.can_send_owed().then_some(self.resume_at);
+        let unsent = self.claims.unsent.due_at(&self.claims.held, self.resume_at);
+        let telling = self.claimers.iter().filter_map(Claimer::tell_at).min();
         let main = chores
             .into_iter()
-            .chain([renewing, owing, self.claims.note_at.map(|(at, _)| at)])
+            .chain([renewing, unsent, telling])
             .flatten()
             .filter(|_| self.is_main_free());
         let calling = claiming.chain(main).min().filter(|_| self.makes_calls());
@@ -233,12 +242,13 @@ impl Runner {
             Announcement::Changed(job) => {
                 self.stale_sets().for_each(|it| _ = it.jobs.insert(job.clone()))
             }
-            Announcement::Paused(name) => {
-                self.stale_sets().for_each(|it| _ = it.names.insert(name.clone()))
+            Announcement::Restricted(name) => {
+                self.stale_sets().for_each(|it| _ = it.names.insert(name.clone()));
+                self.poll_at = Some(now);
             }
-            Announcement::Opened { name, at } => {
-                if let Some(&(pool, _)) = self.setup.handlers.get(&*name) {
-                    self.claimers[pool].open(&name, at);
+            Announcement::Opened { queue, at } => {
+                if let Some(&(pool, _)) = self.setup.handlers.get(&*queue.name) {
+                    self.claimers[pool].open(&queue, at);
                 }
             }
         }
@@ -260,7 +270,7 @@ impl Runner {
 
     fn hear_of(&mut self, queue: QueueId, head: Head) {
         if let Some(&(pool, _)) = self.setup.handlers.get(&*queue.name) {
-            self.claimers[pool].hear(queue, head);
+            self.claimers[pool].hear(&queue, head);
         } else if self.unknown.insert(queue.name.clone(), true).is_none() {
             self.publish(Event::new(
                 EventKind::NoHandler,

@@ -21,10 +21,13 @@ impl Unsaved {
         self.notes.checkpoint = notes.checkpoint.or(self.notes.checkpoint.take());
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.notes == Notes::default()
+    }
+
     /// With `anyway`, there is one even if nothing is unsaved.
     pub(super) fn op(&self, token: i64, anyway: bool) -> Option<Op> {
-        (anyway || self.notes != Notes::default())
-            .then(|| Op::Note { token, notes: self.notes.clone() })
+        (anyway || !self.is_empty()).then(|| Op::Note { token, notes: self.notes.clone() })
     }
 
     pub(super) fn committed(&mut self, sent: &Notes) {

@@ -42,15 +42,12 @@ impl Shares {
         self.free.saturating_sub(self.running.get(name).copied().unwrap_or(0)).div_ceil(2)
     }
 
-    /// How many more to claim for a name, if up to `ahead` may wait.
-    pub(super) fn room(&self, name: &str, ahead: usize) -> usize {
-        let waiting = self.places.get(name).map_or(0, BTreeSet::len);
-        let of_name = (self.could_start(name) + ahead).saturating_sub(waiting);
+    /// How many more to claim for a name, if up to `ahead` may wait. `None` stands for one that has no claim.
+    pub(super) fn room(&self, name: Option<&str>, ahead: usize) -> usize {
+        let waiting = name.and_then(|name| self.places.get(name)).map_or(0, BTreeSet::len);
+        let could_start = name.map_or(self.free.div_ceil(2), |name| self.could_start(name));
+        let of_name = (could_start + ahead).saturating_sub(waiting);
         of_name.min((self.free + ahead).saturating_sub(self.waiting.len()))
-    }
-
-    pub(super) fn has_waiting(&self) -> bool {
-        !self.waiting.is_empty()
     }
 
     pub(super) fn add(&mut self, claim: Claim, start_by: Option<Instant>) -> SharePlace {

@@ -62,7 +62,7 @@ impl Runner {
             }
             RunnerPhase::LastCommit { .. } if self.is_calling() => return false,
             RunnerPhase::LastCommit { is_sent: false, has_reported } => {
-                self.renew_at = now;
+                (self.renew_at, self.batch) = (now, usize::MAX / 2);
                 self.begin_transaction(CallSlot::Main, None, now);
                 RunnerPhase::LastCommit { is_sent: true, has_reported }
             }

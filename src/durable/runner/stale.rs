@@ -10,7 +10,7 @@ use crate::durable::format::JobKey;
 pub(super) struct Stale {
     /// Replaced or cancelled.
     pub(super) jobs: HashSet<JobKey>,
-    /// Paused. `None` stands for all.
+    /// Paused or limited. `None` stands for all.
     pub(super) names: HashSet<Option<Arc<str>>>,
 }
 

@@ -202,13 +202,20 @@ impl<F: Fn(&Applied)> Committer<F> {
 
     /// Commits calls and answers them, but for those that met a lock, which it returns.
     async fn commit(&self, mut calls: Vec<Call>) -> Vec<Call> {
-        let (mut tries, mut doubtful) = (0, 0);
+        let (mut tries, mut doubtful, mut most, mut busy) = (0, 0, calls.len(), Vec::new());
         while !calls.is_empty() {
+            let rest = calls.split_off(most.min(calls.len()));
             let ops = calls.iter().map(|call| (call.job.clone(), call.op.clone())).collect();
             let batch = Arc::new(Transaction::of(self.rules.clone(), ops));
             let error = match self.database.transact(batch.clone(), User::Caller).await {
-                Ok(applied) => return self.answer_all(calls, applied),
-                Err(StoreError::Locked) => return calls,
+                Ok(applied) => {
+                    busy.extend(self.answer_all(std::mem::replace(&mut calls, rest), applied));
+                    continue;
+                }
+                Err(StoreError::Locked) => {
+                    busy.extend(std::mem::replace(&mut calls, rest));
+                    continue;
+                }
                 Err(error) => error,
             };
             let is_outage = matches!(error, StoreError::Unavailable(_));
@@ -217,6 +224,9 @@ impl<F: Fn(&Applied)> Committer<F> {
             if is_outage && is_remembered && batch.may_be_committed() {
                 (calls, doubtful) = (put_in_doubt(calls, &error), doubtful + 1);
             }
+            // It may have failed for its size.
+            most = calls.len().div_ceil(2).max(1);
+            calls.extend(rest);
             let goes_on = is_outage && doubtful < DOUBTFUL_COMMITS;
             let is_over =
                 |it: &mut Call| !goes_on || it.doubt.is_none() || it.made.elapsed() > self.timeout;
@@ -226,7 +236,7 @@ impl<F: Fn(&Applied)> Committer<F> {
                 tokio::time::sleep(SETTLE.delay(tries)).await;
             }
         }
-        calls
+        busy
     }
 
     fn answer_all(&self, calls: Vec<Call>, applied: Applied) -> Vec<Call> {

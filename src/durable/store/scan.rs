@@ -324,3 +324,13 @@ impl HistoryScan {
         self.before.into_iter().fold(condition, |it, place| it.and(entries_before(place, time)))
     }
 }
+
+/// What follows `FROM` in the statement for a page of pauses or else of limits, from a group and a name on.
+pub(super) fn page_of_controls(of_pauses: bool, most: usize) -> String {
+    let kind = if of_pauses {
+        "paused_at IS NOT NULL AND resumed_at IS NULL"
+    } else {
+        "limits IS NOT NULL"
+    };
+    format!("WHERE {kind} AND (job_group, name) >= ($1, $2) ORDER BY job_group, name LIMIT {most}")
+}

@@ -5,13 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use super::op::Answer;
+use super::{news::Announcement, op::Answer};
 use crate::{
     durable::{
         claim::Head,
         error::StoreError,
         format::{JobKey, Micros, QueueId, Record},
-        model::{Claim, ControlChange},
+        model::Claim,
     },
     observe::EventKind,
 };
@@ -35,8 +35,8 @@ pub(crate) struct Applied {
     pub(crate) changed: Vec<JobKey>,
     /// The actions that changed something.
     pub(crate) acted: Vec<(JobKey, EventKind)>,
-    /// The names of which an attempt that counted towards a limit has ended.
-    pub(crate) opened: BTreeSet<Arc<str>>,
+    /// The queues of the attempts that have ended and freed a slot under a limit.
+    pub(crate) opened: BTreeSet<QueueId>,
     /// The names that a pause or a limit blocks, and until when.
     pub(crate) blocked: Vec<(Arc<str>, Micros)>,
     /// Whether its claims met a pause, a limit or a group.
@@ -55,7 +55,7 @@ impl Applied {
         let opened = self
             .opened
             .iter()
-            .map(|name| Announcement::Opened { name: name.clone(), at: self.now });
+            .map(|queue| Announcement::Opened { queue: queue.clone(), at: self.now });
         self.changed.iter().cloned().map(Announcement::Changed).chain(sooner).chain(opened)
     }
 }
@@ -66,34 +66,9 @@ pub(crate) struct Claimed {
     pub(crate) claims: Vec<Claim>,
     /// How many due rows and turns were dealt with. Either can be due and yield no run.
     pub(crate) rows: usize,
-    /// What is left in each of its queues. The store reads this after the writes.
-    pub(crate) heads: Vec<Head>,
-}
-
-/// News of a commit.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Announcement {
-    /// A job needs attention at `at`, and the store's clock read `now`.
-    Due { queue: QueueId, at: Micros, now: Micros },
-    /// Anything may have changed, so the store should be polled.
-    Anything,
-    /// The inbox has new messages, with this id or higher ones.
-    #[cfg_attr(not(any(test, feature = "postgres")), expect(dead_code))]
-    Inbox(i64),
-    /// A job has been replaced or cancelled while it ran.
-    Changed(JobKey),
-    /// An attempt that counted towards a limit of this name has ended.
-    Opened { name: Arc<str>, at: Micros },
-    /// Jobs of this name, or of any, have been paused.
-    Paused(Option<Arc<str>>),
-}
-
-impl ControlChange {
-    /// What replicas need to hear, if it has changed anything.
-    pub(crate) fn announcement(&self) -> Announcement {
-        match self {
-            ControlChange::Pause(scope) => Announcement::Paused(scope.name.clone()),
-            _ => Announcement::Anything,
-        }
-    }
+    /// How many of its names were considered, and how many names or groups had nothing to give.
+    pub(crate) reached: usize,
+    pub(crate) idle: usize,
+    /// What is left in the queues of those names. The store reads this after the writes.
+    pub(crate) heads: Vec<(QueueId, Head)>,
 }

@@ -29,6 +29,9 @@ use crate::{
 /// How long a job that this build cannot read is left, before any replica looks at it again.
 const UNREADABLE_PAUSE: Duration = Duration::from_secs(10);
 
+/// A replica that reads a queue this much later is taken to see what the transaction has written.
+const COMMITTING: Duration = Duration::from_secs(1);
+
 /// One job in a transaction. A repeating one stays decoded while its runs are renewed and ended.
 struct Draft<'a> {
     key: &'a JobKey,
@@ -95,7 +98,7 @@ impl Transaction {
             writes: Writes::default(),
             applied: Applied { now: snapshot.now, ..Applied::default() },
         };
-        let most = self.ops.len() + snapshot.due.iter().map(Vec::len).sum::<usize>();
+        let most = self.ops.len() + snapshot.chosen.iter().map(|it| it.jobs.len()).sum::<usize>();
         let (mut drafts, mut positions) = (Vec::with_capacity(most), HashMap::with_capacity(most));
         let mut find = |drafts: &mut Vec<Draft<'a>>, key: &'a JobKey, old| {
             *positions.entry(key).or_insert_with(|| {
@@ -120,24 +123,26 @@ impl Transaction {
             let at = find(&mut drafts, key, snapshot.rows.get(key));
             decider.claim(&mut drafts[at], 0);
         }
-        for (want, due) in self.wants.iter().zip(&snapshot.due) {
-            let mut claimed =
-                Claimed { claims: Vec::with_capacity(due.len()), ..Claimed::default() };
-            for (key, row) in due.iter().filter(|(key, _)| is_free(&key)) {
+        for (want, chosen) in self.wants.iter().zip(&snapshot.chosen) {
+            let mut claimed = Claimed {
+                claims: Vec::with_capacity(chosen.jobs.len()),
+                rows: chosen.unused_turns,
+                reached: chosen.reached,
+                idle: chosen.idle,
+                heads: Vec::new(),
+            };
+            for (key, row) in chosen.jobs.iter().filter(|(key, _)| is_free(&key)) {
                 let room @ 1.. = want.room - claimed.claims.len() else { break };
                 let at = find(&mut drafts, key, Some(row));
                 claimed.claims.extend(decider.claim(&mut drafts[at], room));
                 decider.put_away(&mut drafts[at]);
                 claimed.rows += 1;
             }
-            let is_wanted =
-                |of: &GroupId| want.queues.iter().any(|(queue, _)| queue.name == of.name);
-            claimed.rows +=
-                snapshot.turns.iter().filter(|turn| turn.dealt == 0 && is_wanted(&turn.of)).count();
             decider.applied.claimed.push(claimed);
         }
         decider.settle(snapshot);
         drafts.into_iter().for_each(|draft| decider.finish(draft));
+        decider.drop_old_news();
         let (writes, history) = decider.writes.into_list();
         (writes, Applied { history, messages: snapshot.messages.len(), ..decider.applied })
     }
@@ -157,10 +162,13 @@ impl<'a> Decider<'a> {
                 self.writes.steps.extend(changes.map(|(run, checkpoint)| ((id, run), checkpoint)));
             }
             if job.has_freed_a_limit {
-                self.applied.opened.insert(draft.key.name.clone());
-                if let Some(group) = group_of(draft.key, &job.row) {
+                let (name, group) = (draft.key.name.clone(), group_of(draft.key, &job.row));
+                let queue =
+                    QueueId { name, priority: job.row.priority, of_groups: group.is_some() };
+                self.applied.opened.insert(queue);
+                if let Some(group) = group {
                     self.writes.freed.insert(group.clone());
-                    self.needs_turn(group, self.now);
+                    self.ensure_turn(group, self.now);
                 }
             }
             draft.row = Some(job.encode(self.now, &self.transaction.rules));
@@ -303,11 +311,13 @@ impl<'a> Decider<'a> {
         if let Some(group) = group.filter(|_| runs > 0) {
             self.handled.entry(group).or_default().push(key.key.clone());
         }
+        let mut is_first = false;
         let allowance = Allowance { runs, is_limited, may_try: &mut self.may_try };
         let claimed = DecodedJob::decode(row, random).map(Box::new).and_then(|mut job| {
             job.pauses = pauses;
             job.keep(held, now, rules);
             job.take_over(now, rules);
+            is_first |= job.has_freed_a_limit;
             let claims = if runs > 0 { job.claim(key, allowance, now, rules)? } else { Vec::new() };
             Ok((job, claims))
         });
@@ -318,6 +328,13 @@ impl<'a> Decider<'a> {
                     .flatten()
                     .flatten()
                     .for_each(|budget| budget.spent += claims.len());
+                // A run that was taken over has had its wait, and gets the slot that it has freed.
+                if let Some(group) =
+                    group_of(key, &job.row).filter(|_| is_first && claims.is_empty())
+                {
+                    self.is_sooner(group.queue(), Micros(0));
+                    self.ensure_turn(group, Micros(0));
+                }
                 draft.decoded = Some(job);
                 claims
             }
@@ -349,11 +366,26 @@ impl<'a> Decider<'a> {
             ));
         }
         for (scope, budget) in self.budgets.open.iter().filter(|(scope, _)| scope.group.is_none()) {
-            let named = |at: Option<Micros>| scope.name.clone().zip(at);
-            self.writes
-                .rates
-                .extend(named(budget.next_rate_at(self.now).filter(|_| budget.spent > 0)));
-            self.applied.blocked.extend(named(budget.blocked_until(self.now)));
+            let stored = self.budgets.controls.get(scope).and_then(|it| it.debt);
+            let debt = budget.debt(self.now).filter(|&debt| Some(debt) != stored);
+            self.writes.rates.extend(scope.name.clone().zip(debt));
+            self.applied.blocked.extend(scope.name.clone().zip(budget.blocked_until(self.now)));
+        }
+    }
+
+    /// A claim in a group puts the end of each lease in the name's queue of jobs. If the replicas will look at
+    /// that queue sooner anyway, announcing it would only wake them all.
+    fn drop_old_news(&mut self) {
+        let names = self.transaction.wants.iter().flat_map(|want| &want.names);
+        for wanted in names.filter(|it| it.turns_from.is_some()) {
+            let queue =
+                QueueId { name: wanted.name.clone(), priority: wanted.priority, of_groups: false };
+            let soon_enough = |at: Micros| self.now.plus(COMMITTING)..=at;
+            if let Some((announced, &at)) = wanted.announced.zip(self.applied.sooner.get(&queue))
+                && soon_enough(at).contains(&announced)
+            {
+                self.applied.sooner.remove(&queue);
+            }
         }
     }
 
@@ -376,6 +408,10 @@ impl<'a> Decider<'a> {
     fn needs_turn(&mut self, group: GroupId, at: Micros) {
         let at = at.max(self.now);
         self.is_sooner(group.queue(), at);
+        self.ensure_turn(group, at);
+    }
+
+    fn ensure_turn(&mut self, group: GroupId, at: Micros) {
         let earliest = self.writes.needed_turns.entry(group).or_insert(at);
         *earliest = at.min(*earliest);
     }

@@ -2,13 +2,15 @@
 
 mod applied;
 mod apply;
+mod news;
 mod op;
 mod run;
 #[cfg(test)]
 pub(super) mod tests;
 mod write;
 
-pub(super) use applied::{Announcement, Applied, Claimed};
+pub(super) use applied::{Applied, Claimed};
+pub(super) use news::Announcement;
 pub(super) use op::{Answer, Op, Transaction};
 pub(super) use run::{MOST_MESSAGE_BYTES, MOST_MESSAGES, Tables};
 pub(super) use write::{NeededTurn, Write};

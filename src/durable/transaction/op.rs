@@ -7,6 +7,7 @@ use std::sync::{
 
 use foldhash::HashSet;
 
+use super::news::Announcement;
 use crate::{
     durable::{
         claim::Want,
@@ -89,14 +90,27 @@ pub(crate) struct Transaction {
     pub(crate) held: HashSet<i64>,
     /// Whether a run that is suspected of crashing its process may start at once, since the replica has no other.
     pub(crate) may_try: bool,
+    /// Whether the other replicas are left out of the news that a slot under a limit is free.
+    pub(crate) keeps_openings: bool,
+    /// What they are to be told besides.
+    pub(crate) news: Vec<Announcement>,
     /// Set by `apply`.
     pub(super) is_decided: Arc<AtomicBool>,
 }
 
 impl Transaction {
     pub(crate) fn of(rules: Rules, ops: Vec<(JobKey, Op)>) -> Self {
-        let (wants, held, is_decided) = Default::default();
-        Transaction { rules, ops, wants, held, may_try: false, is_decided }
+        let (wants, held, news, is_decided) = Default::default();
+        Transaction {
+            rules,
+            ops,
+            wants,
+            held,
+            may_try: false,
+            keeps_openings: false,
+            news,
+            is_decided,
+        }
     }
 
     /// Whether a store got as far as to write. If it failed before that, it has committed nothing.

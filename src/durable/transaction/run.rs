@@ -9,13 +9,14 @@ use foldhash::HashSet;
 use futures::future::{try_join, try_join_all, try_join3, try_join4};
 
 use super::{
-    applied::{Announcement, Applied},
+    applied::Applied,
+    news::Announcement,
     op::{Op, Transaction},
     write::Write,
 };
 use crate::durable::{
-    claim::{ClaimReader, Head, Snapshot, Want, scopes_of, select},
-    format::{JobKey, Message, Micros, RunKey},
+    claim::{ClaimReader, Head, Snapshot, WantedName, scopes_of, select},
+    format::{JobKey, Message, Micros, QueueId, RunKey},
 };
 
 /// What one transaction reads of the inbox at most. The first message is read whatever its size.
@@ -39,7 +40,7 @@ pub(crate) trait Tables: ClaimReader {
     /// got fewer jobs than it asked for.
     async fn heads(
         &self,
-        want: &Want,
+        queues: &[(QueueId, Micros)],
         run_out: bool,
         now: Micros,
     ) -> Result<Vec<Head>, Self::Error>;
@@ -60,15 +61,21 @@ impl Transaction {
         let (writes, mut applied) = self.apply(&mut snapshot);
         let now = applied.now;
         let writing = try_join_all(Vec::from_iter(writes.iter().map(|it| tables.write(it, now))));
-        let wants = self.wants.iter().zip(&applied.claimed);
-        let heads = wants.map(|(want, it)| tables.heads(want, it.rows < want.room, now));
+        let heads = self.wants.iter().zip(&applied.claimed).map(|(want, claimed)| async move {
+            let reached = want.names[..claimed.reached].iter();
+            let queues = Vec::from_iter(reached.flat_map(WantedName::queues));
+            let heads = tables.heads(&queues, claimed.rows < want.room, now).await?;
+            Ok(Vec::from_iter(queues.into_iter().map(|(queue, _)| queue).zip(heads)))
+        });
+        let is_told = |it: &_| !(self.keeps_openings && matches!(it, Announcement::Opened { .. }));
+        let news = applied.announcements().filter(is_told).chain(self.news.iter().cloned());
         let claims = applied.claimed.iter().flat_map(|it| &it.claims);
         let resumed = Vec::from_iter(claims.filter_map(|it| Some((it.steps_of?, it.run))));
         let (_, heads, checkpoints, ()) = try_join4(
             writing,
             try_join_all(Vec::from_iter(heads)),
             tables.checkpoints(&resumed),
-            tables.commit(applied.announcements().collect()),
+            tables.commit(news.collect()),
         )
         .await?;
         applied.claimed.iter_mut().zip(heads).for_each(|(claimed, heads)| claimed.heads = heads);
@@ -80,9 +87,9 @@ impl Transaction {
 
     async fn read<T: Tables>(&self, tables: &T) -> Result<Snapshot, T::Error> {
         let (keys, scopes) = (self.keys(), scopes_of(&self.wants));
-        let queues = self.wants.iter().flat_map(|want| &want.queues).map(|(queue, _)| queue);
+        let names = self.wants.iter().flat_map(|want| &want.names);
         let with_groups =
-            Vec::from_iter(queues.filter(|it| it.of_groups).map(|it| it.name.clone()));
+            Vec::from_iter(names.filter(|it| it.turns_from.is_some()).map(|it| it.name.clone()));
         let controls = try_join(tables.lock_names(&with_groups), tables.controls(&scopes));
         let (mut snapshot, found, (locked, controls)) =
             try_join3(tables.begin(), tables.lock(&keys), controls).await?;
@@ -102,8 +109,9 @@ impl Transaction {
         absent: &[JobKey],
         snapshot: &mut Snapshot,
     ) -> Result<(), T::Error> {
-        let Snapshot { rows, due, busy, lapsed, messages, .. } = snapshot;
-        rows.extend(due.iter().flatten().filter(|(_, row)| row.has_messages).cloned());
+        let Snapshot { rows, chosen, busy, lapsed, messages, .. } = snapshot;
+        let due = || chosen.iter().flat_map(|it| &it.jobs);
+        rows.extend(due().filter(|(_, row)| row.has_messages).cloned());
         let present = rows.iter().filter(|(_, row)| row.has_messages).map(|(job, _)| job);
         let mut unread = HashSet::from_iter(present.chain(absent).filter(|it| !busy.contains(*it)));
         if unread.is_empty() {
@@ -114,7 +122,7 @@ impl Transaction {
             let is_alike = move |(_, op): &&(_, Op)| is_urgent != matches!(op, Op::ApplyMessages);
             self.ops.iter().filter(is_alike).map(|(job, _)| job)
         };
-        let claimed = lapsed.iter().chain(due.iter().flatten().map(|(job, _)| job));
+        let claimed = lapsed.iter().chain(due().map(|(job, _)| job));
         let jobs = ops(true).chain(claimed).chain(ops(false));
         let jobs = Vec::from_iter(jobs.filter(|job| unread.remove(job)));
 

@@ -7,7 +7,7 @@ use std::{
 
 use crate::durable::{
     claim::{GroupId, GroupTurn},
-    format::{JobKey, Micros, Record, Row, RunKey},
+    format::{JobKey, Micros, RateDebt, Record, Row, RunKey},
 };
 
 /// Writes of one kind. A store makes them in the order in which it gets them, which is the order here.
@@ -28,8 +28,8 @@ pub(crate) enum Write<'a> {
     /// In place of those that the claim took.
     AddTurns(Vec<GroupTurn>),
     EnsureTurns(Vec<NeededTurn>),
-    /// The new `rate_at` of names.
-    SpendRates(Vec<(Arc<str>, Micros)>),
+    /// What names now owe of their rates.
+    SpendRates(Vec<(Arc<str>, RateDebt)>),
     /// Copies the messages with these ids to the table of refused ones, each with its reason.
     RefuseMessages(Vec<(i64, String)>),
     DeleteMessages(Vec<i64>),
@@ -57,7 +57,7 @@ pub(super) struct Writes<'a> {
     pub(super) turns: Vec<GroupTurn>,
     pub(super) needed_turns: BTreeMap<GroupId, Micros>,
     pub(super) freed: BTreeSet<GroupId>,
-    pub(super) rates: Vec<(Arc<str>, Micros)>,
+    pub(super) rates: Vec<(Arc<str>, RateDebt)>,
     pub(super) refused: Vec<(i64, String)>,
     pub(super) read_messages: Vec<i64>,
 }

@@ -118,10 +118,8 @@ async fn a_rate_allows_its_burst_and_holds_no_worker(kind: Kind) {
     world.settle().await;
     store(&second, "a", 6, (0, 0)).await;
     world.settle().await;
-    assert_eq!(
-        first.why_waiting(WORK, "a 0 0 5").await,
-        Ok(Some(WaitReason::Limit(LimitFor::Name)))
-    );
+    let reason = first.why_waiting(WORK, "a 0 0 5").await.unwrap().unwrap();
+    assert!(matches!(reason, WaitReason::Rate { applies_to: LimitFor::Name, per_second: 2.0, .. }));
     assert_eq!(world.sql.number("SELECT count(*) FROM jobs WHERE state = 'running'").await, 5);
     store(&first, "b", 6, (7, 0)).await;
     world.pass(8).await;

@@ -9,6 +9,7 @@ mod defaults;
 mod draining;
 mod edits;
 mod failures;
+mod fairness;
 mod groups;
 mod handlers;
 mod history;

@@ -3,6 +3,7 @@
 
 mod callers;
 mod ledger;
+mod progress;
 mod replica;
 mod world;
 
@@ -71,6 +72,11 @@ fn a_store_that_does_not_count_leases_is_found_out() {
 #[test]
 fn a_store_that_claims_a_job_before_its_messages_is_found_out() {
     assert!(first_failure(Faults::NoMessageCheck).contains("claimed before its messages"));
+}
+
+#[test]
+fn a_store_that_tells_nobody_of_its_commits_is_found_out() {
+    assert!(first_failure(Faults::NoNews).contains("could start"));
 }
 
 #[test]

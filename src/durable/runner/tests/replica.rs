@@ -10,11 +10,7 @@ use fastrand::Rng;
 use crate::{
     durable::{
         model::{Claim, Rules},
-        runner::{
-            Runner, Setup,
-            claimer::{MAX_AHEAD, Workers},
-            protocol::Pools,
-        },
+        runner::{Runner, Setup, claimer::Workers, lookahead::MAX_AHEAD, protocol::Pools},
         store::Traits,
     },
     job::{Attempt, JobError, Outcome, Stop},
@@ -103,6 +99,13 @@ impl Replica {
 
     pub(super) fn time_of(&self, instant: Instant) -> Duration {
         (instant - self.origin) * 1000 / self.rate + Duration::from_nanos(2)
+    }
+
+    pub(super) fn has_worker_for(&self, name: &str) -> bool {
+        let (pool, setup) = (&self.pool, &self.runner.setup);
+        let own = pool.running.iter().filter(|it| *it.job.name == *name).count();
+        let share = if let Workers::Shared(_) = setup.workers[0] { own } else { 0 };
+        setup.handlers.contains_key(name) && pool.running.len() + share < pool.workers
     }
 
     pub(super) fn tokens(&self) -> Vec<i64> {

@@ -10,6 +10,7 @@ use fastrand::Rng;
 use super::{
     callers::{self, Change},
     ledger::Ledger,
+    progress::CouldStart,
     replica::{Replica, report, script},
 };
 use crate::{
@@ -46,6 +47,8 @@ pub(super) enum Faults {
     NoCounting,
     /// None, but the store does not say which jobs have messages.
     NoMessageCheck,
+    /// None, but the replicas hear nothing and only poll.
+    NoNews,
 }
 
 enum Step {
@@ -137,6 +140,7 @@ impl World {
 
     /// Returns how many runs were taken over.
     pub(super) fn run(mut self) -> usize {
+        let mut could_start = CouldStart::default();
         while let Some(((time, _), step)) =
             self.steps.pop_first().filter(|((time, _), _)| *time < END)
         {
@@ -146,7 +150,11 @@ impl World {
             if time >= BUSY {
                 self.table.locked.clear();
             }
+            could_start.check(time, self.table.seed);
             self.take(step);
+            if matches!(self.faults, Faults::None | Faults::NoNews) {
+                could_start.update(&self.table, &self.replicas, time);
+            }
         }
         self.ledger.settle(&self.table, self.faults == Faults::None);
         self.ledger.takeovers
@@ -255,14 +263,17 @@ impl World {
             claims.all(|it| !self.table.has_messages(&it.job)),
             "a job was claimed before its messages"
         );
-        self.announce(&Vec::from_iter(applied.announcements()), by);
+        let news = self.table.news.take();
+        self.announce(&news, by);
         applied
     }
 
     fn announce(&mut self, news: &[Announcement], by: Option<usize>) {
         for id in Vec::from_iter(self.replicas.keys().copied().filter(|&id| Some(id) != by)) {
             for news in news {
-                if let (latency, false) = (self.latency(), self.fails(10)) {
+                if let (latency, false) =
+                    (self.latency(), self.fails(10) || self.faults == Faults::NoNews)
+                {
                     self.after(latency, Step::Input(id, Input::Announced(news.clone())));
                 }
             }

@@ -9,17 +9,16 @@ use super::{
     session::{Parameters, Session, literal, read_all, system_time, time, with},
 };
 use crate::durable::{
-    format::{Control, Micros, Scope, StoredLimits},
+    format::{Control, Micros, RateDebt, Scope, StoredLimits},
     model::{ControlChange, ControlRead, ControlWrite},
-    store::scan::Condition,
+    store::scan::{Condition, page_of_controls},
 };
 
 /// The first key of the advisory locks that claims take, which is "chim". The second is an odd hash
 /// of a name, or 0 for the lock that they share and a change of a control takes alone.
 pub(super) const NAME_LOCKS: i32 = 0x6368_696d;
 
-const SELECT: &str =
-    "SELECT name, job_group, paused_at, resumed_at, limits, rate_at FROM chime.controls";
+const SELECT: &str = "SELECT name, job_group, paused_at, resumed_at, limits, rate_at, rate_per_second FROM chime.controls";
 
 pub(super) fn scope_columns<'a>(scopes: impl Iterator<Item = &'a Scope> + Clone) -> Parameters<'a> {
     with().many(scopes.clone().map(|it| it.columns().0)).many(scopes.map(|it| it.columns().1))
@@ -27,6 +26,10 @@ pub(super) fn scope_columns<'a>(scopes: impl Iterator<Item = &'a Scope> + Clone)
 
 pub(super) fn read_scope(row: &Row) -> Result<Scope, Error> {
     Ok(Scope::from_columns(row.try_get(0)?, row.try_get(1)?))
+}
+
+pub(super) fn read_debt(row: &Row, first: usize) -> Result<Option<RateDebt>, Error> {
+    Ok(RateDebt::of_columns(time(row, first)?, row.try_get(first + 1)?))
 }
 
 fn read(row: &Row) -> Result<(Scope, Control), Error> {
@@ -37,7 +40,7 @@ fn read(row: &Row) -> Result<(Scope, Control), Error> {
             paused_at: time(row, 2)?,
             resumed_at: time(row, 3)?,
             limits,
-            rate_at: time(row, 5)?,
+            debt: read_debt(row, 5)?,
         },
     ))
 }
@@ -59,11 +62,13 @@ pub(super) async fn of_scopes(
 }
 
 async fn find(session: &Session, wanted: &ControlRead) -> Result<Vec<(Scope, Control)>, Fault> {
-    let ControlRead::Some { scopes, declaring } = wanted else {
-        let sql = format!(
-            "{SELECT} WHERE limits IS NOT NULL OR resumed_at IS NULL ORDER BY name, job_group"
-        );
-        return read_all(&session.query(&sql, with()).await?, read);
+    let (scopes, declaring) = match wanted {
+        ControlRead::Some { scopes, declaring } => (scopes, declaring),
+        ControlRead::Pauses(page) | ControlRead::Limits(page) => {
+            let rest = page_of_controls(matches!(wanted, ControlRead::Pauses(_)), page.most);
+            let (sql, (name, group)) = (format!("{SELECT} {rest}"), page.from.columns());
+            return read_all(&session.query(&sql, with().one(group).one(name)).await?, read);
+        }
     };
     let sql = format!(r#"{SELECT} WHERE name = ANY ($1) AND limits LIKE '%"declared"%'"#);
     let declared =
@@ -98,22 +103,19 @@ pub(crate) async fn change(
 }
 
 async fn write(session: &Session, write: &ControlWrite, now: Micros) -> Result<(), Fault> {
-    let (ControlWrite { scope, control, resets_rates }, (name, group)) =
-        (write, write.scope.columns());
+    let (ControlWrite { scope, control }, (name, group)) = (write, write.scope.columns());
     let key = with().one(name).one(group);
     let (sql, values) = match control {
         None => ("DELETE FROM chime.controls WHERE name = $1 AND job_group = $2", key),
         Some(it) => (
             "INSERT INTO chime.controls (name, job_group, paused_at, resumed_at, rate_at, limits) VALUES ($1, $2, $3, $4, $5, $6)
              ON CONFLICT (name, job_group) DO UPDATE SET paused_at = $3, resumed_at = $4, rate_at = $5, limits = $6",
-            key.each([it.paused_at, it.resumed_at, it.rate_at].map(|at| at.map(system_time))).one(it.limits.to_json()),
+            key.each([it.paused_at, it.resumed_at, it.debt.map(|it| it.until)].map(|at| at.map(system_time))).one(it.limits.to_json()),
         ),
     };
     let condition = Condition::of(scope);
     let bring_forward = format!(
-        "UPDATE chime.turns SET wake_at = least(wake_at, {}), is_blocked = false,
-             rate_at = CASE WHEN NOT {resets_rates} THEN rate_at END
-         WHERE {} AND (is_blocked OR {resets_rates} AND rate_at IS NOT NULL)",
+        "UPDATE chime.turns SET wake_at = least(wake_at, {}), is_blocked = false WHERE {} AND is_blocked",
         literal(now),
         condition.sql(),
     );

@@ -45,7 +45,7 @@ async fn find<'a>(
 pub(super) async fn scan(session: &Session, scan: &Scan) -> Result<Rows, Fault> {
     let page = |is_near| {
         let (sql, condition) = scan.page(COLUMNS, jobs, NOW, is_near);
-        (whole(&sql, &scan.payloads.to_string()), condition)
+        (whole(&sql, &scan.payloads.to_string(), None), condition)
     };
     read_rows(&find(session, scan, Some(scan.limit), page).await?)
 }
@@ -119,7 +119,7 @@ pub(super) async fn history(
 
 pub(super) async fn budgets(session: &Session, scope: &Scope) -> Result<(Micros, Budgets), Fault> {
     let now = session.begin().await?;
-    let budgets = budgets_of(&ServerTables { session, sender: 0 }, scope).await?;
+    let budgets = budgets_of(&ServerTables { session, sender: 0 }, scope, now).await?;
     session.commit().await?;
     Ok((now, budgets))
 }

@@ -49,8 +49,8 @@ enum NoticePayload {
     Due(i64, String, i8, Micros, Micros),
     Changed(i64, String, String),
     Turn(i64, String, i8, Micros, Micros),
-    Opened(i64, String, Micros),
-    Paused(i64, Option<String>),
+    Opened(i64, String, i8, bool, Micros),
+    Restricted(i64, Option<String>),
     Poll(i64),
     Inbox(i64),
 }
@@ -75,11 +75,11 @@ pub(super) async fn notify(
             Announcement::Changed(job) => {
                 NoticePayload::Changed(sender, job.name.to_string(), job.key.to_string())
             }
-            Announcement::Opened { name, at } => {
-                NoticePayload::Opened(sender, name.to_string(), at)
+            Announcement::Opened { queue: QueueId { name, priority, of_groups }, at } => {
+                NoticePayload::Opened(sender, name.to_string(), priority, of_groups, at)
             }
-            Announcement::Paused(name) => {
-                NoticePayload::Paused(sender, name.as_deref().map(Into::into))
+            Announcement::Restricted(name) => {
+                NoticePayload::Restricted(sender, name.as_deref().map(Into::into))
             }
             Announcement::Anything => NoticePayload::Poll(sender),
             Announcement::Inbox(id) => NoticePayload::Inbox(id),
@@ -109,11 +109,12 @@ fn parse(payload: &str, own: i64) -> Option<Announcement> {
         Ok(NoticePayload::Changed(sender, name, key)) => {
             (sender, Announcement::Changed(JobKey { name: name.into(), key: key.into() }))
         }
-        Ok(NoticePayload::Opened(sender, name, at)) => {
-            (sender, Announcement::Opened { name: name.into(), at })
-        }
-        Ok(NoticePayload::Paused(sender, name)) => {
-            (sender, Announcement::Paused(name.map(Into::into)))
+        Ok(NoticePayload::Opened(sender, name, priority, of_groups, at)) => (
+            sender,
+            Announcement::Opened { queue: QueueId { name: name.into(), priority, of_groups }, at },
+        ),
+        Ok(NoticePayload::Restricted(sender, name)) => {
+            (sender, Announcement::Restricted(name.map(Into::into)))
         }
         Ok(NoticePayload::Poll(sender)) => (sender, Announcement::Anything),
         Ok(NoticePayload::Inbox(id)) => return Some(Announcement::Inbox(id)),

@@ -8,8 +8,8 @@ use super::{
     session::{Parameters, Session, read_all, system_time, text, time, with},
 };
 use crate::durable::{
-    claim::{Head, Want},
-    format::{JobKey, Leased, Micros, QueueId, Row, Rows, Stage},
+    claim::Head,
+    format::{JobKey, Leased, Micros, QueueId, Row, Rows, SPEC_WEIGHT, Stage},
     store::{database::Outlook, scan},
 };
 use futures::{
@@ -23,23 +23,33 @@ pub(super) const COLUMNS: &str =
     "name, key, state, priority, generation, revision, next_at, wake_at, failed_at,
     forget_at, error, id, progress, paused_at, job_group, ready_at, ticket, jobs.ctid AS place";
 
-/// How many columns `read_row` reads, and which of them is the place.
+/// How many columns `read_row` reads.
 pub(super) const WIDTH: usize = 21;
-pub(super) const PLACE: usize = 17;
 
 /// The statement for all that `read_row` reads, from one for the `COLUMNS` of some jobs. It keeps their
-/// order. The payload is read only if `with_payload` holds.
+/// order, and any further columns. The payload is read only if `with_payload` holds.
 ///
-/// `FOR UPDATE` can return a row that is newer than the statement's snapshot, from which its definition and
-/// its messages are read. Such a row is left out.
-pub(super) fn whole(jobs: &str, with_payload: &str) -> String {
+/// A row comes without its definition, and so does not count as read, if the rows before it weigh
+/// `most_weight`, which the server knows without reading their texts. So does a row that is newer than the
+/// statement's snapshot, as `FOR UPDATE` can return, since its definition and its messages are not.
+pub(super) fn whole(jobs: &str, with_payload: &str, most_weight: Option<&str>) -> String {
+    let fits = most_weight.map_or("true".into(), |most| {
+        format!("sum(weight) OVER (ROWS UNBOUNDED PRECEDING) - weight < {most}")
+    });
     format!(
-        "SELECT job.*, rest.* FROM ({jobs}) AS job, LATERAL (
-             SELECT spec, CASE WHEN {with_payload} THEN payload END AS payload, {} AS has_messages
+        "SELECT CASE WHEN {fits} THEN spec END, CASE WHEN {with_payload} AND {fits} THEN payload END, has_messages, job.*
+         FROM ({jobs}) AS job LEFT JOIN LATERAL (
+             SELECT spec, payload, {} AS has_messages,
+                 {SPEC_WEIGHT} * octet_length(spec) + CASE WHEN {with_payload} THEN octet_length(payload) ELSE 0 END AS weight
              FROM chime.definitions WHERE id = job.id AND (SELECT true FROM chime.jobs WHERE ctid = job.place)
-             OFFSET 0) AS rest",
+             OFFSET 0) AS rest ON true",
         has_messages("job")
     )
+}
+
+/// Whether a row of `whole` has its definition.
+pub(super) fn is_whole(row: &tokio_postgres::Row) -> bool {
+    !matches!(row.try_get::<_, Option<&str>>(0), Ok(None))
 }
 
 /// Whether the inbox has a message for the job that a table of the statement names. `EXISTS` would let the
@@ -64,8 +74,8 @@ pub(super) fn read_key(row: &tokio_postgres::Row, first: usize) -> Result<JobKey
     Ok(JobKey { name: text(row, first)?, key: text(row, first + 1)? })
 }
 
-fn read_priority(row: &tokio_postgres::Row) -> Result<i8, Error> {
-    Ok(row.try_get::<_, i16>(3)?.clamp(i8::MIN.into(), i8::MAX.into()) as i8)
+fn read_priority(row: &tokio_postgres::Row, index: usize) -> Result<i8, Error> {
+    Ok(row.try_get::<_, i16>(index)?.clamp(i8::MIN.into(), i8::MAX.into()) as i8)
 }
 
 /// Neighbours mostly have the same name and spec, and then share them.
@@ -74,7 +84,7 @@ pub(super) fn read_rows<'a>(
 ) -> Result<Rows, Fault> {
     let rows = rows.into_iter();
     let mut jobs = Rows::with_capacity(rows.size_hint().0);
-    for row in rows {
+    for row in rows.filter(|row| is_whole(row)) {
         jobs.push(read_row(row, jobs.last())?);
     }
     Ok(jobs)
@@ -84,7 +94,9 @@ pub(super) fn read_rows<'a>(
 pub(super) async fn read_stream(mut rows: Pin<Box<RowStream>>, most: usize) -> Result<Rows, Fault> {
     let mut jobs = Rows::with_capacity(most);
     while let Some(row) = rows.try_next().await? {
-        jobs.push(read_row(&row, jobs.last())?);
+        if is_whole(&row) {
+            jobs.push(read_row(&row, jobs.last())?);
+        }
     }
     Ok(jobs)
 }
@@ -99,27 +111,27 @@ fn read_row(
     };
     let optional = |index| row.try_get::<_, Option<&str>>(index).map(|text| text.map(Into::into));
     let job = Row {
-        id: row.try_get(11)?,
-        has_messages: row.try_get(20)?,
-        place: row.try_get::<_, RowPlace>(PLACE)?.0,
-        stage: Stage::parse(row.try_get(2)?),
-        priority: read_priority(row)?,
-        generation: row.try_get(4)?,
-        revision: row.try_get(5)?,
-        next_at: time(row, 6)?,
-        wake_at: time(row, 7)?,
-        failed_at: time(row, 8)?,
-        forget_at: time(row, 9)?,
-        error: row.try_get(10)?,
-        spec: shared(18, last.map(|(_, it)| &it.spec))?,
-        progress: row.try_get(12)?,
-        paused_at: time(row, 13)?,
-        group: optional(14)?,
-        ready_at: time(row, 15)?,
-        ticket: row.try_get(16)?,
-        payload: optional(19)?,
+        id: row.try_get(14)?,
+        has_messages: row.try_get(2)?,
+        place: row.try_get::<_, RowPlace>(20)?.0,
+        stage: Stage::parse(row.try_get(5)?),
+        priority: read_priority(row, 6)?,
+        generation: row.try_get(7)?,
+        revision: row.try_get(8)?,
+        next_at: time(row, 9)?,
+        wake_at: time(row, 10)?,
+        failed_at: time(row, 11)?,
+        forget_at: time(row, 12)?,
+        error: row.try_get(13)?,
+        spec: shared(0, last.map(|(_, it)| &it.spec))?,
+        progress: row.try_get(15)?,
+        paused_at: time(row, 16)?,
+        group: optional(17)?,
+        ready_at: time(row, 18)?,
+        ticket: row.try_get(19)?,
+        payload: optional(1)?,
     };
-    Ok((JobKey { name: shared(0, last.map(|(it, _)| &it.name))?, key: text(row, 1)? }, job))
+    Ok((JobKey { name: shared(3, last.map(|(it, _)| &it.name))?, key: text(row, 4)? }, job))
 }
 
 fn read_head(row: &tokio_postgres::Row) -> Result<Head, Error> {
@@ -131,7 +143,7 @@ fn table(of_groups: bool) -> &'static str {
 }
 
 /// Their names, their priorities, and the times to look from.
-pub(super) fn queue_columns<'a>(
+fn queue_columns<'a>(
     queues: impl Iterator<Item = &'a (QueueId, Micros)> + Clone,
 ) -> Parameters<'a> {
     with()
@@ -144,14 +156,13 @@ pub(super) fn queue_columns<'a>(
 /// is done only once no due job is left.
 pub(super) async fn heads(
     session: &Session,
-    want: &Want,
+    all: &[(QueueId, Micros)],
     has_run_out: bool,
     now: Micros,
 ) -> Result<Vec<Head>, Fault> {
     let read = async |of_groups: bool| {
-        let queues = Vec::from_iter(
-            want.queues.iter().filter(|(queue, _)| queue.of_groups == of_groups).cloned(),
-        );
+        let queues =
+            Vec::from_iter(all.iter().filter(|(queue, _)| queue.of_groups == of_groups).cloned());
         let sql = format!(
             "SELECT (SELECT wake_at FROM {0} WHERE name = queue.name AND priority = queue.priority
                         AND wake_at >= queue.since ORDER BY wake_at LIMIT 1),
@@ -165,8 +176,7 @@ pub(super) async fn heads(
     };
     let (of_jobs, of_groups) = try_join(read(false), read(true)).await?;
     let mut heads = [of_jobs, of_groups].map(Vec::into_iter);
-    let heads =
-        want.queues.iter().filter_map(|(queue, _)| heads[usize::from(queue.of_groups)].next());
+    let heads = all.iter().filter_map(|(queue, _)| heads[usize::from(queue.of_groups)].next());
     Ok(heads
         .map(|Head { first, next }| Head { first, next: first.filter(|&at| at > now).or(next) })
         .collect())
@@ -199,7 +209,7 @@ pub(super) async fn queues(
     );
     read_all(&session.query(&sql, with()).await?, |row| {
         Ok((
-            QueueId { name: text(row, 2)?, priority: read_priority(row)?, of_groups },
+            QueueId { name: text(row, 2)?, priority: read_priority(row, 3)?, of_groups },
             read_head(row)?,
         ))
     })

@@ -92,6 +92,7 @@ typed! {
     &str: TEXT TEXT_ARRAY,
     String: TEXT TEXT_ARRAY,
     bool: BOOL BOOL_ARRAY,
+    f64: FLOAT8 FLOAT8_ARRAY,
     i16: INT2 INT2_ARRAY,
     i64: INT8 INT8_ARRAY,
     RowPlace: TID TID_ARRAY,

@@ -9,26 +9,45 @@ use futures::{TryStreamExt, future::try_join};
 
 use super::{
     columns::{group_columns, key_columns, run_columns},
-    controls::{self, NAME_LOCKS, read_scope, scope_columns},
+    controls::{self, NAME_LOCKS, read_debt, read_scope, scope_columns},
     fault::Fault,
     inbox,
     listen::notify,
-    place::RowPlace,
     rows::{
-        self, COLUMNS, PLACE, WIDTH, has_messages, queue_columns, read_key, read_leased, read_rows,
+        self, COLUMNS, WIDTH, has_messages, is_whole, read_key, read_leased, read_rows,
         read_stream, whole,
     },
-    session::{Session, micros, read_all, system_time, text, with},
+    session::{Parameters, Session, micros, read_all, system_time, text, with},
     write,
 };
 use crate::durable::{
     claim::{
-        ClaimReader, FrontJob, GroupId, Head, LOCKED_PAUSE, LockedJobs, Snapshot, TakenTurn, Want,
+        ClaimReader, FrontJob, GroupId, Head, LOCKED_PAUSE, LockedJobs, QueueRead, Snapshot,
+        TakenTurn,
     },
-    format::{Control, JobKey, Leased, Message, Micros, QueueId, Rows, RunKey, Scope},
+    format::{
+        Control, JobKey, Leased, MOST_WEIGHT, Message, Micros, QueueId, RateDebt, Rows, RunKey,
+        Scope,
+    },
     store::scan::IN_JOBS_STATE,
     transaction::{Announcement, Tables, Write},
 };
+
+/// The rows of `read_columns`, and what finds the entries of one of them.
+const READS: &str =
+    "unnest($1, $2, $3, $4, $5) WITH ORDINALITY AS k (name, priority, since, skip, most, number)";
+const IN_READ: &str = "name = k.name AND priority = k.priority AND wake_at BETWEEN k.since AND $6
+    ORDER BY wake_at OFFSET k.skip LIMIT k.most";
+
+fn read_columns<'a>(reads: &[QueueRead<'a>], now: Micros) -> Parameters<'a> {
+    with()
+        .many(reads.iter().map(|it| &**it.name))
+        .many(reads.iter().map(|it| i16::from(it.priority)))
+        .many(reads.iter().map(|it| system_time(it.from)))
+        .many(reads.iter().map(|it| it.skip as i64))
+        .many(reads.iter().map(|it| it.most as i64))
+        .one(system_time(now))
+}
 
 pub(super) struct ServerTables<'a> {
     pub(super) session: &'a Session,
@@ -49,8 +68,13 @@ impl Tables for ServerTables<'_> {
         write::write(self.session, write).await
     }
 
-    async fn heads(&self, want: &Want, run_out: bool, now: Micros) -> Result<Vec<Head>, Fault> {
-        rows::heads(self.session, want, run_out, now).await
+    async fn heads(
+        &self,
+        queues: &[(QueueId, Micros)],
+        run_out: bool,
+        now: Micros,
+    ) -> Result<Vec<Head>, Fault> {
+        rows::heads(self.session, queues, run_out, now).await
     }
 
     async fn checkpoints(&self, runs: &[(i64, RunKey)]) -> Result<Vec<Option<Arc<str>>>, Fault> {
@@ -73,9 +97,14 @@ impl ClaimReader for ServerTables<'_> {
         controls::of_scopes(self.session, scopes).await
     }
 
-    async fn has_group_controls(&self, name: &str) -> Result<bool, Fault> {
-        let sql = "SELECT FROM chime.controls WHERE name IN ($1, '') AND job_group > '' LIMIT 1";
-        Ok(!self.session.query(sql, with().one(name)).await?.is_empty())
+    async fn has_group_controls(&self, names: &[&str]) -> Result<bool, Fault> {
+        let sql = "SELECT FROM unnest($1 || ''::text) AS k (name), LATERAL (
+                       SELECT FROM chime.controls WHERE name = k.name AND job_group > '' LIMIT 1) AS control LIMIT 1";
+        Ok(!self
+            .session
+            .query_for(names, sql, with().many(names.iter().copied()))
+            .await?
+            .is_empty())
     }
 
     async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<Arc<str>>, Fault> {
@@ -90,24 +119,19 @@ impl ClaimReader for ServerTables<'_> {
     }
 
     async fn lock(&self, keys: &[(&JobKey, bool)]) -> Result<LockedJobs, Fault> {
-        // A row that is locked, or has just been changed, comes back without a place.
-        let locked = format!(
-            "SELECT {COLUMNS} FROM chime.jobs WHERE ctid = found.at FOR UPDATE SKIP LOCKED"
-        );
-        let sql = format!(
-            "SELECT locked.*, k.name, k.key, found.at IS NULL FROM unnest($1, $2, $3) AS k (name, key, with_payload)
+        let jobs = format!(
+            "SELECT locked.*, k.name AS asked_name, k.key AS asked_key, found.at IS NULL AS is_absent, k.with_payload
+             FROM unnest($1, $2, $3) AS k (name, key, with_payload)
              LEFT JOIN LATERAL (SELECT ctid AS at FROM chime.jobs WHERE name = k.name AND key = k.key OFFSET 0) AS found ON true
-             LEFT JOIN LATERAL ({} WHERE found.at IS NOT NULL OFFSET 0) AS locked ON true
-             WHERE CASE WHEN found.at IS NULL THEN {} ELSE true END",
-            whole(&locked, "k.with_payload"),
+             LEFT JOIN LATERAL (SELECT {COLUMNS} FROM chime.jobs WHERE ctid = found.at FOR UPDATE SKIP LOCKED) AS locked ON true
+             WHERE CASE WHEN found.at IS NULL THEN {} ELSE true END OFFSET 0",
             has_messages("k"),
         );
+        let sql = whole(&jobs, "job.with_payload", Some(&MOST_WEIGHT.to_string()));
         let values = key_columns(keys.iter().map(|it| it.0)).many(keys.iter().map(|it| it.1));
         let rows = self.session.query_for(keys, &sql, values).await?;
-        let (locked, others): (Vec<_>, Vec<_>) =
-            rows.iter().partition(|row| row.get::<_, Option<RowPlace>>(PLACE).is_some());
-        let mut found = LockedJobs { locked: read_rows(locked)?, ..LockedJobs::default() };
-        for row in others {
+        let mut found = LockedJobs { locked: read_rows(&rows)?, ..LockedJobs::default() };
+        for row in rows.iter().filter(|row| !is_whole(row)) {
             let kind =
                 if row.try_get(WIDTH + 2)? { &mut found.only_messages } else { &mut found.busy };
             kind.push(read_key(row, WIDTH)?);
@@ -133,53 +157,49 @@ impl ClaimReader for ServerTables<'_> {
 
     async fn due(
         &self,
-        queues: &[(QueueId, Micros)],
+        reads: &[QueueRead<'_>],
         most: usize,
+        weight: usize,
         now: Micros,
     ) -> Result<Rows, Fault> {
-        // The priorities are read in their order, and only until there are enough rows.
+        if reads.is_empty() {
+            return Ok(Rows::new());
+        }
+        // The stretches are read in their order, and only until there are enough rows.
         let sql = format!(
-            "SELECT level.* FROM unnest($4) AS wanted (priority), LATERAL (
-                 SELECT job.* FROM unnest($1, $2, $3) AS queue (name, priority, since), LATERAL (
-                     SELECT {COLUMNS} FROM chime.jobs WHERE name = queue.name AND priority = queue.priority
-                         AND wake_at BETWEEN queue.since AND $6
-                     ORDER BY wake_at LIMIT $5 FOR UPDATE SKIP LOCKED) AS job
-                 WHERE queue.priority = wanted.priority ORDER BY job.wake_at LIMIT $5) AS level
-             LIMIT $5"
+            "SELECT job.* FROM {READS}, LATERAL (
+                 SELECT {COLUMNS} FROM chime.jobs WHERE {IN_READ} FOR UPDATE SKIP LOCKED) AS job
+             LIMIT $7"
         );
-        let levels = queues.chunk_by(|(a, _), (b, _)| a.priority == b.priority);
-        let values =
-            queue_columns(queues.iter()).many(levels.map(|queues| i16::from(queues[0].0.priority)));
-        let values = values.one(most as i64).one(system_time(now));
-        read_stream(self.session.stream(&whole(&sql, "true"), values).await?, most).await
+        let values = read_columns(reads, now).one(most as i64).one(weight as i64);
+        read_stream(self.session.stream(&whole(&sql, "true", Some("$8")), values).await?, most)
+            .await
     }
 
     async fn turns(
         &self,
-        (QueueId { name, priority, .. }, since): &(QueueId, Micros),
-        most: usize,
+        reads: &[QueueRead<'_>],
         now: Micros,
     ) -> Result<Vec<(GroupId, Micros)>, Fault> {
-        let sql = "SELECT job_group, wake_at FROM chime.turns WHERE name = $1 AND priority = $2
-                       AND wake_at BETWEEN $4 AND $5 ORDER BY wake_at LIMIT $3";
-        let values = with().one(&**name).one(i16::from(*priority)).one(most as i64);
-        read_all(
-            &self.session.query(sql, values.each([*since, now].map(system_time))).await?,
-            |row| {
-                Ok((
-                    GroupId { name: name.clone(), group: text(row, 0)?, priority: *priority },
-                    micros(row.try_get(1)?),
-                ))
-            },
-        )
+        let sql = format!(
+            "SELECT k.number, turn.* FROM {READS}, LATERAL (
+                 SELECT job_group, wake_at FROM chime.turns WHERE {IN_READ}) AS turn"
+        );
+        read_all(&self.session.query_for(reads, &sql, read_columns(reads, now)).await?, |row| {
+            let QueueRead { name, priority, .. } = reads[row.try_get::<_, i64>(0)? as usize - 1];
+            Ok((
+                GroupId { name: name.clone(), group: text(row, 1)?, priority },
+                micros(row.try_get(2)?),
+            ))
+        })
     }
 
-    async fn rates(&self, scopes: &[Scope]) -> Result<Vec<(Scope, Micros)>, Fault> {
-        let sql = "SELECT k.*, turn.rate_at FROM unnest($1, $2) AS k (name, job_group), LATERAL (
-                       SELECT rate_at FROM chime.turns WHERE name = k.name AND job_group = k.job_group OFFSET 0) AS turn
-                   WHERE turn.rate_at IS NOT NULL";
+    async fn rates(&self, scopes: &[Scope]) -> Result<Vec<(Scope, RateDebt)>, Fault> {
+        let sql = "SELECT k.*, turn.* FROM unnest($1, $2) AS k (name, job_group), LATERAL (
+                       SELECT rate_at, rate_per_second FROM chime.turns WHERE name = k.name AND job_group = k.job_group OFFSET 0) AS turn";
         let rows = self.session.query_for(scopes, sql, scope_columns(scopes.iter())).await?;
-        read_all(&rows, |row| Ok((read_scope(row)?, micros(row.try_get(2)?))))
+        let debts = read_all(&rows, |row| Ok(Some(read_scope(row)?).zip(read_debt(row, 2)?)))?;
+        Ok(debts.into_iter().flatten().collect())
     }
 
     /// A transaction that adds a job to a group has a shared lock on the group's turn. Such a turn is put off,
@@ -222,7 +242,12 @@ impl ClaimReader for ServerTables<'_> {
         Ok(fronts)
     }
 
-    async fn due_in_groups(&self, turns: &[&TakenTurn], now: Micros) -> Result<Rows, Fault> {
+    async fn due_in_groups(
+        &self,
+        turns: &[&TakenTurn],
+        weight: usize,
+        now: Micros,
+    ) -> Result<Rows, Fault> {
         let sql = format!(
             "SELECT job.* FROM unnest($1, $2, $3, $4) AS k (name, job_group, priority, most), LATERAL (
                  SELECT {COLUMNS} FROM chime.jobs
@@ -234,7 +259,11 @@ impl ClaimReader for ServerTables<'_> {
         read_rows(
             &self
                 .session
-                .query_for(turns, &whole(&sql, "true"), values.one(system_time(now)))
+                .query_for(
+                    turns,
+                    &whole(&sql, "true", Some("$6")),
+                    values.one(system_time(now)).one(weight as i64),
+                )
                 .await?,
         )
     }

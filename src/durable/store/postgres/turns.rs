@@ -7,11 +7,11 @@ use super::{
     fault::Fault,
     session::{Session, system_time, with},
 };
-use crate::durable::{claim::GroupTurn, format::Micros, transaction::NeededTurn};
+use crate::durable::{claim::GroupTurn, format::RateDebt, transaction::NeededTurn};
 
 const ADD: &str = "
-    INSERT INTO chime.turns (name, job_group, priority, wake_at, rate_at, is_blocked)
-    SELECT * FROM unnest($1, $2, $3, $4, $5, $6)";
+    INSERT INTO chime.turns (name, job_group, priority, wake_at, rate_at, rate_per_second, is_blocked)
+    SELECT * FROM unnest($1, $2, $3, $4, $5, $6, $7)";
 
 /// Makes sure that each group has a turn no later than `at`. If a slot under its concurrency limit has just
 /// been freed, it does so at each priority where it has a turn, since a claim under way may still see it full.
@@ -34,13 +34,14 @@ const ENSURE: &str = "
         THEN (SELECT true FROM chime.turns WHERE ctid = place FOR KEY SHARE SKIP LOCKED) END) IS NULL";
 
 const SPEND: &str = "
-    UPDATE chime.controls SET rate_at = k.at FROM unnest($1, $2) AS k (name, at)
+    UPDATE chime.controls SET rate_at = k.at, rate_per_second = k.per_second FROM unnest($1, $2, $3) AS k (name, at, per_second)
     WHERE controls.name = k.name AND job_group = ''";
 
 pub(super) async fn add(session: &Session, turns: &[GroupTurn]) -> Result<(), Fault> {
     let values = group_columns(turns.iter().map(|it| &it.of))
         .many(turns.iter().map(|it| it.wake_at.map(system_time)))
-        .many(turns.iter().map(|it| it.rate_at.map(system_time)))
+        .many(turns.iter().map(|it| it.debt.map(|it| system_time(it.until))))
+        .many(turns.iter().map(|it| it.debt?.per_second))
         .many(turns.iter().map(|it| it.is_blocked));
     session.query(ADD, values).await.map(drop)
 }
@@ -54,9 +55,11 @@ pub(super) async fn ensure(session: &Session, turns: &[NeededTurn]) -> Result<()
 
 pub(super) async fn spend_rates(
     session: &Session,
-    rates: &[(Arc<str>, Micros)],
+    rates: &[(Arc<str>, RateDebt)],
 ) -> Result<(), Fault> {
-    let values =
-        with().many(rates.iter().map(|it| &*it.0)).many(rates.iter().map(|it| system_time(it.1)));
+    let values = with()
+        .many(rates.iter().map(|it| &*it.0))
+        .many(rates.iter().map(|it| system_time(it.1.until)))
+        .many(rates.iter().map(|it| it.1.per_second));
     session.query(SPEND, values).await.map(drop)
 }

@@ -222,7 +222,10 @@ impl Database for Sqlite {
 
     fn budgets(&self, scope: Scope) -> Reply<'_, (Micros, Budgets)> {
         self.read(move |db, now| {
-            Ok((now, at_once(budgets_of(&FileTables { db, now, has_real_clock: true }, &scope))?))
+            Ok((
+                now,
+                at_once(budgets_of(&FileTables { db, now, has_real_clock: true }, &scope, now))?,
+            ))
         })
     }
 

@@ -8,8 +8,11 @@ use super::{
     write,
 };
 use crate::durable::{
-    claim::{ClaimReader, FrontJob, GroupId, Head, LockedJobs, Snapshot, TakenTurn, Want},
-    format::{Control, JobKey, Leased, Message, Micros, QueueId, Rows, RunKey, Scope},
+    claim::{ClaimReader, FrontJob, GroupId, Head, LockedJobs, QueueRead, Snapshot, TakenTurn},
+    format::{
+        Control, JobKey, Leased, MOST_WEIGHT, Message, Micros, QueueId, RateDebt, Rows, RunKey,
+        Scope,
+    },
     store::scan,
     transaction::{Announcement, Tables, Write},
 };
@@ -46,6 +49,28 @@ impl FileTables<'_> {
         }
         Ok(all)
     }
+
+    /// The same for whole jobs, until it has `most` in all or they weigh `weight`.
+    fn jobs<P: Params>(
+        &self,
+        sql: &str,
+        parameters: impl IntoIterator<Item = (P, usize)>,
+        most: usize,
+        mut weight: usize,
+    ) -> Result<Rows> {
+        let (mut statement, mut jobs) = (self.db.prepare_cached(sql)?, Rows::new());
+        for (parameters, of_these) in parameters {
+            for job in statement.query_map(parameters, read)?.take(of_these) {
+                let (key, row) = job?;
+                weight = weight.saturating_sub(row.weight());
+                jobs.push((key, row));
+                if weight == 0 || jobs.len() == most {
+                    return Ok(jobs);
+                }
+            }
+        }
+        Ok(jobs)
+    }
 }
 
 impl Tables for FileTables<'_> {
@@ -62,8 +87,8 @@ impl Tables for FileTables<'_> {
         write::write(self.db, write, now)
     }
 
-    async fn heads(&self, want: &Want, _: bool, now: Micros) -> Result<Vec<Head>> {
-        want.queues.iter().map(|(queue, _)| rows::head(self.db, queue, now)).collect()
+    async fn heads(&self, queues: &[(QueueId, Micros)], _: bool, now: Micros) -> Result<Vec<Head>> {
+        queues.iter().map(|(queue, _)| rows::head(self.db, queue, now)).collect()
     }
 
     async fn checkpoints(&self, runs: &[(i64, RunKey)]) -> Result<Vec<Option<Arc<str>>>> {
@@ -86,9 +111,9 @@ impl ClaimReader for FileTables<'_> {
         controls::of_scopes(self.db, scopes)
     }
 
-    async fn has_group_controls(&self, name: &str) -> Result<bool> {
+    async fn has_group_controls(&self, names: &[&str]) -> Result<bool> {
         let sql = "SELECT 1 FROM chime_controls WHERE name IN (?1, '') AND job_group > ''";
-        self.db.prepare_cached(sql)?.exists([name])
+        Ok(!self.each(sql, names.iter().map(|name| ([name], 1)), |_| Ok(()))?.is_empty())
     }
 
     async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<Arc<str>>> {
@@ -99,10 +124,17 @@ impl ClaimReader for FileTables<'_> {
         let mut of_key = self.db.prepare_cached(select!("?3", "WHERE name = ?1 AND key = ?2"))?;
         let mut messages =
             self.db.prepare_cached("SELECT 1 FROM chime_inbox WHERE name = ?1 AND key = ?2")?;
-        let mut found = LockedJobs::default();
+        let (mut found, mut weight) = (LockedJobs::default(), 0);
         for &(job, payload) in keys {
+            if weight >= MOST_WEIGHT {
+                found.busy.push(job.clone());
+                continue;
+            }
             match of_key.query_row((&job.name, &job.key, payload), read).optional()? {
-                Some(row) => found.locked.push(row),
+                Some((key, row)) => {
+                    weight += row.weight();
+                    found.locked.push((key, row));
+                }
                 None if messages.exists([&job.name, &job.key])? => {
                     found.only_messages.push(job.clone())
                 }
@@ -119,42 +151,39 @@ impl ClaimReader for FileTables<'_> {
         self.each(&sql, scopes.iter().map(|scope| (scope.columns(), usize::MAX)), read_leased)
     }
 
-    async fn due(&self, queues: &[(QueueId, Micros)], most: usize, now: Micros) -> Result<Rows> {
-        let sql = "SELECT wake_at, rowid FROM chime_jobs INDEXED BY chime_jobs_wake
-                   WHERE name = ?1 AND priority = ?2 AND wake_at <= ?3 ORDER BY wake_at, rowid";
-        let mut rowids = Vec::new();
-        for level in queues.chunk_by(|(a, _), (b, _)| a.priority == b.priority) {
-            let room = most - rowids.len();
-            let queues =
-                level.iter().map(|(queue, _)| ((&queue.name, queue.priority, now.0), room));
-            let mut due: Vec<(i64, i64)> = self.each(sql, queues, |row| row.try_into())?;
-            due.sort_unstable();
-            rowids.extend(due.into_iter().take(room).map(|(_, rowid)| ([rowid], 1)));
-        }
-        self.each(select!("true", "WHERE rowid = ?1"), rowids, read)
+    async fn due(
+        &self,
+        reads: &[QueueRead<'_>],
+        most: usize,
+        weight: usize,
+        now: Micros,
+    ) -> Result<Rows> {
+        let sql = select!(
+            "true",
+            "INDEXED BY chime_jobs_wake WHERE name = ?1 AND priority = ?2 AND wake_at <= ?3
+             ORDER BY wake_at, rowid LIMIT -1 OFFSET ?4"
+        );
+        let reads = reads.iter().map(|it| ((it.name, it.priority, now.0, it.skip as i64), it.most));
+        self.jobs(sql, reads, most, weight)
     }
 
-    async fn turns(
-        &self,
-        (queue, _): &(QueueId, Micros),
-        most: usize,
-        now: Micros,
-    ) -> Result<Vec<(GroupId, Micros)>> {
-        let sql = "SELECT job_group, wake_at FROM chime_turns INDEXED BY chime_turns_wake
+    async fn turns(&self, reads: &[QueueRead<'_>], now: Micros) -> Result<Vec<(GroupId, Micros)>> {
+        let sql =
+            "SELECT name, job_group, priority, wake_at FROM chime_turns INDEXED BY chime_turns_wake
                    WHERE name = ?1 AND priority = ?2 AND wake_at <= ?3 ORDER BY wake_at, rowid";
-        let QueueId { name, priority, .. } = queue;
-        self.each(sql, [(params![name, priority, now.0], most)], |row| {
-            Ok((
-                GroupId { name: name.clone(), group: row.get(0)?, priority: *priority },
-                Micros(row.get(1)?),
-            ))
+        self.each(sql, reads.iter().map(|it| ((it.name, it.priority, now.0), it.most)), |row| {
+            let group = GroupId { name: row.get(0)?, group: row.get(1)?, priority: row.get(2)? };
+            Ok((group, Micros(row.get(3)?)))
         })
     }
 
-    async fn rates(&self, scopes: &[Scope]) -> Result<Vec<(Scope, Micros)>> {
-        let sql = "SELECT name, job_group, rate_at FROM chime_turns WHERE name = ?1 AND job_group = ?2 AND rate_at IS NOT NULL";
-        let scopes = scopes.iter().map(|scope| (scope.columns(), usize::MAX));
-        self.each(sql, scopes, |row| Ok((controls::read_scope(row)?, Micros(row.get(2)?))))
+    async fn rates(&self, scopes: &[Scope]) -> Result<Vec<(Scope, RateDebt)>> {
+        let sql = "SELECT name, job_group, rate_at, rate_per_second FROM chime_turns
+                   WHERE name = ?1 AND job_group = ?2 AND rate_at IS NOT NULL";
+        self.each(sql, scopes.iter().map(|scope| (scope.columns(), usize::MAX)), |row| {
+            let debt = RateDebt { until: Micros(row.get(2)?), per_second: row.get(3)? };
+            Ok((controls::read_scope(row)?, debt))
+        })
     }
 
     async fn take_turns(&self, groups: &[GroupId], _: Micros) -> Result<()> {
@@ -177,18 +206,19 @@ impl ClaimReader for FileTables<'_> {
             .collect()
     }
 
-    async fn due_in_groups(&self, turns: &[&TakenTurn], now: Micros) -> Result<Rows> {
+    async fn due_in_groups(
+        &self,
+        turns: &[&TakenTurn],
+        weight: usize,
+        now: Micros,
+    ) -> Result<Rows> {
         let sql = select!(
             "true",
             "INDEXED BY chime_jobs_ready WHERE name = ?1 AND job_group = ?2 AND priority = ?3
              AND ready_at <= ?4 ORDER BY ready_at, ticket"
         );
-        self.each(
-            sql,
-            turns.iter().map(|TakenTurn { of, dealt, .. }| {
-                ((&of.name, &of.group, of.priority, now.0), *dealt)
-            }),
-            read,
-        )
+        let turns =
+            turns.iter().map(|it| ((&it.of.name, &it.of.group, it.of.priority, now.0), it.dealt));
+        self.jobs(sql, turns, usize::MAX, weight)
     }
 }

@@ -78,23 +78,25 @@ pub(super) fn write(db: &Connection, write: &Write<'_>, now: Micros) -> Result<(
         Write::AddHistory(history) => add_history(db, history),
         Write::AddTurns(turns) => for_each(
             db,
-            "INSERT INTO chime_turns (name, job_group, priority, wake_at, is_blocked, rate_at) VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
-            turns.iter().map(|GroupTurn { of, wake_at, is_blocked, rate_at }| {
+            "INSERT INTO chime_turns (name, job_group, priority, wake_at, is_blocked, rate_at, rate_per_second)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+            turns.iter().map(|GroupTurn { of, wake_at, is_blocked, debt }| {
                 (
                     &of.name,
                     &of.group,
                     of.priority,
                     wake_at.map(|at| at.0),
                     is_blocked,
-                    rate_at.map(|at| at.0),
+                    debt.map(|it| it.until.0),
+debt.and_then(|it| it.per_second),
                 )
             }),
         ),
         Write::EnsureTurns(turns) => turns.iter().try_for_each(|turn| ensure_turn(db, turn, now)),
         Write::SpendRates(rates) => for_each(
             db,
-            "UPDATE chime_controls SET rate_at = ?2 WHERE name = ?1 AND job_group = ''",
-            rates.iter().map(|(name, at)| (name, at.0)),
+            "UPDATE chime_controls SET rate_at = ?2, rate_per_second = ?3 WHERE name = ?1 AND job_group = ''",
+            rates.iter().map(|(name, debt)| (name, debt.until.0, debt.per_second)),
         ),
         Write::RefuseMessages(refused) => {
             refused.iter().try_for_each(|(id, why)| inbox::refuse(db, *id, why))

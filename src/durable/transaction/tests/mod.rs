@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     durable::{
-        claim::Want,
-        format::{JobKey, Micros, QueueId, Row, Stage},
+        claim::{Breadth, Want, WantedName},
+        format::{JobKey, Micros, Row, Stage},
         model::{Claim, DECODED, Definition, Ending, Mode, Rules, Timing},
     },
     schedule::{Cadence, Missed, Overlap, Plan, Retry, When},
@@ -52,8 +52,18 @@ impl Table {
     }
 
     pub(super) fn claim(&mut self, room: usize) -> Vec<Claim> {
-        let queues = vec![(QueueId { priority: 0, name: key().name, of_groups: false }, Micros(0))];
-        let wants = vec![Want { queues, room, free: room, served_at: Micros(0) }];
+        let (jobs_from, served_at) = (Some(Micros(0)), Micros(0));
+        let name = WantedName {
+            name: key().name,
+            priority: 0,
+            most: room,
+            jobs_from,
+            turns_from: None,
+            announced: None,
+            served_at,
+        };
+        let wants =
+            vec![Want { names: vec![name], room, breadth: Breadth { free: room, idle: 0 } }];
         self.transact(&Transaction { wants, ..Transaction::of(rules(), Vec::new()) })
             .claimed
             .remove(0)

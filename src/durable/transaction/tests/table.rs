@@ -12,16 +12,17 @@ use futures::executor::block_on;
 
 use crate::durable::{
     claim::{
-        ClaimReader, FrontJob, GroupId, GroupTurn, Head, LockedJobs, Snapshot, TakenTurn, Want,
+        ClaimReader, FrontJob, GroupId, GroupTurn, Head, LockedJobs, QueueRead, Snapshot, TakenTurn,
     },
     format::{
-        Control, JobKey, Leased, Message, MessageBody, Micros, QueueId, Row, Rows, RunKey, Scope,
-        Stage,
+        Control, JobKey, Leased, Message, MessageBody, Micros, QueueId, RateDebt, Row, Rows,
+        RunKey, Scope, Stage,
     },
     model::{ControlChange, ControlWrite},
     store::{InboxPage, InboxScan},
     transaction::{
-        applied::{Announcement, Applied},
+        applied::Applied,
+        news::Announcement,
         op::Transaction,
         run::Tables,
         write::{NeededTurn, Write},
@@ -37,6 +38,8 @@ pub(crate) struct Table {
     pub(crate) turns: RefCell<Vec<GroupTurn>>,
     pub(crate) controls: BTreeMap<Scope, Control>,
     pub(crate) inbox: BTreeMap<i64, Message>,
+    /// What the last commit had for the other replicas.
+    pub(crate) news: RefCell<Vec<Announcement>>,
     /// The last id that a job or a message has got.
     last_id: i64,
     /// Another transaction holds these.
@@ -67,6 +70,15 @@ impl Table {
         );
         all.sort_by_key(|(at, _)| *at);
         all
+    }
+
+    fn due(
+        &self,
+        read: &QueueRead<'_>,
+        of_groups: bool,
+    ) -> impl Iterator<Item = (Micros, Arc<str>)> {
+        let queue = QueueId { name: read.name.clone(), priority: read.priority, of_groups };
+        self.queue(&queue, read.from).into_iter().filter(|(at, _)| *at <= self.now)
     }
 
     fn head(&self, queue: &QueueId, since: Micros) -> Head {
@@ -172,8 +184,8 @@ impl Table {
             Write::AddTurns(turns) => self.turns.get_mut().extend(turns.iter().cloned()),
             Write::EnsureTurns(needed) => needed.iter().for_each(|it| self.ensure_turn(it)),
             Write::SpendRates(rates) => {
-                for (name, at) in rates {
-                    self.controls.get_mut(&Scope::of(name, None)).unwrap().rate_at = Some(*at);
+                for (name, debt) in rates {
+                    self.controls.get_mut(&Scope::of(name, None)).unwrap().debt = Some(*debt);
                 }
             }
             Write::DeleteMessages(ids) => self.inbox.retain(|id, _| !ids.contains(id)),
@@ -187,7 +199,7 @@ impl Table {
                 of: of.clone(),
                 wake_at: Some(*by),
                 is_blocked: false,
-                rate_at: None,
+                debt: None,
             });
         }
         for turn in
@@ -241,8 +253,13 @@ impl Tables for Open<'_> {
         Ok(())
     }
 
-    async fn heads(&self, want: &Want, _: bool, _: Micros) -> Result<Vec<Head>, Infallible> {
-        Ok(want.queues.iter().map(|(queue, since)| self.0.borrow().head(queue, *since)).collect())
+    async fn heads(
+        &self,
+        queues: &[(QueueId, Micros)],
+        _: bool,
+        _: Micros,
+    ) -> Result<Vec<Head>, Infallible> {
+        Ok(queues.iter().map(|(queue, since)| self.0.borrow().head(queue, *since)).collect())
     }
 
     async fn checkpoints(
@@ -252,7 +269,8 @@ impl Tables for Open<'_> {
         Ok(runs.iter().map(|run| self.0.borrow().checkpoints.get(run).cloned()).collect())
     }
 
-    async fn commit(&self, _: Vec<Announcement>) -> Result<(), Infallible> {
+    async fn commit(&self, news: Vec<Announcement>) -> Result<(), Infallible> {
+        self.0.borrow().news.replace(news);
         Ok(())
     }
 }
@@ -268,10 +286,11 @@ impl ClaimReader for Open<'_> {
             .collect())
     }
 
-    async fn has_group_controls(&self, name: &str) -> Result<bool, Infallible> {
+    async fn has_group_controls(&self, names: &[&str]) -> Result<bool, Infallible> {
         let table = self.0.borrow();
         let mut scopes = table.controls.keys();
-        Ok(scopes.any(|it| it.group.is_some() && it.job_name().is_none_or(|own| own == name)))
+        Ok(scopes
+            .any(|it| it.group.is_some() && it.job_name().is_none_or(|own| names.contains(&own))))
     }
 
     /// While rows are locked, so is a name now and then.
@@ -316,45 +335,39 @@ impl ClaimReader for Open<'_> {
 
     async fn due(
         &self,
-        queues: &[(QueueId, Micros)],
+        reads: &[QueueRead<'_>],
         most: usize,
+        _: usize,
         _: Micros,
     ) -> Result<Rows, Infallible> {
         let table = self.0.borrow();
-        let due = queues.iter().flat_map(|(queue, since)| {
-            table
-                .queue(queue, *since)
-                .into_iter()
-                .map(|(at, key)| (queue.priority, at, JobKey { name: queue.name.clone(), key }))
+        let jobs = reads.iter().flat_map(|read| {
+            let keys =
+                table.due(read, false).map(|(_, key)| JobKey { name: read.name.clone(), key });
+            keys.filter(|key| !table.locked.contains(key)).skip(read.skip).take(read.most)
         });
-        let due = BTreeSet::from_iter(
-            due.filter(|it| it.1 <= table.now && !table.locked.contains(&it.2)),
-        );
-        Ok(due.into_iter().take(most).map(|(.., key)| table.read(&key, true)).collect())
+        Ok(jobs.take(most).map(|key| table.read(&key, true)).collect())
     }
 
     async fn turns(
         &self,
-        (queue, since): &(QueueId, Micros),
-        most: usize,
+        reads: &[QueueRead<'_>],
         _: Micros,
     ) -> Result<Vec<(GroupId, Micros)>, Infallible> {
         let table = self.0.borrow();
-        let due =
-            table.queue(queue, *since).into_iter().filter(|(at, _)| *at <= table.now).take(most);
-        Ok(due
-            .map(|(at, group)| {
-                (GroupId { name: queue.name.clone(), group, priority: queue.priority }, at)
-            })
-            .collect())
+        let turns = reads.iter().flat_map(|read| {
+            let of = |group| GroupId { name: read.name.clone(), group, priority: read.priority };
+            table.due(read, true).take(read.most).map(move |(at, group)| (of(group), at))
+        });
+        Ok(turns.collect())
     }
 
-    async fn rates(&self, scopes: &[Scope]) -> Result<Vec<(Scope, Micros)>, Infallible> {
+    async fn rates(&self, scopes: &[Scope]) -> Result<Vec<(Scope, RateDebt)>, Infallible> {
         let table = self.0.borrow();
         let turns = table.turns.borrow();
         Ok(turns
             .iter()
-            .filter_map(|turn| Some((turn.of.scope(), turn.rate_at?)))
+            .filter_map(|turn| Some((turn.of.scope(), turn.debt?)))
             .filter(|it| scopes.contains(&it.0))
             .collect())
     }
@@ -382,7 +395,12 @@ impl ClaimReader for Open<'_> {
         Ok(groups.iter().map(front).collect())
     }
 
-    async fn due_in_groups(&self, turns: &[&TakenTurn], _: Micros) -> Result<Rows, Infallible> {
+    async fn due_in_groups(
+        &self,
+        turns: &[&TakenTurn],
+        _: usize,
+        _: Micros,
+    ) -> Result<Rows, Infallible> {
         let table = self.0.borrow();
         let is_due = |(key, row): &(JobKey, Row)| {
             row.ready_at <= Some(table.now) && !table.locked.contains(key)

@@ -47,6 +47,8 @@ DROP INDEX IF EXISTS chime.jobs_wake, chime.jobs_failed, chime.jobs_forget, chim
 ALTER TABLE chime.jobs DROP CONSTRAINT jobs_pkey;
 ALTER TABLE chime.jobs RENAME TO old_jobs;
 ALTER TABLE chime.turns RENAME COLUMN is_held TO is_blocked;
+ALTER TABLE chime.turns ADD COLUMN rate_per_second double precision;
+ALTER TABLE chime.controls ADD COLUMN rate_per_second double precision;
 
 -- Each job's id is made of its ctid, which cannot change while the table is locked. If the old SQL functions
 -- replaced or cancelled a job, its progress is out of date, and only the leased runs in it are kept.
@@ -184,4 +186,7 @@ CREATE INDEX jobs_failed ON chime.jobs (name, key) WHERE failed_at IS NOT NULL;
 CREATE INDEX jobs_declared ON chime.jobs (name, key) WHERE revision IS NOT NULL;
 CREATE INDEX jobs_group ON chime.jobs (job_group, state, name) WHERE job_group IS NOT NULL AND state <> 'running';
 CREATE INDEX jobs_ready ON chime.jobs (job_group, name, priority, ready_at, ticket) WHERE ready_at IS NOT NULL;
+CREATE INDEX controls_paused ON chime.controls (job_group, name) WHERE paused_at IS NOT NULL AND resumed_at IS NULL;
+CREATE INDEX controls_limited ON chime.controls (job_group, name) WHERE limits IS NOT NULL;
+CREATE INDEX controls_declared ON chime.controls (name) WHERE limits LIKE '%"declared"%';
 

@@ -113,6 +113,11 @@ CREATE INDEX chime_jobs_ready ON chime_jobs (job_group, name, priority, ready_at
 CREATE INDEX chime_history_name ON chime_history (name, ended_at);
 CREATE INDEX chime_history_job ON chime_history (name, key, ended_at);
 ALTER TABLE chime_turns RENAME COLUMN is_held TO is_blocked;
+ALTER TABLE chime_turns ADD COLUMN rate_per_second REAL;
+ALTER TABLE chime_controls ADD COLUMN rate_per_second REAL;
+CREATE INDEX chime_controls_paused ON chime_controls (job_group, name) WHERE paused_at IS NOT NULL AND resumed_at IS NULL;
+CREATE INDEX chime_controls_limited ON chime_controls (job_group, name) WHERE limits IS NOT NULL;
+CREATE INDEX chime_controls_declared ON chime_controls (name) WHERE instr(limits, '"declared"') > 0;
 CREATE INDEX chime_turns_wake ON chime_turns (name, priority, wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX chime_turns_group ON chime_turns (job_group, name);
 
