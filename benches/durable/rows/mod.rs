@@ -102,10 +102,13 @@ async fn measure(store: &str, wanted: impl Fn(&str) -> bool) {
         ("groups", Setup { limit: Some(Limit::none().concurrency(1)), ..service }, 0.6),
         ("names", Setup { names: 1000, ..service }, 0.8),
         ("spans", Setup { via: Via::CallsInSpans, ..service }, 0.8),
-        ("enqueue", Setup { via: Via::Enqueue, ..service }, 0.8),
+        ("enqueue", Setup { via: Via::Enqueue { is_applied: true }, ..service }, 0.8),
+        ("full_inbox", Setup { via: Via::Enqueue { is_applied: false }, ..service }, 0.8),
         ("far", Setup { is_far: true, ..service }, 0.8),
     ] {
-        if (is_postgres || setup.via != Via::Enqueue && !setup.is_far) && begins(name) {
+        if (is_postgres || !matches!(setup.via, Via::Enqueue { .. }) && !setup.is_far)
+            && begins(name)
+        {
             // A span is real only if something subscribes to it.
             let subscriber = tracing_subscriber::registry().with(LevelFilter::INFO);
             let _spans = (setup.via == Via::CallsInSpans)

@@ -8,7 +8,7 @@ use std::{
 
 use actix_chime::{
     Once, Pool, Retry, Schedule, TimerActor, When,
-    durable::{Enqueue, JobName, Jobs, Limit, LimitFor, Run},
+    durable::{Enqueue, JobName, Jobs, Limit, LimitFor, Query, Run},
 };
 use futures::{
     StreamExt,
@@ -51,8 +51,11 @@ pub struct Setup {
 pub enum Via {
     Calls,
     CallsInSpans,
-    /// No replica is up meanwhile, so the one that runs the jobs also has to apply their messages.
-    Enqueue,
+    /// With `is_applied` false no process is up meanwhile, so the replica that runs the jobs also has to
+    /// apply their messages.
+    Enqueue {
+        is_applied: bool,
+    },
 }
 
 impl Setup {
@@ -88,8 +91,9 @@ impl Setup {
     /// Jobs stored a second: a service's by 64 callers, and empty ones 4,000 at a time.
     pub async fn store_rate(&self, place: &Place, count: usize) -> f64 {
         let (jobs, began) = (producer(place).await, Instant::now());
-        if self.via == Via::Enqueue {
+        if let Via::Enqueue { is_applied } = self.via {
             self.enqueue(place, count).await;
+            while is_applied && jobs.count(Query::all()).await.unwrap() < count as u64 {}
         } else if self.load == Load::Service {
             let store = |user| self.store(&jobs, user..user + 1);
             stream::iter(0..count).for_each_concurrent(CALLERS, store).await;
@@ -100,7 +104,7 @@ impl Setup {
         }
         let took = began.elapsed();
         jobs.shutdown(MONTH).await;
-        let table = if self.via == Via::Enqueue { "inbox" } else { "jobs" };
+        let table = if self.via == (Via::Enqueue { is_applied: false }) { "inbox" } else { "jobs" };
         let stored = format!("SELECT count(*) FROM chime.{table}");
         assert_eq!(Sql::open(place).await.number(&stored).await, count as i64);
         count as f64 / took.as_secs_f64()

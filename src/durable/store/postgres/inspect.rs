@@ -45,7 +45,7 @@ async fn find<'a>(
 pub(super) async fn scan(session: &Session, scan: &Scan) -> Result<Rows, Fault> {
     let page = |is_near| {
         let (sql, condition) = scan.page(COLUMNS, jobs, NOW, is_near);
-        (whole(&sql, &scan.payloads.to_string(), None), condition)
+        (whole(&sql, &scan.payloads.to_string(), "true", None), condition)
     };
     read_rows(&find(session, scan, Some(scan.limit), page).await?)
 }

@@ -23,6 +23,9 @@ pub(super) const COLUMNS: &str =
     "name, key, state, priority, generation, revision, next_at, wake_at, failed_at,
     forget_at, error, id, progress, paused_at, job_group, ready_at, ticket, jobs.ctid AS place";
 
+/// For `whole`, where nothing cheaper tells.
+pub(super) const IN_SNAPSHOT: &str = "(SELECT true FROM chime.jobs WHERE ctid = job.place)";
+
 /// How many columns `read_row` reads.
 pub(super) const WIDTH: usize = 21;
 
@@ -32,7 +35,13 @@ pub(super) const WIDTH: usize = 21;
 /// A row comes without its definition, and so does not count as read, if the rows before it weigh
 /// `most_weight`, which the server knows without reading their texts. So does a row that is newer than the
 /// statement's snapshot, as `FOR UPDATE` can return, since its definition and its messages are not.
-pub(super) fn whole(jobs: &str, with_payload: &str, most_weight: Option<&str>) -> String {
+/// `is_current` says that a row is not such a one.
+pub(super) fn whole(
+    jobs: &str,
+    with_payload: &str,
+    is_current: &str,
+    most_weight: Option<&str>,
+) -> String {
     let fits = most_weight.map_or("true".into(), |most| {
         format!("sum(weight) OVER (ROWS UNBOUNDED PRECEDING) - weight < {most}")
     });
@@ -41,7 +50,7 @@ pub(super) fn whole(jobs: &str, with_payload: &str, most_weight: Option<&str>) -
          FROM ({jobs}) AS job LEFT JOIN LATERAL (
              SELECT spec, payload, {} AS has_messages,
                  {SPEC_WEIGHT} * octet_length(spec) + CASE WHEN {with_payload} THEN octet_length(payload) ELSE 0 END AS weight
-             FROM chime.definitions WHERE id = job.id AND (SELECT true FROM chime.jobs WHERE ctid = job.place)
+             FROM chime.definitions WHERE id = job.id AND {is_current}
              OFFSET 0) AS rest ON true",
         has_messages("job")
     )

@@ -14,8 +14,8 @@ use super::{
     inbox,
     listen::notify,
     rows::{
-        self, COLUMNS, WIDTH, has_messages, is_whole, read_key, read_leased, read_rows,
-        read_stream, whole,
+        self, COLUMNS, IN_SNAPSHOT, WIDTH, has_messages, is_whole, read_key, read_leased,
+        read_rows, read_stream, whole,
     },
     session::{Parameters, Session, micros, read_all, system_time, text, with},
     write,
@@ -120,14 +120,16 @@ impl ClaimReader for ServerTables<'_> {
 
     async fn lock(&self, keys: &[(&JobKey, bool)]) -> Result<LockedJobs, Fault> {
         let jobs = format!(
-            "SELECT locked.*, k.name AS asked_name, k.key AS asked_key, found.at IS NULL AS is_absent, k.with_payload
+            "SELECT locked.*, k.name AS asked_name, k.key AS asked_key, found.at IS NULL AS is_absent,
+                 k.with_payload, found.at
              FROM unnest($1, $2, $3) AS k (name, key, with_payload)
              LEFT JOIN LATERAL (SELECT ctid AS at FROM chime.jobs WHERE name = k.name AND key = k.key OFFSET 0) AS found ON true
              LEFT JOIN LATERAL (SELECT {COLUMNS} FROM chime.jobs WHERE ctid = found.at FOR UPDATE SKIP LOCKED) AS locked ON true
              WHERE CASE WHEN found.at IS NULL THEN {} ELSE true END OFFSET 0",
             has_messages("k"),
         );
-        let sql = whole(&jobs, "job.with_payload", Some(&MOST_WEIGHT.to_string()));
+        let sql =
+            whole(&jobs, "job.with_payload", "job.place = job.at", Some(&MOST_WEIGHT.to_string()));
         let values = key_columns(keys.iter().map(|it| it.0)).many(keys.iter().map(|it| it.1));
         let rows = self.session.query_for(keys, &sql, values).await?;
         let mut found = LockedJobs { locked: read_rows(&rows)?, ..LockedJobs::default() };
@@ -172,8 +174,11 @@ impl ClaimReader for ServerTables<'_> {
              LIMIT $7"
         );
         let values = read_columns(reads, now).one(most as i64).one(weight as i64);
-        read_stream(self.session.stream(&whole(&sql, "true", Some("$8")), values).await?, most)
-            .await
+        read_stream(
+            self.session.stream(&whole(&sql, "true", IN_SNAPSHOT, Some("$8")), values).await?,
+            most,
+        )
+        .await
     }
 
     async fn turns(
@@ -261,7 +266,7 @@ impl ClaimReader for ServerTables<'_> {
                 .session
                 .query_for(
                     turns,
-                    &whole(&sql, "true", Some("$6")),
+                    &whole(&sql, "true", IN_SNAPSHOT, Some("$6")),
                     values.one(system_time(now)).one(weight as i64),
                 )
                 .await?,
