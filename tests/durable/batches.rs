@@ -7,7 +7,7 @@ use std::sync::{
 
 use actix_chime::{
     Calendar, Exclusions, Pool, Schedule, TimerActor,
-    durable::{Jobs, Run},
+    durable::{JobName, Jobs, Run},
 };
 use futures::future::try_join_all;
 
@@ -20,6 +20,8 @@ on_both_stores![
     large_payloads_after_quick_jobs_are_not_claimed_far_ahead,
     many_jobs_with_long_calendars_all_run,
     jobs_with_long_calendars_keep_their_leases,
+    calls_on_more_than_one_transaction_reads_keep_their_order,
+    a_slow_name_is_not_claimed_ahead_beside_a_quick_one,
 ];
 
 async fn large_payloads_after_quick_jobs_are_not_claimed_far_ahead(kind: Kind) {
@@ -85,6 +87,34 @@ async fn jobs_with_long_calendars_keep_their_leases(kind: Kind) {
         world.jump(secs(1) / 10).await;
     }
     assert_eq!(world.log.map(|it| it.attempt), [1; 300]);
+}
+
+async fn calls_on_more_than_one_transaction_reads_keep_their_order(kind: Kind) {
+    let world = World::new(kind).await;
+    store_daily(&world, 600, &note("")).await;
+    let producer = world.producer().await;
+    let keys = Vec::from_iter((0..600).rev().map(|n| n.to_string()));
+    let replace =
+        |key| producer.schedule(WORK, key, Schedule::after(secs(0)).group("a"), &note(""));
+    try_join_all(keys.iter().map(|key| replace(key))).await.unwrap();
+    let stored = world.sql.texts("SELECT key FROM jobs ORDER BY id").await;
+    // Each transaction stores a run of the calls, in the order of their keys.
+    let place = |key: &String| keys.iter().position(|it| it == key).unwrap();
+    assert!(
+        stored.iter().enumerate().all(|(index, key)| index.abs_diff(place(key)) < 200),
+        "{stored:?}"
+    );
+}
+
+async fn a_slow_name_is_not_claimed_ahead_beside_a_quick_one(kind: Kind) {
+    const SLOW: JobName<Script> = JobName::new("slow");
+    let world = World::new(kind).await;
+    world.sql.fill(6000, "0", "'{}'").await;
+    world.sql.execute("UPDATE jobs SET name = 'slow' WHERE id > 5000").await;
+    let _jobs = world.builder().handler(SLOW, |_| std::future::pending()).start().await.unwrap();
+    world.settle().await;
+    let claimed = world.sql.number("SELECT count(*) FROM jobs WHERE state = 'running'").await;
+    assert!(world.log.keys().len() == 5000 && (100..=150).contains(&claimed), "{claimed}");
 }
 
 #[actix::test]

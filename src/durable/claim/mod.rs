@@ -13,7 +13,7 @@ mod want;
 pub(super) use budget::{Budgets, FOR_EVER};
 pub(super) use limits::{budgets_of, scopes_of};
 pub(super) use reader::{ClaimReader, QueueRead};
-pub(super) use rotation::Breadth;
+pub(super) use rotation::{Breadth, Idle};
 pub(super) use select::select;
 pub(super) use snapshot::{LockedJobs, Snapshot};
 #[cfg(feature = "postgres")]

@@ -15,20 +15,35 @@ const JOBS_IN_A_TURN: usize = 8;
 const WIDENING: usize = 8;
 const WIDEST: usize = 4096;
 
-/// How wide a claim is: how many names, or groups of one name, it considers at one priority.
+/// How many names, and how many groups, a claim considered that had nothing to give.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Idle {
+    pub(crate) names: usize,
+    pub(crate) groups: usize,
+}
+
+/// How wide a claim is: how many names, and groups of a name, it considers at one priority.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Breadth {
     /// The workers that can start at once. Each is for another name or group.
     pub(crate) free: usize,
-    /// How many the last claim considered that had nothing to give, if it did not fill its room.
-    pub(crate) idle: usize,
+    /// That of the last claim, if it came back short.
+    pub(crate) idle: Idle,
 }
 
 impl Breadth {
-    /// For a claim of `room` jobs, of which each contender can give at most `of_each`.
-    pub(crate) fn turns(self, room: usize, of_each: usize) -> usize {
-        let needed = room.div_ceil(of_each.min(JOBS_IN_A_TURN)).max(self.free).min(room);
-        needed.max((WIDENING * self.idle).min(WIDEST))
+    /// For a claim of `room` jobs.
+    pub(crate) fn names(self, room: usize) -> usize {
+        self.turns(room, JOBS_IN_A_TURN, self.idle.names)
+    }
+
+    /// The same, if each group can give at most `of_each`.
+    pub(super) fn groups(self, room: usize, of_each: usize) -> usize {
+        self.turns(room, of_each.min(JOBS_IN_A_TURN), self.idle.groups)
+    }
+
+    fn turns(self, room: usize, in_a_turn: usize, idle: usize) -> usize {
+        room.div_ceil(in_a_turn).max(self.free).min(room).max((WIDENING * idle).min(WIDEST))
     }
 }
 

@@ -37,7 +37,7 @@ pub(crate) async fn select<R: ClaimReader>(
                 break;
             }
         }
-        let chosen = selector.chosen;
+        let chosen = Chosen { is_heavy: selector.weight == 0, ..selector.chosen };
         snapshot.add_chosen(chosen);
     }
     Ok(())
@@ -108,7 +108,7 @@ impl<'a, R: ClaimReader> Selector<'a, R> {
             let limit = self.snapshot.budgets.each_group(&Scope::of(read.name, None));
             let of_each = limit.and_then(|it| it.concurrency).map_or(usize::MAX, |it| it as usize);
             jobs += read.most;
-            read.most = self.want.breadth.turns(read.most, of_each).div_ceil(count);
+            read.most = self.want.breadth.groups(read.most, of_each).div_ceil(count);
         }
         (reads, jobs.min(self.room()))
     }
@@ -134,13 +134,11 @@ impl<'a, R: ClaimReader> Selector<'a, R> {
         }
         let mut read_of = HashMap::<_, usize>::default();
         turns.iter().for_each(|(group, _)| *read_of.entry(group.name.clone()).or_default() += 1);
-        let has_unread_turns = |wanted: &WantedName| {
-            let is_whole = |read: &QueueRead<'_>| {
-                read_of.get(read.name).is_none_or(|&count| count < read.most)
-            };
-            let mut own = turn_reads.iter().filter(|it| *it.name == wanted.name);
-            wanted.turns_from.is_some() && !own.next().is_some_and(is_whole)
-        };
+        let is_all =
+            |it: &&QueueRead<'_>| read_of.get(it.name).is_none_or(|&count| count < it.most);
+        let read_out = HashSet::from_iter(turn_reads.iter().filter(is_all).map(|it| it.name));
+        let has_unread_turns =
+            |it: &WantedName| it.turns_from.is_some() && !read_out.contains(&it.name);
 
         turns.sort_by_key(|&(_, at)| at);
         let mut seen = HashSet::default();
@@ -156,15 +154,14 @@ impl<'a, R: ClaimReader> Selector<'a, R> {
         let going_on =
             HashSet::from_iter(turns.iter().filter(|it| can_go_on(it)).map(|it| &it.of.name));
         let has_more = |it: &WantedName| {
-            // A name that another replica is claiming for has no budget here, and may have jobs left.
-            let is_elsewhere = it.turns_from.is_some() && !self.snapshot.locked.contains(&it.name);
-            (is_elsewhere || going_on.contains(&it.name) || has_unread_turns(it))
-                && self.room_of(it) > 0
+            // That includes a name for which another replica is claiming, since none of its turns were read.
+            (going_on.contains(&it.name) || has_unread_turns(it)) && self.room_of(it) > 0
         };
         let has_more = is_cut_off || names.iter().any(has_more);
         let idle_turns = turns.iter().filter(|it| it.dealt == 0 && !can_go_on(it)).count();
         let idle_names = names.iter().filter(|it| !self.places.contains_key(&it.name)).count();
-        self.chosen.idle += idle_turns.max(idle_names);
+        self.chosen.idle.groups += idle_turns;
+        self.chosen.idle.names += idle_names;
         self.chosen.reached += names.len();
         self.chosen.unused_turns += turns.iter().filter(|it| it.dealt == 0).count();
         self.lock_dealt(dealt, &mut turns).await?;

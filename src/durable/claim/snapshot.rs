@@ -7,7 +7,7 @@ use std::{
 
 use foldhash::{HashMap, HashSet};
 
-use super::{budget::Budgets, turn::TakenTurn};
+use super::{budget::Budgets, rotation::Idle, turn::TakenTurn};
 use crate::durable::format::{JobKey, Message, Micros, Row, Rows};
 
 /// What a store has read and locked for a transaction.
@@ -21,6 +21,8 @@ pub(crate) struct Snapshot {
     /// The jobs that no op may change and no claim may take: another transaction has locked them, or there
     /// was too much to read of them or of their messages.
     pub(crate) busy: HashSet<JobKey>,
+    /// The job at which reading those of the ops stopped.
+    pub(crate) cut_at: Option<JobKey>,
     /// One for each want.
     pub(crate) chosen: Vec<Chosen>,
     /// Rows with a lease that has run out and still counts towards a limit.
@@ -40,8 +42,9 @@ pub(crate) struct Chosen {
     pub(crate) jobs: Rows,
     /// How many of the want's names were considered. The others have a lower priority.
     pub(crate) reached: usize,
-    /// How many of those names, or of their groups, had nothing to give.
-    pub(crate) idle: usize,
+    pub(crate) idle: Idle,
+    /// Whether it ends because the jobs that were read had reached `MOST_WEIGHT`.
+    pub(crate) is_heavy: bool,
     /// How many turns were taken and got no place.
     pub(crate) unused_turns: usize,
 }
@@ -50,8 +53,10 @@ pub(crate) struct Chosen {
 #[derive(Debug, Default)]
 pub(crate) struct LockedJobs {
     pub(crate) locked: Rows,
-    /// Another transaction has locked these, or they were too heavy to read.
+    /// Another transaction has locked these, or they were not read.
     pub(crate) busy: Vec<JobKey>,
+    /// The first that was not read, because those before it had reached `MOST_WEIGHT`.
+    pub(crate) cut_at: Option<JobKey>,
     /// These have no job, but have messages.
     pub(crate) only_messages: Vec<JobKey>,
 }

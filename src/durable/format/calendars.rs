@@ -18,19 +18,20 @@ const BYTES_OF_ANY: usize = 256;
 /// All are forgotten after this long too, so that new rules for a time zone take effect.
 const LONGEST: Duration = Duration::from_secs(60);
 
-struct Remembered {
+struct KnownCalendars {
     calendars: HashMap<Box<str>, Calendar>,
     bytes: usize,
     since: Instant,
 }
 
-impl Remembered {
+impl KnownCalendars {
     fn new() -> Self {
-        Remembered { calendars: HashMap::new(), bytes: 0, since: Instant::now() }
+        KnownCalendars { calendars: HashMap::new(), bytes: 0, since: Instant::now() }
     }
 }
 
-static REMEMBERED: LazyLock<Mutex<Remembered>> = LazyLock::new(|| Mutex::new(Remembered::new()));
+static REMEMBERED: LazyLock<Mutex<KnownCalendars>> =
+    LazyLock::new(|| Mutex::new(KnownCalendars::new()));
 
 #[cfg(test)]
 thread_local! {
@@ -41,7 +42,7 @@ thread_local! {
 pub(super) fn calendar_of(text: &str) -> Result<Calendar, CalendarError> {
     let mut remembered = REMEMBERED.lock();
     if remembered.bytes > MOST_BYTES || remembered.since.elapsed() > LONGEST {
-        *remembered = Remembered::new();
+        *remembered = KnownCalendars::new();
     }
     if let Some(calendar) = remembered.calendars.get(text) {
         return Ok(calendar.clone());

@@ -19,7 +19,7 @@ use crate::{
         format::Micros,
         model::LeaseStatus,
         store::{Outlook, Pruned},
-        transaction::{Applied, Op, Transaction},
+        transaction::{Announcement, Applied, Op, Transaction},
     },
     job::JobError,
     observe::{Event, EventKind},
@@ -29,8 +29,6 @@ use crate::{
 /// The pause after the store has failed.
 const RECOVERY: Retry =
     Retry::attempts(u32::MAX).backoff(Duration::from_millis(50), Duration::from_secs(1));
-
-pub(super) const LARGEST_BATCH: usize = 4096;
 
 const PRUNE_BATCH: usize = 2000;
 
@@ -142,17 +140,18 @@ impl Runner {
                 self.renew_at = now + transaction.rules.lease / 3;
                 self.claims.unsent.add_all(&mut self.claims.held, Update::Lease);
             }
-            let is_serving = self.is_serving();
-            let tells = |it: &&mut Claimer| !is_serving || it.tell_at().is_some_and(|at| at <= now);
+            let is_leaving = !self.is_serving() && self.failures == 0;
+            let tells = |it: &&mut Claimer| is_leaving || it.tell_at().is_some_and(|at| at <= now);
             transaction
                 .news
                 .extend(self.claimers.iter_mut().filter(tells).flat_map(Claimer::take_untold));
         }
         if matches!(slot, CallSlot::Main | CallSlot::MoreEndings) {
-            transaction.ops = self.claims.unsent.take(&mut self.claims.held, self.batch, now);
+            transaction.ops =
+                self.claims.unsent.take(&mut self.claims.held, self.most_ops.get(), now);
         }
         if slot == CallSlot::Main && self.is_serving() {
-            let with_messages = self.inbox.jobs.iter().take(self.batch);
+            let with_messages = self.inbox.jobs.iter().take(self.most_ops.get());
             transaction.ops.extend(with_messages.map(|job| (job.clone(), Op::ApplyMessages)));
         }
         transaction.keeps_openings = self.is_serving();
@@ -162,7 +161,7 @@ impl Runner {
         if let Some(pools) = pools {
             let claimers = self.claimers.iter_mut().enumerate();
             let wants = claimers.filter_map(|(pool, it)| {
-                Some((pool, it.want((slot, self.batch), pools, &self.clock, now)?))
+                Some((pool, it.want((slot, self.most_runs.get()), pools, &self.clock, now)?))
             });
             (asking, transaction.wants) = wants.unzip();
         }
@@ -189,13 +188,18 @@ impl Runner {
         let UnderWay { call, began, pools, stale } =
             self.under_way[slot as usize].take().expect("each call is answered once");
         if let StoreCall::Transact(transaction) = &call {
-            let answers =
-                if let Ok(StoreReply::Applied(it)) = &reply { Some(&*it.answers) } else { None };
-            self.claims.arrived(&transaction.ops, answers, now);
-            let size =
-                transaction.wants.iter().map(|it| it.room).fold(transaction.ops.len(), usize::max);
-            self.batch =
-                if reply.is_ok() { 2 * self.batch } else { size / 2 }.clamp(1, LARGEST_BATCH);
+            let applied = if let Ok(StoreReply::Applied(it)) = &reply { Some(&**it) } else { None };
+            self.claims.arrived(&transaction.ops, applied, now);
+            self.most_ops.learn(transaction.ops.len(), reply.is_err());
+            self.most_runs.learn(
+                transaction.wants.iter().map(|it| it.room).max().unwrap_or(0),
+                reply.is_err(),
+            );
+            for news in transaction.news.iter().filter(|_| reply.is_err()) {
+                if let Announcement::Opened { queue, .. } = news {
+                    self.keep_untold(&queue.name);
+                }
+            }
         }
         // A store that is full can still be read.
         let is_read = matches!(call, StoreCall::Poll | StoreCall::ListInbox(_));
@@ -269,9 +273,7 @@ impl Runner {
             self.locks_names = applied.has_budgets;
         }
         for queue in applied.opened.iter().filter(|_| transaction.keeps_openings) {
-            if let Some(&(pool, _)) = self.setup.handlers.get(&*queue.name) {
-                self.claimers[pool].keep_untold(&queue.name);
-            }
+            self.keep_untold(&queue.name);
         }
         applied.announcements().for_each(|news| self.hear(news, now));
         if transaction.ops.iter().any(|(_, op)| matches!(op, Op::End { .. })) {
@@ -280,6 +282,12 @@ impl Runner {
             if self.prune.is_none() && self.poll_at.is_none() {
                 self.poll_at = Some(now);
             }
+        }
+    }
+
+    fn keep_untold(&mut self, name: &Arc<str>) {
+        if let Some(&(pool, _)) = self.setup.handlers.get(&**name) {
+            self.claimers[pool].keep_untold(name);
         }
     }
 

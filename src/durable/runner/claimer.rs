@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{
     lookahead::{Lookahead, MAX_WAIT},
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     durable::{
-        claim::{Breadth, Head, Want},
+        claim::{Breadth, Head, Idle, Want},
         format::{MOST_WEIGHT, Micros, QueueId},
         transaction::{Announcement, Applied, Claimed},
     },
@@ -75,7 +75,9 @@ pub(super) struct Claimer {
     /// The bytes of the payloads of this pool's claims.
     pub(super) bytes: usize,
     /// For the next want's [`Breadth`].
-    idle: usize,
+    idle: Idle,
+    /// The most runs that are worth asking for, after a claim that was cut short by the size of its jobs.
+    fitting: usize,
     /// Claims in a row that found only locked jobs, and when to try for those again.
     fruitless: u32,
     relock_at: Option<Instant>,
@@ -104,7 +106,8 @@ impl Claimer {
             ahead: 0,
             most_ahead,
             bytes: 0,
-            idle: 0,
+            idle: Idle::default(),
+            fitting: usize::MAX,
             fruitless: 0,
             relock_at: None,
             untold: BTreeSet::new(),
@@ -181,7 +184,14 @@ impl Claimer {
 
     /// How many to claim for a name, as far as its share of the workers goes.
     fn room_in_share(shares: &Option<Shares>, name: Option<&str>, ahead: usize) -> usize {
-        shares.as_ref().map_or(usize::MAX, |it| it.room(name, ahead.div_ceil(2)))
+        shares
+            .as_ref()
+            .map_or(usize::MAX, |it| it.room(name, Self::ahead_of(shares, name, ahead).div_ceil(2)))
+    }
+
+    /// How much of the pool's lookahead one name may use.
+    fn ahead_of(shares: &Option<Shares>, name: Option<&str>, ahead: usize) -> usize {
+        shares.as_ref().zip(name).map_or(ahead, |(shares, name)| ahead.min(shares.most_ahead(name)))
     }
 
     fn has_due_name_with_room(&self) -> bool {
@@ -240,22 +250,24 @@ impl Claimer {
         // It waits until half of what is ahead has gone, so that claims come in large batches.
         let (shares, ahead) = (&self.shares, self.ahead);
         self.room = pools.room(self.pool, ahead.div_ceil(2));
-        let (room, free, more) = match self.room {
-            Room::Free(room) => (room, room.saturating_sub(ahead.div_ceil(2)), ahead / 2),
-            Room::Reserved(room) => (room, room, 0),
+        let (room, free, is_ahead) = match self.room {
+            Room::Free(room) => (room, room.saturating_sub(ahead.div_ceil(2)), true),
+            Room::Reserved(room) => (room, room, false),
             Room::None | Room::Closed => {
                 self.set_full(true, now);
                 return None;
             }
         };
+        let more =
+            |name: Option<&str>| if is_ahead { Self::ahead_of(shares, name, ahead) / 2 } else { 0 };
         let room_of = |name: Option<&str>| match Self::room_in_share(shares, name, ahead).min(room)
         {
             0 => 0,
-            room => (room + more).min(batch),
+            room => (room + more(name)).min(batch).min(self.fitting),
         };
         let free = free.min(Self::room_in_share(shares, None, 0));
         let breadth = Breadth { free, idle: self.idle };
-        let turns = breadth.turns(room_of(None), usize::MAX).min(batch);
+        let turns = breadth.names(room_of(None)).min(batch);
         let names = self.queues.list(slot, turns, time, |name| room_of(Some(name)));
         let room = names.iter().map(|it| it.most).max()?;
         self.asked[slot as usize] =
@@ -299,20 +311,22 @@ impl Claimer {
             outcome.has_had_turn |= claimed.claims.is_empty();
             self.queues.settle(wanted, outcome, applied.now);
         }
-        let is_wanted = |name: &Arc<str>| want.names.iter().any(|it| it.name == *name);
-        for (name, until) in
-            applied.blocked.iter().filter(|it| !asked.has_opened && is_wanted(&it.0))
-        {
+        let wanted = HashSet::from_iter(want.names.iter().map(|it| &it.name));
+        let blocked =
+            HashMap::from_iter(applied.blocked.iter().filter(|it| wanted.contains(&it.0)).cloned());
+        for (name, until) in blocked.iter().filter(|_| !asked.has_opened) {
             self.queues.block(name, *until);
         }
 
         let is_left = |(queue, head): &(QueueId, Head)| {
-            head.first != head.next && applied.blocked.iter().all(|it| it.0 != queue.name)
+            head.first != head.next && !blocked.contains_key(&queue.name)
         };
         let is_locked = claimed.rows == 0 && claimed.heads.iter().any(is_left);
         self.fruitless = if is_locked { self.fruitless.saturating_add(1) } else { 0 };
         self.relock_at = (is_locked && !asked.has_news).then(|| now + RELOCK.delay(self.fruitless));
-        self.idle = if is_filled { 0 } else { claimed.idle };
+        self.idle = if is_filled || claimed.is_heavy { Idle::default() } else { claimed.idle };
+        self.fitting =
+            if claimed.is_heavy { 2 * claimed.rows.max(1) } else { self.fitting.saturating_mul(2) };
         let is_over_share =
             |name: &Arc<str>| Self::room_in_share(&self.shares, Some(name), self.ahead) == 0;
         self.set_full(
@@ -322,8 +336,8 @@ impl Claimer {
     }
 
     /// A claim has left the pool, after running for so long or without having started.
-    pub(super) fn ended(&mut self, name: &str, took: Option<Duration>) {
-        self.shares.iter_mut().for_each(|shares| shares.ended(name));
+    pub(super) fn ended(&mut self, name: &Arc<str>, took: Option<Duration>) {
+        self.shares.iter_mut().for_each(|shares| shares.ended(name, took));
         match took {
             Some(took) => self.lookahead.attempt_ended(took),
             None => self.went_back(),

@@ -19,7 +19,7 @@ use crate::{
     durable::{
         format::JobKey,
         model::{Claim, Ending, LeaseStatus, Notes},
-        transaction::{Answer, Op},
+        transaction::{Answer, Applied, Op},
     },
     job::{JobError, JobFailureKind, Outcome},
     observe::EventKind,
@@ -95,14 +95,14 @@ impl Claims {
     pub(super) fn arrived(
         &mut self,
         ops: &[(JobKey, Op)],
-        answers: Option<&[Answer]>,
+        applied: Option<&Applied>,
         now: Instant,
     ) {
-        for (index, token) in
-            ops.iter().enumerate().filter_map(|(index, (_, op))| Some((index, op.token()?)))
-        {
+        let answers = applied.map_or(&[][..], |it| &it.answers[..ops.len() - it.left_over]);
+        for (index, (_, op)) in ops.iter().enumerate() {
+            let Some(token) = op.token() else { continue };
             let Some(held) = self.held.get_mut(&token) else { continue };
-            match (held.sent.take(), answers.map(|answers| &answers[index])) {
+            match (held.sent.take(), answers.get(index)) {
                 (Some(update), None) => self.unsent.add(token, held, update),
                 (Some(update), Some(Answer::Busy)) => self.unsent.was_busy(token, update, now),
                 _ => {}
@@ -232,7 +232,7 @@ impl Runner {
             HeldState::AwaitsTrial(..) => self.end(token, None, now),
             HeldState::OverShare(place) => {
                 let claimer = &mut self.claimers[held.pool];
-                claimer.shares.as_mut().and_then(|shares| shares.remove(place));
+                claimer.shares.iter_mut().for_each(|shares| shares.hand_back(place));
                 claimer.went_back();
                 self.end(token, None, now);
             }

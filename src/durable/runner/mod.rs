@@ -10,6 +10,7 @@
 //! When the store fails, nothing is forgotten: endings wait for the next transaction, and a replica never
 //! takes over its own runs, however long the outage.
 
+mod batch;
 mod calls;
 mod claimer;
 mod claims;
@@ -48,7 +49,8 @@ use crate::{
     id::Name,
     observe::{Event, EventKind},
 };
-use calls::{LARGEST_BATCH, UnderWay};
+use batch::BatchSize;
+use calls::UnderWay;
 use claimer::Claimer;
 use claims::Claims;
 use inbox::InboxReader;
@@ -106,9 +108,8 @@ pub(super) struct Runner {
     /// After a failure, no store call is made before this.
     resume_at: Instant,
     failures: u32,
-    /// The most ops in a transaction, and the most runs in a claim. It is halved after one has failed, which
-    /// may have been for its size, and doubled after one has not.
-    batch: usize,
+    most_ops: BatchSize,
+    most_runs: BatchSize,
     failed_to_write: bool,
 
     phase: RunnerPhase,
@@ -143,7 +144,8 @@ impl Runner {
             pruned_until: now,
             resume_at: now,
             failures: 0,
-            batch: LARGEST_BATCH,
+            most_ops: BatchSize::default(),
+            most_runs: BatchSize::default(),
             failed_to_write: false,
             phase: RunnerPhase::Serving,
             timers_gone: false,

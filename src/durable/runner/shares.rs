@@ -7,11 +7,12 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use foldhash::HashMap;
 
+use super::lookahead::MAX_WAIT;
 use crate::durable::model::Claim;
 
 /// A claim's place among those that wait: by priority, and then in order of arrival.
@@ -19,6 +20,7 @@ pub(super) type SharePlace = (i8, u64);
 
 #[derive(Default)]
 pub(super) struct Shares {
+    workers: usize,
     free: usize,
     /// How many claims have ever come.
     arrivals: u64,
@@ -30,11 +32,13 @@ pub(super) struct Shares {
     firsts: BTreeMap<SharePlace, Arc<str>>,
     /// How many workers each name has.
     running: HashMap<Arc<str>, usize>,
+    /// How long its latest attempt took, unless a claim of it has been handed back since.
+    took: HashMap<Arc<str>, Duration>,
 }
 
 impl Shares {
     pub(super) fn new(workers: usize) -> Self {
-        Shares { free: workers, ..Shares::default() }
+        Shares { workers, free: workers, ..Shares::default() }
     }
 
     /// How many jobs of a name could start now. Each takes one worker from the free ones.
@@ -47,7 +51,19 @@ impl Shares {
         let waiting = name.and_then(|name| self.places.get(name)).map_or(0, BTreeSet::len);
         let could_start = name.map_or(self.free.div_ceil(2), |name| self.could_start(name));
         let of_name = (could_start + ahead).saturating_sub(waiting);
-        of_name.min((self.free + ahead).saturating_sub(self.waiting.len()))
+        // The claims that wait cannot have the free workers, or they would have started.
+        of_name.min((self.free + ahead).saturating_sub(self.waiting.len()).max(could_start))
+    }
+
+    /// How many waiting claims a name could start before they are handed back. One whose jobs are slow must
+    /// not be claimed ahead because those of another are quick.
+    pub(super) fn most_ahead(&self, name: &str) -> usize {
+        let rounds = |took: &Duration| MAX_WAIT.as_secs_f64() / took.as_secs_f64();
+        self.took.get(name).map_or(0, |took| (rounds(took) * self.workers as f64 / 2.0) as usize)
+    }
+
+    pub(super) fn hand_back(&mut self, place: SharePlace) {
+        self.remove(place).and_then(|(claim, _)| self.took.remove(&claim.job.name));
     }
 
     pub(super) fn add(&mut self, claim: Claim, start_by: Option<Instant>) -> SharePlace {
@@ -58,7 +74,7 @@ impl Shares {
         place
     }
 
-    pub(super) fn remove(&mut self, place: SharePlace) -> Option<(Claim, Option<Instant>)> {
+    fn remove(&mut self, place: SharePlace) -> Option<(Claim, Option<Instant>)> {
         let (claim, start_by) = self.waiting.remove(&place)?;
         self.change_places(&claim.job.name, |places| places.remove(&place));
         Some((claim, start_by))
@@ -85,7 +101,8 @@ impl Shares {
         self.remove(place)
     }
 
-    pub(super) fn ended(&mut self, name: &str) {
+    pub(super) fn ended(&mut self, name: &Arc<str>, took: Option<Duration>) {
+        self.took.extend(took.map(|took| (name.clone(), took)));
         self.free += 1;
         self.running.get_mut(name).into_iter().for_each(|running| *running -= 1);
     }

@@ -62,9 +62,16 @@ impl Runner {
             }
             RunnerPhase::LastCommit { .. } if self.is_calling() => return false,
             RunnerPhase::LastCommit { is_sent: false, has_reported } => {
-                (self.renew_at, self.batch) = (now, usize::MAX / 2);
+                (self.renew_at, self.most_ops) = (now, Default::default());
                 self.begin_transaction(CallSlot::Main, None, now);
                 RunnerPhase::LastCommit { is_sent: true, has_reported }
+            }
+            // The rest did not fit in that transaction.
+            RunnerPhase::LastCommit { .. }
+                if self.failures == 0 && self.claims.unsent.len() > 0 =>
+            {
+                self.begin_transaction(CallSlot::Main, None, now);
+                self.phase
             }
             RunnerPhase::LastCommit { is_sent: true, has_reported } => {
                 let running = in_pool().count();

@@ -209,7 +209,17 @@ impl<F: Fn(&Applied)> Committer<F> {
             let batch = Arc::new(Transaction::of(self.rules.clone(), ops));
             let error = match self.database.transact(batch.clone(), User::Caller).await {
                 Ok(applied) => {
-                    busy.extend(self.answer_all(std::mem::replace(&mut calls, rest), applied));
+                    let mut left_over = calls.split_off(calls.len() - applied.left_over);
+                    if !left_over.is_empty() {
+                        most = 2 * calls.len();
+                    }
+                    left_over.extend(rest);
+                    busy.extend(self.answer_all(std::mem::replace(&mut calls, left_over), applied));
+                    // One job's calls keep their order.
+                    let is_behind =
+                        |call: &mut Call| busy.iter().any(|it: &Call| it.job == call.job);
+                    let behind = Vec::from_iter(calls.extract_if(.., is_behind));
+                    busy.extend(behind);
                     continue;
                 }
                 Err(StoreError::Locked) => {

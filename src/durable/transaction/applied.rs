@@ -8,7 +8,7 @@ use std::{
 use super::{news::Announcement, op::Answer};
 use crate::{
     durable::{
-        claim::Head,
+        claim::{Head, Idle},
         error::StoreError,
         format::{JobKey, Micros, QueueId, Record},
         model::Claim,
@@ -22,6 +22,9 @@ pub(crate) struct Applied {
     pub(crate) now: Micros,
     /// One for each op.
     pub(crate) answers: Vec<Answer>,
+    /// How many of the last ops did not fit in the transaction. They are answered `Busy`, and can be sent
+    /// again at once.
+    pub(crate) left_over: usize,
     /// One for each want.
     pub(crate) claimed: Vec<Claimed>,
     pub(crate) history: Arc<[(JobKey, Record)]>,
@@ -66,9 +69,11 @@ pub(crate) struct Claimed {
     pub(crate) claims: Vec<Claim>,
     /// How many due rows and turns were dealt with. Either can be due and yield no run.
     pub(crate) rows: usize,
-    /// How many of its names were considered, and how many names or groups had nothing to give.
+    /// How many of its names were considered.
     pub(crate) reached: usize,
-    pub(crate) idle: usize,
+    pub(crate) idle: Idle,
+    /// Whether the size of its jobs kept it from having more.
+    pub(crate) is_heavy: bool,
     /// What is left in the queues of those names. The store reads this after the writes.
     pub(crate) heads: Vec<(QueueId, Head)>,
 }

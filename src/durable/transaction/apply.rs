@@ -111,7 +111,10 @@ impl Transaction {
             decider.receive(&mut drafts[at], message);
         }
         for (key, op) in &self.ops {
-            let at = (!snapshot.busy.contains(key))
+            let is_left_over =
+                decider.applied.left_over > 0 || snapshot.cut_at.as_ref() == Some(key);
+            decider.applied.left_over += usize::from(is_left_over);
+            let at = (!is_left_over && !snapshot.busy.contains(key))
                 .then(|| find(&mut drafts, key, snapshot.rows.get(key)));
             let answer =
                 at.map_or(Ok(Answer::Busy), |at| decider.answer(&mut drafts[at], op, snapshot.now));
@@ -129,6 +132,7 @@ impl Transaction {
                 rows: chosen.unused_turns,
                 reached: chosen.reached,
                 idle: chosen.idle,
+                is_heavy: chosen.is_heavy,
                 heads: Vec::new(),
             };
             for (key, row) in chosen.jobs.iter().filter(|(key, _)| is_free(&key)) {

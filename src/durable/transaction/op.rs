@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashMapExt, HashSet};
 
 use super::news::Announcement;
 use crate::{
@@ -118,12 +118,18 @@ impl Transaction {
         self.is_decided.load(Ordering::Relaxed)
     }
 
-    /// The rows that the ops need, each once and in order, and whether their payloads are needed.
+    /// The rows that the ops need, each once and in their order, and whether their payloads are needed.
     pub(crate) fn keys(&self) -> Vec<(&JobKey, bool)> {
         let compares = |op: &Op| matches!(op, Op::Put(_, Mode::Declare { .. }));
-        let mut keys = Vec::from_iter(self.ops.iter().map(|(key, op)| (key, compares(op))));
-        keys.sort_unstable_by_key(|&(key, payload)| (key, !payload));
-        keys.dedup_by_key(|(key, _)| *key);
+        let (mut keys, mut positions) =
+            (Vec::with_capacity(self.ops.len()), HashMap::with_capacity(self.ops.len()));
+        for (key, op) in &self.ops {
+            let position = *positions.entry(key).or_insert_with(|| {
+                keys.push((key, false));
+                keys.len() - 1
+            });
+            keys[position].1 |= compares(op);
+        }
         keys
     }
 }

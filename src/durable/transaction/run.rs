@@ -95,6 +95,7 @@ impl Transaction {
             try_join3(tables.begin(), tables.lock(&keys), controls).await?;
         snapshot.rows.extend(found.locked);
         snapshot.busy.extend(found.busy);
+        snapshot.cut_at = found.cut_at;
         snapshot.locked.extend(locked);
         snapshot.budgets.controls.extend(controls);
         select(tables, &self.wants, &mut snapshot).await?;

@@ -138,6 +138,10 @@ impl ClaimReader for ServerTables<'_> {
                 if row.try_get(WIDTH + 2)? { &mut found.only_messages } else { &mut found.busy };
             kind.push(read_key(row, WIDTH)?);
         }
+        if found.locked.iter().map(|(_, row)| row.weight()).sum::<usize>() >= MOST_WEIGHT {
+            let unread = rows.iter().rev().take_while(|row| !is_whole(row));
+            found.cut_at = unread.last().map(|row| read_key(row, WIDTH)).transpose()?;
+        }
         Ok(found)
     }
 

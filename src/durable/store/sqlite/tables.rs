@@ -127,6 +127,7 @@ impl ClaimReader for FileTables<'_> {
         let (mut found, mut weight) = (LockedJobs::default(), 0);
         for &(job, payload) in keys {
             if weight >= MOST_WEIGHT {
+                found.cut_at.get_or_insert_with(|| job.clone());
                 found.busy.push(job.clone());
                 continue;
             }

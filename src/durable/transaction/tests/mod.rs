@@ -62,8 +62,11 @@ impl Table {
             announced: None,
             served_at,
         };
-        let wants =
-            vec![Want { names: vec![name], room, breadth: Breadth { free: room, idle: 0 } }];
+        let wants = vec![Want {
+            names: vec![name],
+            room,
+            breadth: Breadth { free: room, ..Breadth::default() },
+        }];
         self.transact(&Transaction { wants, ..Transaction::of(rules(), Vec::new()) })
             .claimed
             .remove(0)
