@@ -13,7 +13,7 @@ use crate::durable::{format::JobKey, transaction::Op};
 const BATCH_BYTES: usize = 4 << 20;
 
 /// While a smaller batch is under way, the next waits for this many calls. A burst would otherwise
-/// begin by giving every writer a commit to wait for (the row `postgres_store` of the benchmark).
+/// begin by giving every writer a commit to wait for (the row `postgres_empty_store` of the benchmark).
 const LARGE_BATCH: usize = 512;
 
 /// How many of these calls fit one transaction of at most `most`.

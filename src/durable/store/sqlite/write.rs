@@ -1,7 +1,7 @@
 //! Making the writes that a transaction has decided.
 //!
 //! A statement opens every index on a column that it names, each time that it runs. So an update
-//! names only what differs, and an insert takes many rows (the rows `sqlite_run` and `sqlite_store`
+//! names only what differs, and an insert takes many rows (the rows `sqlite_empty_run` and `sqlite_empty_store`
 //! of the benchmark).
 
 use rusqlite::{Connection, Params, Result, Statement, params};
