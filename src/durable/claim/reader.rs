@@ -13,6 +13,8 @@ use crate::durable::format::{Control, JobKey, Leased, Micros, RateDebt, Rows, Sc
 pub(crate) struct QueueRead<'a> {
     pub(crate) name: &'a Arc<str>,
     pub(crate) priority: i8,
+    /// SQLite leaves no dead index entries before it, and reads from the beginning.
+    #[cfg_attr(not(any(test, feature = "postgres")), expect(dead_code))]
     pub(crate) from: Micros,
     pub(crate) skip: usize,
     pub(crate) most: usize,

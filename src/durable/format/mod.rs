@@ -24,7 +24,9 @@ pub(super) use limit::{Rate, RateDebt};
 pub(super) use message::{Message, MessageBody};
 pub(super) use progress::{Backfill, Failure, Lease, Leased, Misses, Progress, RunKey, StoredRun};
 pub use replica::ReplicaInfo;
-pub(super) use row::{MOST_WEIGHT, QueueId, Row, Rows, SPEC_WEIGHT};
+#[cfg(feature = "postgres")]
+pub(super) use row::SPEC_WEIGHT;
+pub(super) use row::{MOST_WEIGHT, QueueId, Row, Rows};
 pub use scope::Scope;
 pub(super) use spec::{Moment, Spec};
 pub use state::JobState;
