@@ -75,7 +75,8 @@ pub use job::{JobError, JobFailure, JobFailureKind, JobResult};
 #[cfg(feature = "metrics")]
 pub use metrics::Metrics;
 pub use observe::{
-    Cursor, Event, EventKind, Lateness, Page, PoolStats, Stats, TimerInfo, TimerState, TopicStats,
+    Cursor, Event, EventKind, Events, Lateness, Page, PoolStats, Stats, TimerInfo, TimerState,
+    TopicStats,
 };
 pub use pool::{JobResponse, Pool, PoolBuilder, Post, Posted, Task, WhenFull};
 pub use schedule::{Deadline, Missed, Once, Overlap, Repeating, Retry, When};

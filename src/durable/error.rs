@@ -71,6 +71,14 @@ pub enum StoreError {
     /// The store's thread has ended with this panic, so this process stores and runs no more jobs.
     /// Restart it.
     Panicked(String),
+    /// A result's JSON is longer than [`MAX_RESULT`](super::MAX_RESULT), or does not convert.
+    Output(String),
+    /// The job that a signal is for does not exist, or has finished.
+    NoRecipient,
+    /// A signal's name or id is not valid, or its job cannot take it. The text says which.
+    Signal(String),
+    /// The job that has the key cannot take a call that coalesces, such as because it repeats.
+    CannotCoalesce(String),
 }
 
 impl StoreError {
@@ -136,6 +144,10 @@ impl fmt::Display for StoreError {
             ShutDown => f.write_str("the stored jobs have shut down"),
             InvalidGroup => write!(f, "a group's name is 1 to {MAX_GROUP} bytes, without NUL"),
             Checkpoint(why) => write!(f, "bad checkpoint: {why}"),
+            Output(why) => write!(f, "bad result: {why}"),
+            NoRecipient => f.write_str("the signal's job does not exist, or has finished"),
+            Signal(why) => write!(f, "the signal is refused: {why}"),
+            CannotCoalesce(why) => write!(f, "the call cannot coalesce with its key's job: {why}"),
             Superseded => f.write_str("the attempt is no longer the job's"),
             Panicked(message) => write!(f, "the job store's thread has panicked: {message}"),
         }

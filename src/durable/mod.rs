@@ -39,6 +39,7 @@ mod api;
 mod claim;
 mod error;
 mod format;
+mod journal;
 mod model;
 mod runner;
 mod service;
@@ -48,16 +49,21 @@ mod transaction;
 
 pub use crate::job::Action;
 pub use api::{
-    Enqueue, History, HistoryPage, JobCounts, JobInfo, JobName, JobPage, Jobs, JobsBuilder,
-    LimitInfo, Query, RefusedMessage, Run, RunId, RunRecord, WaitReason,
+    Child, Children, Completion, Enqueue, History, HistoryPage, JobCounts, JobInfo, JobName,
+    JobPage, Jobs, JobsBuilder, LimitInfo, Next, Query, RefusedMessage, ResultError, Run, RunId,
+    RunRecord, Signal, SignalName, Start, Step, StepFuture, StepInfo, StepState, TestRun, Until,
+    Wait, WaitFuture, WaitReason,
 };
 pub use error::{DatabaseError, StoreError};
-pub use format::{JobState, Limit, LimitFor, ReplicaInfo, RunOutcome, Scope};
+pub use format::{FailedJob, JobState, Limit, LimitFor, ReplicaInfo, RunOutcome, Scope};
 pub use model::{Acted, Effect, Refusal, Stored};
 pub use runner::Unfinished;
 #[cfg(feature = "metrics")]
 pub(crate) use service::start_error_counters;
-pub use sizes::{MAX_CHECKPOINT, MAX_GROUP, MAX_KEY, MAX_NAME, MAX_PAYLOAD};
+pub use sizes::{
+    MAX_CHECKPOINT, MAX_CHILDREN, MAX_GROUP, MAX_KEY, MAX_NAME, MAX_PAYLOAD, MAX_RESULT,
+    MAX_SIGNALS, MAX_STEPS,
+};
 #[cfg(feature = "postgres")]
 pub use store::PostgresConfig;
 pub use store::Store;

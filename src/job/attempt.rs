@@ -1,6 +1,6 @@
 //! What follows from an attempt: the one place where a retry is decided.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
 use fastrand::Rng;
 
@@ -63,26 +63,38 @@ pub(crate) enum Outcome<V = ()> {
     Dropped(Error),
     /// This process cannot read a stored job's payload, so it made no attempt.
     Unreadable(JobFailure),
+    /// A workflow has given up its worker. The failure's cause says what it waits for.
+    Waiting(JobFailure),
 }
 
 impl<V> Outcome<V> {
     pub(crate) fn without_value(self) -> Outcome {
-        match self {
-            Outcome::Finished(_) => Outcome::Finished(()),
+        let Ok(outcome) = self.try_map(|_| Ok::<_, Infallible>(()));
+        outcome
+    }
+
+    pub(crate) fn try_map<W, E>(
+        self,
+        map: impl FnOnce(V) -> Result<W, E>,
+    ) -> Result<Outcome<W>, E> {
+        Ok(match self {
+            Outcome::Finished(value) => Outcome::Finished(map(value)?),
             Outcome::Retry { error, delay } => Outcome::Retry { error, delay },
             Outcome::Snoozed(delay) => Outcome::Snoozed(delay),
             Outcome::Failed(error) => Outcome::Failed(error),
             Outcome::Dropped(why) => Outcome::Dropped(why),
             Outcome::Unreadable(error) => Outcome::Unreadable(error),
-        }
+            Outcome::Waiting(error) => Outcome::Waiting(error),
+        })
     }
 
     pub(crate) fn into_result(self) -> Result<V, JobFailure> {
         match self {
             Outcome::Finished(value) => Ok(value),
-            Outcome::Retry { error, .. } | Outcome::Failed(error) | Outcome::Unreadable(error) => {
-                Err(error)
-            }
+            Outcome::Retry { error, .. }
+            | Outcome::Failed(error)
+            | Outcome::Unreadable(error)
+            | Outcome::Waiting(error) => Err(error),
             Outcome::Snoozed(delay) => Err(JobError::snooze(delay, ()).into_failure()),
             Outcome::Dropped(why) => Err(JobError::of(JobFailureKind::Dropped, why).into_failure()),
         }
@@ -95,27 +107,33 @@ impl Attempt {
         failures.saturating_add(1) < retry.attempts
     }
 
+    /// Why the attempt has ended, given its own error, or `None` if it was dropped unfinished.
+    pub(crate) fn explain(&self, error: Option<JobError>) -> JobFailure {
+        use JobFailureKind::{Dropped, Returned, Unreadable, Waiting};
+        // An ordinary error after a timeout is most likely the job's way of stopping.
+        let stands = |it: &JobFailure| it.kind() != Returned || it.is_permanent();
+        let is_handed_back = self.stop == Some(Stop::HandBack);
+        match (error.map(JobError::into_failure), self.timed_out) {
+            (Some(error), _) if matches!(error.kind(), Unreadable | Waiting) => error,
+            (Some(error), limit) if !is_handed_back && (limit.is_none() || stands(&error)) => error,
+            (other, limit) => {
+                discard(other);
+                let dropped = || JobError::of(Dropped, Error::ShutDown).into_failure();
+                limit.filter(|_| !is_handed_back).map_or_else(dropped, TimeLimit::error)
+            }
+        }
+    }
+
     /// What follows from an error, or with `None` from an attempt that was dropped unfinished. One
     /// that returns `Ok` has finished, even if it had been told to stop.
     pub(crate) fn outcome<V>(&self, error: Option<JobError>, random: &mut Rng) -> Outcome<V> {
-        // An ordinary error after a timeout is most likely the job's way of stopping.
-        let stands = |it: &JobFailure| it.kind() != JobFailureKind::Returned || it.is_permanent();
-        let error = match (error.map(JobError::into_failure), self.timed_out) {
-            (Some(error), _) if error.kind() == JobFailureKind::Unreadable => {
-                return Outcome::Unreadable(error);
-            }
-            (error, _) if self.stop == Some(Stop::HandBack) => {
-                discard(error);
-                return Outcome::Dropped(Error::ShutDown);
-            }
-            (None, None) => return Outcome::Dropped(Error::ShutDown),
-            (Some(error), None) => error,
-            (Some(error), Some(_)) if stands(&error) => error,
-            (other, Some(limit)) => {
-                discard(other);
-                limit.error()
-            }
-        };
+        let error = self.explain(error);
+        match error.kind() {
+            JobFailureKind::Unreadable => return Outcome::Unreadable(error),
+            JobFailureKind::Waiting => return Outcome::Waiting(error),
+            JobFailureKind::Dropped => return Outcome::Dropped(Error::ShutDown),
+            _ => {}
+        }
         let backoff = || self.retry.draw_delay(self.failures.saturating_add(1), random);
         let delay = error.delay().unwrap_or_else(backoff);
         if error.kind() == JobFailureKind::Snoozed && nanos(delay, "snooze").is_ok() {

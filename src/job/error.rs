@@ -61,8 +61,12 @@ pub enum JobFailureKind {
     Dropped,
     /// The job asked to be tried again later, which uses up no attempt.
     Snoozed,
-    /// A stored job's payload does not decode as its handler's type, which uses up no attempt.
+    /// A stored job's payload, or something that its workflow has recorded, does not decode as its
+    /// handler's type. That uses up no attempt.
     Unreadable,
+    /// A workflow has given up its worker, to wait for a time, a signal or its children. That uses up no
+    /// attempt.
+    Waiting,
 }
 
 /// The cause of a snooze. It takes the payload back to the pool, which may have kept no copy.
@@ -78,9 +82,12 @@ impl JobError {
 
     /// A failure that is not retried.
     pub fn permanent(cause: impl Into<Box<DynError>>) -> Self {
-        let mut error = JobError::new(cause);
-        error.0.0.permanent = true;
-        error
+        JobError::new(cause).for_good()
+    }
+
+    pub(crate) fn for_good(mut self) -> Self {
+        self.0.0.permanent = true;
+        self
     }
 
     pub(crate) fn of(kind: JobFailureKind, cause: impl Into<Box<DynError>>) -> Self {
@@ -113,6 +120,25 @@ impl JobError {
     pub fn retry_after(mut self, delay: Duration) -> Self {
         self.0.0.delay = Some(delay);
         self
+    }
+
+    /// How the attempt ended.
+    pub fn kind(&self) -> JobFailureKind {
+        self.0.kind()
+    }
+
+    /// Whether something went wrong. It is false for an attempt that was snoozed, waits, was left to another
+    /// replica or was dropped by a shutdown, so ask it before you report an error.
+    ///
+    /// ```
+    /// use actix_chime::{JobError, JobFailureKind};
+    ///
+    /// let error = JobError::new("no route");
+    /// assert!(error.is_failure() && error.kind() == JobFailureKind::Returned);
+    /// ```
+    pub fn is_failure(&self) -> bool {
+        use JobFailureKind::*;
+        matches!(self.kind(), Returned | Panicked | TimedOut | WorkerStopped)
     }
 
     /// The failure as it would be reported, for a test that calls a job by itself.

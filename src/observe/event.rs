@@ -119,6 +119,11 @@ pub enum EventKind {
     /// A stored job's payload does not decode in this process. The job waits for a replica that can
     /// read it, and has used no attempt.
     Unreadable(JobFailure),
+    /// A workflow has given up its worker, to wait for a time, a signal or its children.
+    Waiting,
+    /// This process has replaced a stored job's payload.
+    #[non_exhaustive]
+    PayloadReplaced,
 }
 
 impl EventKind {
@@ -132,6 +137,7 @@ impl EventKind {
             &Outcome::Snoozed(delay) => EventKind::Snoozed { delay },
             Outcome::Dropped(error) => EventKind::Dropped(error.clone()),
             Outcome::Unreadable(error) => EventKind::Unreadable(error.clone()),
+            Outcome::Waiting(_) => EventKind::Waiting,
         }
     }
 }

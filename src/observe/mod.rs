@@ -8,6 +8,7 @@ mod pool_stats;
 mod publisher;
 mod span;
 mod stats;
+mod stream;
 
 pub use event::{Event, EventKind};
 pub use listing::{Cursor, Page, TimerInfo, TimerState};
@@ -15,3 +16,4 @@ pub use pool_stats::PoolStats;
 pub(crate) use publisher::Publisher;
 pub(crate) use span::AttemptWatch;
 pub use stats::{Lateness, Stats, TopicStats};
+pub use stream::Events;

@@ -12,7 +12,10 @@ use actix::Recipient;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::event::{Event, EventKind};
+use super::{
+    event::{Event, EventKind},
+    stream::EventSender,
+};
 use crate::{
     error::Error,
     panic::{contain, discard},
@@ -27,9 +30,34 @@ struct EventSubscriber {
     lost: u64,
 }
 
+/// Where a subscriber's events go.
+#[derive(PartialEq, Eq, Hash)]
+enum EventAddress {
+    Actor(Recipient<Event>),
+    Stream(EventSender),
+}
+
+impl EventAddress {
+    fn is_connected(&self) -> bool {
+        match self {
+            EventAddress::Actor(recipient) => recipient.connected(),
+            EventAddress::Stream(sender) => !sender.0.is_closed(),
+        }
+    }
+
+    fn send(&self, event: Event) {
+        match self {
+            EventAddress::Actor(recipient) => recipient.do_send(event),
+            EventAddress::Stream(sender) => drop(sender.0.unbounded_send(event)),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Publisher {
-    subscribers: Mutex<HashMap<Recipient<Event>, EventSubscriber>>,
+    subscribers: Mutex<HashMap<EventAddress, EventSubscriber>>,
+    /// It has ended its streams, and takes no more.
+    is_closed: AtomicBool,
     has_subscribers: AtomicBool,
     /// When a line that is rate-limited was last logged, and how many were left out since.
     logged: Mutex<(Option<Instant>, u64)>,
@@ -37,14 +65,32 @@ pub(crate) struct Publisher {
 
 impl Publisher {
     pub(crate) fn subscribe(&self, recipient: Recipient<Event>) {
+        self.add(EventAddress::Actor(recipient));
+    }
+
+    pub(crate) fn stream_to(&self, sender: EventSender) {
+        self.add(EventAddress::Stream(sender));
+    }
+
+    /// Ends the streams, after the events that they have been sent.
+    pub(crate) fn close_streams(&self) {
         let mut subscribers = self.subscribers.lock();
+        self.is_closed.store(true, Relaxed);
+        subscribers.retain(|address, _| matches!(address, EventAddress::Actor(_)));
+    }
+
+    fn add(&self, address: EventAddress) {
+        let mut subscribers = self.subscribers.lock();
+        if matches!(address, EventAddress::Stream(_)) && self.is_closed.load(Relaxed) {
+            return;
+        }
         // The stopped are cleared away only in place of growing, which keeps subscribing linear.
         if subscribers.len() == subscribers.capacity() {
-            subscribers.retain(|recipient, _| recipient.connected());
+            subscribers.retain(|address, _| address.is_connected());
             let alive = subscribers.len();
             subscribers.reserve(alive);
         }
-        subscribers.insert(recipient, EventSubscriber::default());
+        subscribers.insert(address, EventSubscriber::default());
         self.has_subscribers.store(true, Relaxed);
     }
 
@@ -73,8 +119,8 @@ impl Publisher {
     pub(crate) fn send(&self, event: &Event) {
         if self.has_subscribers() {
             let mut subscribers = self.subscribers.lock();
-            subscribers.retain(|recipient, _| recipient.connected());
-            for (recipient, subscriber) in subscribers.iter_mut() {
+            subscribers.retain(|address, _| address.is_connected());
+            for (address, subscriber) in subscribers.iter_mut() {
                 if Arc::strong_count(&subscriber.unhandled) > BACKLOG {
                     subscriber.lost += 1;
                     continue;
@@ -82,7 +128,7 @@ impl Publisher {
                 let (lost, unhandled) =
                     (std::mem::take(&mut subscriber.lost), subscriber.unhandled.clone());
                 let _ = contain(|| {
-                    recipient.do_send(Event { lost, _unhandled: Some(unhandled), ..event.clone() })
+                    address.send(Event { lost, _unhandled: Some(unhandled), ..event.clone() })
                 });
             }
         }
@@ -156,6 +202,8 @@ impl Publisher {
             EventKind::Acted { action, group } => {
                 log!(info, ?action, ?group, "stored jobs changed")
             }
+            EventKind::Waiting => log!(debug, "workflow waits"),
+            EventKind::PayloadReplaced => log!(info, "payload replaced"),
             EventKind::Retired => log!(info, "declared job retired"),
             EventKind::LimitChanged => log!(info, "limit changed"),
             EventKind::RestartsSlowed => log!(error, "workers restart too often: slowing down"),

@@ -15,7 +15,7 @@ use crate::{
     error::{Error, Refused},
     id::TimerId,
     job::JobResult,
-    observe::{Event, PoolStats},
+    observe::{Event, Events, PoolStats},
     schedule::When,
 };
 
@@ -72,6 +72,26 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Pool<T, V> {
     /// Has an actor get this pool's [`Event`]s, until that actor stops.
     pub fn subscribe_events(&self, recipient: Recipient<Event>) {
         self.executor.events.subscribe(recipient);
+    }
+
+    /// The same events as a stream, from now on.
+    ///
+    /// ```
+    /// # actix::System::new().block_on(async {
+    /// # use actix_chime::*;
+    /// use futures::StreamExt;
+    ///
+    /// # let timers = TimerActor::builder().start()?;
+    /// let pool = Pool::builder().start_tasks(&timers, "jobs").await?;
+    /// let mut events = pool.events();
+    /// pool.post(Task::new(|_| async { Ok(()) })).detach()?;
+    /// assert!(matches!(events.next().await.unwrap().kind(), EventKind::Finished));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    pub fn events(&self) -> Events {
+        let (sender, events) = Events::new();
+        self.executor.events.stream_to(sender);
+        events
     }
 
     /// What the pool holds and has done.
@@ -203,7 +223,11 @@ impl<K> When<K> {
 }
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-impl<T: Clone + Send + 'static> Pool<T> {
+impl<T: Clone + Send + 'static, V: Send + 'static> Pool<T, V> {
+    pub(crate) fn publisher(&self) -> &crate::observe::Publisher {
+        &self.executor.events
+    }
+
     pub(crate) fn any_executor(&self) -> Arc<dyn super::AnyExecutor> {
         self.executor.clone()
     }

@@ -8,6 +8,7 @@ use std::{
 
 use futures::channel::oneshot;
 
+use super::wrapper::Wraps;
 use crate::{
     engine::Detail,
     id::{Key, TimerId},
@@ -52,6 +53,7 @@ pub(super) struct JobExtra {
 /// events.
 pub(super) struct Owned {
     pub(super) owner: Owner,
+    pub(super) wraps: Arc<dyn Wraps>,
     pub(super) name: Arc<str>,
     pub(super) cancelled: Arc<CancelSignal>,
     pub(super) failures: u32,

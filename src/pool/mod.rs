@@ -7,6 +7,7 @@
 mod executor;
 mod handle;
 mod job;
+mod job_loop;
 mod post;
 mod queue;
 mod respond;
@@ -17,6 +18,8 @@ mod supervisor;
 mod task;
 mod timers;
 mod worker;
+mod wrapped;
+mod wrapper;
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) use executor::{AnyExecutor, Room, RoomRequest, Submission};
@@ -29,3 +32,5 @@ pub use respond::JobResponse;
 pub(crate) use settings::cpus;
 pub use settings::{PoolBuilder, WhenFull};
 pub use task::Task;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use wrapper::{InnerAttempt, Wraps};

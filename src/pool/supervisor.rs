@@ -7,13 +7,10 @@ use std::{future::poll_fn, rc::Rc, sync::Arc, task::Poll, time::Duration};
 use actix::{ActorContext, AsyncContext, Context};
 use futures::FutureExt;
 
-use super::{
-    respond::RunsJobs,
-    worker::{JobLoop, Worker},
-};
+use super::{job_loop::JobLoop, respond::RunsJobs, worker::Worker};
 use crate::{
     clock::mark_idle,
-    job::{CancelSignal, JobError, JobFailureKind},
+    job::{JobError, JobFailureKind},
     observe::{Event, EventKind},
     panic::{contain, discard},
 };
@@ -28,7 +25,7 @@ pub(super) async fn supervise<A: RunsJobs<T, V>, T: Clone + Send + 'static, V: S
     let has_stopped = || worker.pool.leave_idle(worker.index);
     while !has_stopped() {
         let Some(cause) = live(&worker, &*factory).await else { return };
-        worker.fail(Some(cause.clone()));
+        worker.fail_through_wrapper(cause.clone()).await;
         worker.deaths.set(worker.deaths.get().saturating_add(1));
         worker.pool.rest(worker.index, true);
         if !has_stopped() {
@@ -39,12 +36,7 @@ pub(super) async fn supervise<A: RunsJobs<T, V>, T: Clone + Send + 'static, V: S
 
 /// Waits until the delay is over, or the pool has stopped.
 async fn back_off<T, V>(worker: &Worker<T, V>, delay: Duration) {
-    let (over, task) = (Arc::<CancelSignal>::default(), worker.pool.tasks[worker.index].clone());
-    let ends = over.clone();
-    let _timer = worker.pool.timers.after(delay, move || {
-        ends.set();
-        task.wake();
-    });
+    let (over, _timer) = worker.pool.wake_after(delay, worker.index);
     poll_fn(|_| {
         if worker.pool.leave_idle(worker.index) || over.is_set() {
             return Poll::Ready(());
@@ -61,6 +53,7 @@ struct Lost<T: Clone + Send + 'static, V: Send + 'static>(Rc<Worker<T, V>>);
 impl<T: Clone + Send + 'static, V: Send + 'static> Drop for Lost<T, V> {
     fn drop(&mut self) {
         self.0.pool.give_up(None);
+        discard(self.0.wrapper.take());
         self.0.fail(None);
     }
 }

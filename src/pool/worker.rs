@@ -1,28 +1,20 @@
-//! Gives jobs to one worker actor.
-//!
-//! A message's reply cannot be dropped from outside, so jobs reach the handler from a future inside
-//! the actor's context.
+//! A worker's place in its pool, which outlasts the actors that fill it.
 
 use std::{
     cell::{Cell, RefCell},
-    pin::Pin,
-    rc::Rc,
+    future::poll_fn,
     sync::Arc,
-    task::{self, Poll},
-    time::Duration,
+    task::Poll,
 };
-
-use actix::{Actor, ActorFuture, AsyncContext, Context};
-use tokio::time::{Sleep, sleep};
 
 use super::{
-    executor::{Current, Executor, InJob},
-    respond::{Response, RunsJobs},
+    executor::{Current, Executor},
+    wrapper::Wrapper,
 };
-use crate::{clock::work, job::JobError, observe::AttemptWatch, panic::discard};
-
-/// The most jobs that run before the worker's mailbox, and its neighbours, get a turn.
-const PER_TURN: usize = 64;
+use crate::{
+    job::{JobError, JobResult},
+    panic::discard,
+};
 
 /// Finding the lock taken this often in a turn means that jobs are too short to be worth sharing.
 const COLLISIONS: usize = 4;
@@ -31,7 +23,9 @@ const COLLISIONS: usize = 4;
 pub(super) struct Worker<T, V> {
     pub(super) pool: Arc<Executor<T, V>>,
     pub(super) index: usize,
-    current: RefCell<Current<T, V>>,
+    pub(super) current: RefCell<Current<T, V>>,
+    /// That of the attempt under way, if it has one.
+    pub(super) wrapper: Cell<Option<Wrapper>>,
     /// Workers that have died here since one last got through a job.
     pub(super) deaths: Cell<u32>,
     /// The job loop has run in this poll of the actor, and left it able to take a job.
@@ -41,7 +35,14 @@ pub(super) struct Worker<T, V> {
 impl<T: Clone + Send + 'static, V: Send + 'static> Worker<T, V> {
     pub(super) fn new(pool: Arc<Executor<T, V>>, index: usize) -> Self {
         let current = Current::new(index).into();
-        Worker { pool, index, current, deaths: 0.into(), is_available: false.into() }
+        Worker {
+            pool,
+            index,
+            current,
+            wrapper: None.into(),
+            deaths: 0.into(),
+            is_available: false.into(),
+        }
     }
 
     pub(super) fn has_job(&self) -> bool {
@@ -50,7 +51,7 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Worker<T, V> {
 
     /// Whether it only slows down another worker that is running. Stepping aside until tokio's next
     /// tick then gains an eighth in `pool_jobs`.
-    fn is_in_the_way(&self) -> bool {
+    pub(super) fn is_in_the_way(&self) -> bool {
         let collisions = std::mem::take(&mut self.current.borrow_mut().collisions);
         collisions >= COLLISIONS && !self.has_job() && self.pool.state.lock().totals.running > 0
     }
@@ -60,124 +61,47 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Worker<T, V> {
         self.pool.fail(&mut self.current.borrow_mut(), error);
     }
 
+    /// The same after the actor has died. The attempt's wrapper hears why, and decides.
+    pub(super) async fn fail_through_wrapper(&self, cause: JobError) {
+        let Some(mut wrapper) = self.wrapper.take() else { return self.fail(Some(cause)) };
+        let error = self.explain(Some(cause));
+        let result: JobResult =
+            poll_fn(|cx| match wrapper.poll(&mut |_| Poll::Ready(Err(error.clone())), cx) {
+                Poll::Pending if wrapper.is_out_of_time(&self.pool, self.index) => {
+                    Poll::Ready(Err(error.clone()))
+                }
+                poll => poll,
+            })
+            .await;
+        discard(wrapper);
+        match result {
+            Ok(()) => self.pool.succeed(&mut self.current.borrow_mut(), None, false),
+            Err(error) => self.fail(Some(error)),
+        }
+    }
+
+    pub(super) fn must_drop(&self) -> bool {
+        self.pool.must_drop(&self.current.borrow())
+    }
+
+    /// Why the attempt under way has ended, given its own error, or `None` if it was dropped.
+    pub(super) fn explain(&self, error: Option<JobError>) -> JobError {
+        let current = self.current.borrow();
+        let job = current.job.as_ref().expect("it has a job");
+        JobError(self.pool.describe(self.index, job, false).explain(error))
+    }
+
+    pub(super) fn tell_to_stop(&self) {
+        self.current.borrow().cancelled.set();
+    }
+
+    /// A job that has a wrapper succeeds with no value.
     #[inline(always)]
-    fn finish(&self, result: Result<V, Option<JobError>>, go_on: bool) {
+    pub(super) fn finish(&self, result: Result<Option<V>, Option<JobError>>, go_on: bool) {
         self.deaths.set(0);
         match result {
             Ok(value) => self.pool.succeed(&mut self.current.borrow_mut(), value, go_on),
             Err(error) => self.fail(error),
         }
-    }
-}
-
-/// `None` if nobody listens.
-type Watch = Option<Box<AttemptWatch>>;
-
-pub(super) struct JobLoop<A: Actor, T, V> {
-    worker: Rc<Worker<T, V>>,
-    /// The asynchronous job under way.
-    pending: Option<(Response<A, V>, Watch)>,
-    /// It has stepped aside until then.
-    pause: Option<Pin<Box<Sleep>>>,
-}
-
-impl<A: Actor, T, V> Unpin for JobLoop<A, T, V> {}
-
-impl<A: RunsJobs<T, V>, T: Clone + Send + 'static, V: Send + 'static> JobLoop<A, T, V> {
-    pub(super) fn new(worker: Rc<Worker<T, V>>) -> Self {
-        JobLoop { worker, pending: None, pause: None }
-    }
-
-    #[inline(never)]
-    fn watch(&self) -> Watch {
-        let (pool, current) = (&self.worker.pool, self.worker.current.borrow());
-        let job = current.job.as_ref()?;
-        let extra = job.extra.as_deref();
-        let stored = job.owned().map(|it| &*it.name).zip(extra.and_then(|it| it.key.as_ref()));
-        let links = extra.and_then(|it| it.detail.trace.as_deref());
-        let late = || pool.now().saturating_duration_since(job.due);
-        Some(Box::new(AttemptWatch::new(&pool.topic, job.id, job.attempt, stored, links, late)))
-    }
-
-    /// Hands the worker's job to the actor.
-    #[inline(always)]
-    fn start(&mut self, actor: &mut A, ctx: &mut Context<A>, may_go_on: bool) {
-        let Worker { pool, current, .. } = &*self.worker;
-        let watch = if AttemptWatch::is_wanted() { self.watch() } else { None };
-        let entered = watch.as_ref().map(|it| it.span.enter());
-        let fired = pool.begin(&mut current.borrow_mut());
-        let response = fired.map(|fired| actor.run(fired, ctx));
-        drop(entered);
-        let result = match response {
-            Ok(Response::Done(result)) => result.map_err(Some),
-            Ok(response) => return self.pending = Some((response, watch)),
-            Err(error) => Err(error),
-        };
-        // A subscriber that panics as it closes must not fail the next job.
-        discard(watch);
-        self.worker.finish(result, may_go_on && !ctx.waiting());
-    }
-
-    /// Polls the job under way, and concludes it if it has ended.
-    fn drive(&mut self, actor: &mut A, ctx: &mut Context<A>, cx: &mut task::Context<'_>) {
-        let Some((response, watch)) = &mut self.pending else { return };
-        let Worker { pool, current, .. } = &*self.worker;
-        let droppable = matches!(response, Response::Async(_));
-        let (Response::Async(future) | Response::Blocking(future)) = response else { return };
-        let mut in_span = || {
-            let _entered = watch.as_ref().map(|it| it.span.enter());
-            future.as_mut().poll(actor, ctx, cx)
-        };
-        let poll = work(|| match in_span() {
-            Poll::Pending if droppable && pool.must_drop(&current.borrow()) => {
-                Poll::Ready(Err(None))
-            }
-            poll => poll.map_err(Some),
-        });
-        if let Poll::Ready(result) = poll {
-            self.pending = None;
-            self.worker.finish(result, false);
-        }
-    }
-}
-
-impl<A: RunsJobs<T, V>, T: Clone + Send + 'static, V: Send + 'static> ActorFuture<A>
-    for JobLoop<A, T, V>
-{
-    type Output = ();
-
-    fn poll(
-        mut self: Pin<&mut Self>,
-        actor: &mut A,
-        ctx: &mut Context<A>,
-        cx: &mut task::Context<'_>,
-    ) -> Poll<()> {
-        let _in_job = InJob::enter(Some(self.worker.pool.issuer));
-        if let Some(pause) = &mut self.pause {
-            task::ready!(pause.as_mut().poll(cx));
-            self.pause = None;
-        }
-        for left in (0..PER_TURN).rev() {
-            let Worker { pool, current, .. } = &*self.worker;
-            if !self.worker.has_job() && !ctx.waiting() {
-                pool.take(&mut pool.state.lock(), &mut current.borrow_mut());
-            }
-            if self.worker.has_job() && self.pending.is_none() {
-                self.start(actor, ctx, left > 0);
-            } else if self.pending.is_none() {
-                break;
-            }
-            self.drive(actor, ctx, cx);
-            if self.pending.is_some() {
-                break;
-            }
-        }
-        if self.worker.is_in_the_way() {
-            self.pause = Some(Box::pin(sleep(Duration::from_micros(50))));
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-        self.worker.is_available.set(!ctx.waiting());
-        Poll::Pending
     }
 }

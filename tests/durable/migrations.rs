@@ -141,12 +141,7 @@ async fn the_steps_as_text_make_the_same_store_and_only_in_order() {
 async fn a_missing_grant_is_named() {
     let world = World::new(Kind::Postgres).await;
     let store = Store::postgres(role(&world.place, "latecomer").await);
-    world
-        .sql
-        .execute(
-            "GRANT SELECT ON test_clock TO latecomer; REVOKE EXECUTE ON FUNCTION clock FROM PUBLIC",
-        )
-        .await;
+    world.sql.execute("REVOKE EXECUTE ON FUNCTION clock FROM PUBLIC").await;
     let mut named = String::new();
     while let Err(refused) = open(store.clone()).await {
         let StoreError::NotMigrated(why) = refused else { panic!("{refused}") };

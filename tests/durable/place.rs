@@ -93,10 +93,11 @@ pub enum Sql {
     Postgres(Client),
 }
 
-pub const TABLES: [&str; 10] = [
+pub const TABLES: [&str; 11] = [
     "jobs",
     "definitions",
     "steps",
+    "signals",
     "history",
     "inbox",
     "refused_messages",
@@ -184,8 +185,9 @@ impl Sql {
     /// How many jobs have a row.
     pub async fn rows(&self) -> i64 {
         let orphans = "SELECT (SELECT count(*) FROM definitions) - (SELECT count(*) FROM jobs)
-                           + (SELECT count(*) FROM steps WHERE job_id NOT IN (SELECT id FROM jobs))";
-        assert_eq!(self.number(orphans).await, 0, "a definition or a step has no job");
+                           + (SELECT count(*) FROM steps WHERE job_id NOT IN (SELECT id FROM jobs))
+                           + (SELECT count(*) FROM signals WHERE job_id NOT IN (SELECT id FROM jobs))";
+        assert_eq!(self.number(orphans).await, 0, "a definition, a step or a signal has no job");
         self.number("SELECT count(*) FROM jobs").await
     }
 }

@@ -141,6 +141,7 @@ impl Log {
         let (log, timers) = (self.clone(), timers.clone());
         builder
             .call_timeout(PATIENCE)
+            .lease(secs(30))
             .handler(WORK, move |run| log.clone().act(timers.clone(), run))
     }
 
@@ -213,20 +214,11 @@ impl World {
         Jobs::builder(&timers, place.store()).start().await.unwrap().shutdown_now().await;
     }
 
-    /// PostgreSQL's clock is replaced by one that `jump` moves.
     pub async fn around(place: Place) -> World {
         let (clock, timers) = manual_timers(START).await;
         let creator = Jobs::builder(&timers, place.store()).call_timeout(PATIENCE);
         creator.start().await.unwrap().shutdown_now().await;
         let sql = place.sql().await;
-        if let Sql::Postgres(_) = sql {
-            sql.execute(&format!(
-                "CREATE TABLE public.test_clock AS SELECT timestamptz '{START}' AS now;
-                 CREATE OR REPLACE FUNCTION chime.clock() RETURNS timestamptz
-                 LANGUAGE sql VOLATILE AS 'SELECT now FROM public.test_clock'"
-            ))
-            .await;
-        }
         World { place, sql, clock, timers, log: Log::default() }
     }
 
@@ -258,13 +250,6 @@ impl World {
 
     /// Moves time in one step.
     pub async fn jump(&self, by: Duration) {
-        self.settle().await;
-        if let Sql::Postgres(_) = self.sql {
-            let micros = by.as_micros();
-            self.sql
-                .execute(&format!("UPDATE test_clock SET now = now + {micros} * interval '1 us'"))
-                .await;
-        }
         self.clock.jump(by).await;
     }
 

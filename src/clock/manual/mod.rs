@@ -21,7 +21,7 @@ pub(crate) use tracked::{TrackedTask, mark_idle, work};
 use std::{
     collections::BTreeMap,
     fmt,
-    sync::Arc,
+    sync::{Arc, Weak},
     task::Waker,
     time::{Duration, Instant},
 };
@@ -83,6 +83,8 @@ struct ManualState {
     era: u64,
     patience: Duration,
     tasks: Tasks,
+    /// Each is called whenever the clock has settled, to look for work that nothing announces.
+    polls: Vec<Weak<dyn Fn() + Send + Sync>>,
 }
 
 #[derive(Default)]

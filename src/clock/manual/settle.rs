@@ -3,7 +3,7 @@
 //! It has settled when every actor has emptied its mailbox, and no hold began or ended meanwhile.
 
 use std::{
-    sync::atomic::Ordering::Relaxed,
+    sync::{Weak, atomic::Ordering::Relaxed},
     task::{Poll, Waker},
     time::{Duration, Instant},
 };
@@ -12,6 +12,19 @@ use super::{ManualClock, ManualState};
 
 impl ManualClock {
     pub(super) async fn settle(&self) {
+        self.wait_for_work().await;
+        let polls = {
+            let polls = &mut self.0.state.lock().polls;
+            polls.retain(|poll| poll.strong_count() > 0);
+            Vec::from_iter(polls.iter().filter_map(Weak::upgrade))
+        };
+        if !polls.is_empty() {
+            polls.into_iter().for_each(|poll| poll());
+            self.wait_for_work().await;
+        }
+    }
+
+    async fn wait_for_work(&self) {
         // A task that polls a wait at every turn must not hold the clock for ever.
         let mut spare_rounds = 0..3;
         loop {
@@ -106,6 +119,16 @@ impl ManualClock {
                 return false;
             }
             let _ = tokio::time::timeout(left, changed).await;
+        }
+    }
+}
+
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+impl crate::clock::Clock {
+    /// Has a manual clock call `poll` each time before it moves, for as long as that lives.
+    pub(crate) fn poll_at_each_stop(&self, poll: Weak<dyn Fn() + Send + Sync>) {
+        if let Some(clock) = &self.manual {
+            clock.0.state.lock().polls.push(poll);
         }
     }
 }

@@ -47,6 +47,7 @@ fn reason_in_words(reason: WaitReason) -> String {
         WaitReason::Paused => "It is paused. Resume it to let it run.".into(),
         WaitReason::PausedWith(scope) => format!("There is a pause on {}.", scope_in_words(&scope)),
         WaitReason::Unreadable(_) => "It waits for a replica that can read its payload.".into(),
+        WaitReason::Steps { names, .. } => format!("Its workflow waits in: {}.", names.join(", ")),
         WaitReason::NotDue(_) => "It is not due yet.".into(),
         WaitReason::NoHandler => "No replica that is alive has a handler for its name.".into(),
         WaitReason::Limit(LimitFor::Name) => "The limit of its name is used up.".into(),

@@ -1,17 +1,23 @@
 //! The settings and handlers of stored jobs.
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{any::TypeId, collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use actix::Recipient;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 
-use super::{closure::Closure, jobs::Jobs, name::JobName, run::Run};
+use super::{
+    closure::Registered,
+    context::States,
+    jobs::Jobs,
+    middleware::{Middleware, Next},
+    name::JobName,
+    run::Run,
+};
 use crate::{
     actor::Timers,
     durable::{
         format::{Limit, LimitFor, check_name},
-        model::Rules,
-        service::JobHandler,
+        model::{LONGEST_LEASE, Rules},
         store::{Retention, Store},
     },
     job::JobResult,
@@ -36,8 +42,9 @@ pub struct JobsBuilder {
     pub(super) pool: Option<Pool>,
     pub(super) pools: BTreeMap<&'static str, Pool>,
     pub(super) limits: Vec<(&'static str, LimitFor, Limit)>,
-    pub(super) closures: Vec<(&'static str, Closure)>,
-    pub(super) actors: Vec<(&'static str, JobHandler)>,
+    pub(super) handlers: Vec<Registered>,
+    pub(super) middleware: Vec<Middleware>,
+    pub(super) states: States,
     pub(super) subscribers: Vec<Recipient<Event>>,
 }
 
@@ -45,8 +52,11 @@ impl Jobs {
     /// Begins to set up stored jobs that `timers` will time.
     pub fn builder(timers: &Timers, store: Store) -> JobsBuilder {
         let replica = default_name().into();
+        // Under a manual clock no process dies, and a week would need 60,000 renewals.
+        let lease =
+            if timers.clock().is_manual() { LONGEST_LEASE } else { Duration::from_secs(30) };
         let rules =
-            Rules { replica, lease: Duration::from_secs(30), remember: DAY, max_takeovers: 25 };
+            Rules { replica, lease, remember: DAY, max_takeovers: 25, names: Arc::default() };
         JobsBuilder {
             timers: timers.clone(),
             store,
@@ -58,8 +68,9 @@ impl Jobs {
             pool: None,
             pools: BTreeMap::new(),
             limits: Vec::new(),
-            closures: Vec::new(),
-            actors: Vec::new(),
+            handlers: Vec::new(),
+            middleware: Vec::new(),
+            states: States::default(),
             subscribers: Vec::new(),
         }
     }
@@ -74,39 +85,95 @@ fn default_name() -> String {
 }
 
 impl JobsBuilder {
-    /// Runs the jobs of this name with an asynchronous closure. Its future need not be `Send`, and
-    /// must not block. It is called for each attempt, so clone its state into an `async move`
-    /// block.
-    pub fn handler<T, F>(
+    /// Runs the jobs of this name with an asynchronous closure or function. Its future need not be `Send`, and
+    /// must not block. It reaches the application's values through [`state`](Self::state), and can be a
+    /// [workflow](Run::step).
+    pub fn handler<T, O, F>(
         mut self,
-        name: JobName<T>,
+        name: JobName<T, O>,
         handler: impl Fn(Run<T>) -> F + Send + Sync + 'static,
     ) -> Self
     where
         T: DeserializeOwned + 'static,
-        F: Future<Output = JobResult> + 'static,
+        O: Serialize + 'static,
+        F: Future<Output = JobResult<O>> + 'static,
     {
-        self.closures.push((name.as_str(), Closure::new(name.attempts, handler)));
+        self.handlers.push(Registered::closure(name, handler));
         self
     }
 
     /// Runs the jobs of this name with a closure that may block.
-    pub fn blocking_handler<T: DeserializeOwned + 'static>(
+    pub fn blocking_handler<T: DeserializeOwned + 'static, O: Serialize + 'static>(
         mut self,
-        name: JobName<T>,
-        handler: impl Fn(Run<T>) -> JobResult + Send + Sync + 'static,
+        name: JobName<T, O>,
+        handler: impl Fn(Run<T>) -> JobResult<O> + Send + Sync + 'static,
     ) -> Self {
-        self.closures.push((name.as_str(), Closure::blocking(name.attempts, handler)));
+        self.handlers.push(Registered::blocking(name, handler));
         self
     }
 
     /// Runs the jobs of this name on a pool of worker actors, which handle
-    /// `Fired<Run<T>, JobResult>`. Shut the pool down after the [`Jobs`].
-    pub fn worker_pool<T>(mut self, name: JobName<T>, pool: &Pool<Run<T>>) -> Self
+    /// `Fired<Run<T>, JobResult<O>>`. Shut the pool down after the [`Jobs`].
+    pub fn worker_pool<T, O>(mut self, name: JobName<T, O>, pool: &Pool<Run<T>, O>) -> Self
     where
         T: DeserializeOwned + Clone + Send + 'static,
+        O: Serialize + Send + 'static,
     {
-        self.actors.push((name.as_str(), JobHandler::actors(name.attempts, pool)));
+        self.handlers.push(Registered::actors(name, pool));
+        self
+    }
+
+    /// Gives every handler a value, such as a database pool, which it reads with [`Run::state`]. There is one of
+    /// each type, and the last wins.
+    ///
+    /// [`Run::state`] has an example.
+    pub fn state<S: Send + Sync + 'static>(mut self, state: S) -> Self {
+        self.states.insert(TypeId::of::<S>(), Box::new(state));
+        self
+    }
+
+    /// Wraps every attempt of every name, whether a closure or a worker actor handles it. The first that is added
+    /// is the outermost.
+    ///
+    /// Awaiting `next` runs the handler, and gives every way in which it ends, a timeout and a panic too. What the
+    /// middleware returns is the attempt's outcome, but it cannot change an error that is
+    /// [no failure](crate::JobError::is_failure). It runs within the attempt's timeout, and gets ten seconds more
+    /// after that. A span around `next` covers any handler, and a task-local value covers those that do not block.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// const MAIL: JobName<()> = JobName::new("mail").timeout(Duration::from_secs(60));
+    ///
+    /// let (report, reports) = std::sync::mpsc::channel();
+    /// let jobs = Jobs::builder(&timers, Store::memory()).middleware(move |run, next| {
+    ///     let report = report.clone();
+    ///     async move {
+    ///         let result = next.await;
+    ///         if let Err(error) = &result && error.is_failure() {
+    ///             report.send(format!("{}: {error}", run.name()))?;
+    ///         }
+    ///         result
+    ///     }
+    /// });
+    /// let jobs = jobs.handler(MAIL, |_| std::future::pending()).start().await?;
+    /// jobs.schedule(MAIL, "a", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::from_secs(60)).await;
+    /// assert_eq!(reports.try_recv()?, "mail: the attempt timed out");
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    pub fn middleware<F>(
+        mut self,
+        middleware: impl Fn(Run<()>, Next) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = JobResult> + 'static,
+    {
+        self.middleware.push(Box::new(move |run, next| Box::pin(middleware(run, next))));
         self
     }
 
@@ -142,7 +209,7 @@ impl JobsBuilder {
     /// assert_eq!(mailers.stats().finished(), 1);
     /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
     /// ```
-    pub fn pool_for<T>(mut self, name: JobName<T>, pool: &Pool) -> Self {
+    pub fn pool_for<T, O>(mut self, name: JobName<T, O>, pool: &Pool) -> Self {
         self.pools.insert(name.as_str(), pool.clone());
         self
     }
@@ -170,7 +237,7 @@ impl JobsBuilder {
     /// assert_eq!(jobs.count(Query::in_state(JobState::Finished)).await?, 2);
     /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
     /// ```
-    pub fn limit<T>(mut self, name: JobName<T>, applies_to: LimitFor, limit: Limit) -> Self {
+    pub fn limit<T, O>(mut self, name: JobName<T, O>, applies_to: LimitFor, limit: Limit) -> Self {
         self.limits.push((name.as_str(), applies_to, limit));
         self
     }
@@ -182,7 +249,8 @@ impl JobsBuilder {
         self
     }
 
-    /// How long a claim lasts unless it is renewed, from 100 ms to a day. The default is 30 s.
+    /// How long a claim lasts unless it is renewed, from 100 ms to a day. The default is 30 s, and on a
+    /// [`ManualClock`](crate::ManualClock) a day.
     ///
     /// It is renewed three times in that span. A dead process's jobs wait this long to be taken
     /// over, and a process that stalls for two thirds of it can see its jobs run twice.
@@ -192,7 +260,8 @@ impl JobsBuilder {
     }
 
     /// How often to look for jobs that nothing has announced, from 10 ms to a day. The default is
-    /// 1 s for a SQLite file and 5 s for PostgreSQL. Jobs that are known of never wait for it.
+    /// 1 s for a SQLite file and 5 s for PostgreSQL. Jobs that are known of never wait for it. On a
+    /// [`ManualClock`](crate::ManualClock), the default is to look whenever the clock is about to move.
     ///
     /// With more than 10 s, a replica that has no job sends no heartbeats between polls either.
     pub fn poll(mut self, poll: Duration) -> Self {
@@ -221,7 +290,7 @@ impl JobsBuilder {
     }
 
     /// How long a finished job is kept, and its key taken, from zero to 100 years. The default is
-    /// 24 hours.
+    /// 24 hours. A name can [have its own](JobName::remember).
     pub fn remember(mut self, remember: Duration) -> Self {
         self.rules.remember = remember;
         self
@@ -274,7 +343,7 @@ impl JobsBuilder {
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.closures.iter().map(|(name, _)| *name).chain(self.actors.iter().map(|(name, _)| *name))
+        self.handlers.iter().map(|it| it.name)
     }
 }
 

@@ -1,18 +1,22 @@
 //! Storing a job inside the application's own transaction.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{jobs::encode, name::JobName};
+use super::{
+    encode::{encode, encode_item},
+    name::JobName,
+    statement::{InboxStatement, statement_methods},
+};
 use crate::{
     durable::{
         error::StoreError,
-        format::{JobKey, MessageBody, Micros},
+        format::{JobKey, MessageBody, MessageDetails, Micros},
         model::Definition,
     },
-    schedule::When,
+    schedule::{Once, When, time::saturating_nanos},
 };
 
 /// A statement that stores a job, for any driver to run inside the application's own transaction. The job
@@ -46,18 +50,32 @@ use crate::{
 ///
 /// With sqlx it is `sqlx::query(job.sql()).bind(job.parameter())`, and with diesel
 /// `diesel::sql_query(job.sql()).bind::<Text, _>(job.parameter())`.
+///
+/// On SQLite:
+///
+/// ```
+/// # #[cfg(feature = "sqlite")]
+/// # actix::System::new().block_on(async {
+/// # use std::time::Duration;
+/// # use actix_chime::{durable::*, *};
+/// # const SHIP: JobName<u64> = JobName::new("ship");
+/// # let (timers, folder) = (TimerActor::builder().start()?, tempfile::tempdir()?);
+/// # let path = folder.path().join("shop.db");
+/// let jobs = Jobs::builder(&timers, Store::sqlite(&path)).start().await?;
+/// let mut db = rusqlite::Connection::open(&path)?;
+/// db.execute("CREATE TABLE orders (id INTEGER)", [])?;
+///
+/// let job = Enqueue::new(SHIP, "order-7", Schedule::after(Duration::ZERO), &7)?;
+/// let transaction = db.transaction()?;
+/// transaction.execute("INSERT INTO orders VALUES (7)", [])?;
+/// transaction.execute(job.sqlite_sql(), [job.parameter()])?;
+/// transaction.commit()?;
+/// assert_eq!(jobs.get(SHIP, "order-7").await?.unwrap().payload::<u64>()?, 7);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Debug, Clone)]
 #[must_use = "it does nothing until a driver runs it"]
-pub struct Enqueue(Parameter);
-
-/// It has a field for each column of the inbox that a sender fills in.
-#[derive(Debug, Clone, Serialize)]
-struct Parameter {
-    name: &'static str,
-    key: String,
-    #[serde(flatten)]
-    body: MessageBody,
-}
+pub struct Enqueue(InboxStatement);
 
 impl Enqueue {
     /// Replaces any job with this name and key. Its schedule counts from when the statement runs, on
@@ -67,21 +85,13 @@ impl Enqueue {
     ///
     /// A name, key, group, payload or schedule that [`Jobs::schedule`](crate::durable::Jobs::schedule) would
     /// refuse.
-    pub fn new<T: Serialize + DeserializeOwned, K>(
-        name: JobName<T>,
+    pub fn new<T: Serialize + DeserializeOwned, O, K>(
+        name: JobName<T, O>,
         key: &str,
         when: When<K>,
         payload: &T,
     ) -> Result<Self, StoreError> {
-        JobKey::new(name.as_str(), key)?;
-        let plan = name.complete(when.traced().plan);
-        let definition = Definition::new(plan, encode(payload)?, Instant::now())?;
-        definition.check_schedule(Micros::reading(Timestamp::now()))?;
-        Ok(Enqueue(Parameter {
-            name: name.as_str(),
-            key: key.into(),
-            body: definition.to_message(),
-        }))
+        Enqueue::of(name, key, when, encode(payload)?, MessageBody::ENQUEUE)
     }
 
     /// Keeps the job that has this name and key, as
@@ -100,43 +110,78 @@ impl Enqueue {
         self
     }
 
-    /// The statement for PostgreSQL.
-    pub fn sql(&self) -> &'static str {
-        "SELECT chime.put($1) AS outcome"
+    /// As [`Jobs::schedule_unless_waiting`](crate::durable::Jobs::schedule_unless_waiting).
+    ///
+    /// # Errors
+    ///
+    /// As for [`new`](Enqueue::new).
+    pub fn unless_waiting<T: Serialize + DeserializeOwned, O>(
+        name: JobName<T, O>,
+        key: &str,
+        when: When<Once>,
+        payload: &T,
+    ) -> Result<Self, StoreError> {
+        Enqueue::of(name, key, when, encode(payload)?, MessageBody::ENQUEUE_UNLESS_WAITING)
     }
 
-    /// The statement for SQLite, to run on the file that the store shares with the application.
+    /// As [`Jobs::debounce`](crate::durable::Jobs::debounce).
     ///
-    /// ```
-    /// # #[cfg(feature = "sqlite")]
-    /// # actix::System::new().block_on(async {
-    /// # use std::time::Duration;
-    /// # use actix_chime::{durable::*, *};
-    /// # const SHIP: JobName<u64> = JobName::new("ship");
-    /// # let (timers, folder) = (TimerActor::builder().start()?, tempfile::tempdir()?);
-    /// # let path = folder.path().join("shop.db");
-    /// let jobs = Jobs::builder(&timers, Store::sqlite(&path)).start().await?;
-    /// let mut db = rusqlite::Connection::open(&path)?;
-    /// db.execute("CREATE TABLE orders (id INTEGER)", [])?;
+    /// # Errors
     ///
-    /// let job = Enqueue::new(SHIP, "order-7", Schedule::after(Duration::ZERO), &7)?;
-    /// let transaction = db.transaction()?;
-    /// transaction.execute("INSERT INTO orders VALUES (7)", [])?;
-    /// transaction.execute(job.sqlite_sql(), [job.parameter()])?;
-    /// transaction.commit()?;
-    /// assert_eq!(jobs.get(SHIP, "order-7").await?.unwrap().payload::<u64>()?, 7);
-    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
-    /// ```
-    pub fn sqlite_sql(&self) -> &'static str {
-        "INSERT INTO chime_inbox (action, name, key, job_group, priority, run_at, delay_us, spec, payload)
-         SELECT json_extract(it, '$.action'), json_extract(it, '$.name'), json_extract(it, '$.key'),
-             json_extract(it, '$.job_group'), json_extract(it, '$.priority'), json_extract(it, '$.run_at'),
-             json_extract(it, '$.delay_us'), json_extract(it, '$.spec'), json_extract(it, '$.payload')
-         FROM (SELECT $1 AS it)"
+    /// As for [`new`](Enqueue::new).
+    pub fn debounce<T: Serialize + DeserializeOwned, O>(
+        name: JobName<T, O>,
+        key: &str,
+        when: When<Once>,
+        longest: Duration,
+        payload: &T,
+    ) -> Result<Self, StoreError> {
+        let Enqueue(mut statement) =
+            Enqueue::of(name, key, when, encode(payload)?, MessageBody::DEBOUNCE)?;
+        let longest_us = Some(saturating_nanos(longest) / 1000);
+        statement.body =
+            statement.body.with(&MessageDetails { longest_us, ..MessageDetails::default() });
+        Ok(Enqueue(statement))
     }
 
-    /// The value of `$1`. Its form is private to a release and its store.
-    pub fn parameter(&self) -> String {
-        serde_json::to_string(&self.0).expect("a message is numbers and strings")
+    /// As [`Jobs::gather`](crate::durable::Jobs::gather). An item for which there is no room is kept among the
+    /// [refused messages](crate::durable::Jobs::refused_messages).
+    ///
+    /// ```
+    /// # use actix_chime::{Schedule, durable::*};
+    /// const DIGEST: JobName<Vec<u64>> = JobName::new("digest");
+    ///
+    /// let hourly = Schedule::after(std::time::Duration::from_secs(3600));
+    /// assert!(Enqueue::gather(DIGEST, "user-42", hourly, &4711)?.parameter().contains("[4711]"));
+    /// # Ok::<(), StoreError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`new`](Enqueue::new).
+    pub fn gather<I: Serialize + DeserializeOwned, O>(
+        name: JobName<Vec<I>, O>,
+        key: &str,
+        when: When<Once>,
+        item: &I,
+    ) -> Result<Self, StoreError> {
+        Enqueue::of(name, key, when, encode_item(item)?, MessageBody::GATHER)
     }
+
+    fn of<T, O, K>(
+        name: JobName<T, O>,
+        key: &str,
+        when: When<K>,
+        payload: String,
+        action: &str,
+    ) -> Result<Self, StoreError> {
+        let job = JobKey::new(name.as_str(), key)?;
+        let definition =
+            Definition::new(name.complete(when.traced().plan), payload, Instant::now())?;
+        definition.check_schedule(Micros::reading(Timestamp::now()))?;
+        let body = MessageBody { action: action.into(), ..definition.to_message() };
+        Ok(Enqueue(InboxStatement::new(job, body)))
+    }
+
+    statement_methods!();
 }

@@ -18,7 +18,7 @@ use crate::{
 /// A stored job, as it was when it was read.
 ///
 /// With the feature `serde` it serializes where the job stands, but not its payload, schedule,
-/// revision, trace or last outcome.
+/// revision, trace, last outcome, parent or signals.
 ///
 /// ```
 /// # #[cfg(feature = "sqlite")]
@@ -69,12 +69,17 @@ pub struct JobInfo {
     upcoming: Option<Upcoming>,
     #[cfg_attr(feature = "serde", serde(skip))]
     trace: Option<TraceContext>,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    parent: Option<JobKey>,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    signals: usize,
 }
 
 impl JobInfo {
     pub(super) fn new((key, row): (JobKey, Row)) -> Self {
         let job = DecodedJob::decode(&row, Rng::with_seed(0)).ok();
         let job = job.as_ref();
+        let ties = job.and_then(|job| job.progress.ties.as_deref());
         JobInfo {
             name: key.name.to_string(),
             key: key.key.to_string(),
@@ -93,6 +98,8 @@ impl JobInfo {
             backfill: job.and_then(|job| Some(job.progress.backfill.as_ref()?.next?.timestamp())),
             upcoming: job.map(DecodedJob::upcoming),
             trace: job.and_then(|job| job.spec.trace()?.context.clone()),
+            parent: ties.and_then(|it| Some(it.parent.as_ref()?.job.clone())),
+            signals: ties.map_or(0, |it| it.signals()),
         }
     }
 
@@ -130,7 +137,7 @@ impl JobInfo {
         &self.payload
     }
 
-    /// When the next occurrence or retry is due, without jitter.
+    /// When the next occurrence or retry is due, without jitter, or its workflow's sleep or timeout ends.
     pub fn due_time(&self) -> Option<Timestamp> {
         self.due_time
     }
@@ -191,6 +198,16 @@ impl JobInfo {
     /// The [trace context](crate::When::trace_context) that it was stored with.
     pub fn trace_context(&self) -> Option<&TraceContext> {
         self.trace.as_ref()
+    }
+
+    /// The name and the key of the job whose workflow [started](crate::durable::Run::start) it.
+    pub fn parent(&self) -> Option<(&str, &str)> {
+        self.parent.as_ref().map(|job| (&*job.name, &*job.key))
+    }
+
+    /// How many [signals](crate::durable::Signal) it has been sent, and has yet to receive.
+    pub fn pending_signals(&self) -> usize {
+        self.signals
     }
 
     /// Its schedule in plain English. The words may change in any release.

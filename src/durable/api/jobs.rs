@@ -1,4 +1,4 @@
-//! The handle through which stored jobs are scheduled, inspected and shut down.
+//! The handle to stored jobs: how its calls reach the store, and shutting it down.
 
 use std::{
     fmt,
@@ -10,29 +10,26 @@ use actix::Recipient;
 use foldhash::HashMap;
 use futures::TryFutureExt;
 use parking_lot::Mutex;
-use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{
-    closure::is_in_a_job_of,
-    name::JobName,
+    in_job::is_in_a_job_of,
     permits::{Permits, permit},
 };
 use crate::{
     durable::{
         error::StoreError,
         format::JobKey,
-        model::{Acted, Definition, Mode, Rules, Stored},
+        model::{Acted, Rules},
         runner::{Input, Unfinished},
-        service::{Call, Handled, Mailbox, ServiceStatus, StoreTask, StoreTaskKind},
+        service::{Call, Handled, Mailbox, ResultWaiters, ServiceStatus, StoreTask, StoreTaskKind},
         store::{Database, Reply},
         transaction::{Answer, Op},
     },
     engine::CancelOutcome,
     job::Action,
-    observe::{Event, Publisher},
+    observe::{Event, Events, Publisher},
     pool::Pool,
-    schedule::{Plan, Repeating, When},
 };
 
 /// Jobs that are kept in a database, and this process's part in running them.
@@ -67,6 +64,8 @@ pub(super) struct JobsInner {
     pub(super) tasks: mpsc::UnboundedSender<(StoreTaskKind, StoreTask)>,
     pub(super) permits: Permits,
     pub(super) events: Arc<Publisher>,
+    pub(super) waiters: Arc<ResultWaiters>,
+    pub(super) is_poll_only: bool,
     pub(super) own_pool: Option<Pool>,
     /// Has the store closed once the jobs have drained.
     pub(super) close: watch::Sender<()>,
@@ -85,90 +84,6 @@ impl Drop for JobsInner {
 }
 
 impl Jobs {
-    /// Stores a job, in place of any that has this name and key.
-    ///
-    /// If the old job is running, it is told through [`is_cancelled`](crate::durable::Run::is_cancelled),
-    /// its result is ignored, and the new one does not start before it has ended, unless the new
-    /// one allows overlap. A delay counts from the commit, on the store's clock.
-    ///
-    /// If both repeat, this is an edit as for [`declare`](Jobs::declare), but for two things: times
-    /// that are given as delays count from now, and a kept failure is dropped.
-    ///
-    /// # Errors
-    ///
-    /// A name, key, payload or schedule that is refused, or a fault of the database.
-    pub fn schedule<T: Serialize + DeserializeOwned, K>(
-        &self,
-        name: JobName<T>,
-        key: &str,
-        when: When<K>,
-        payload: &T,
-    ) -> impl Future<Output = Result<Stored, StoreError>> + Send + use<T, K> {
-        self.put(
-            name.as_str(),
-            key,
-            name.complete(when.traced().plan),
-            encode(payload),
-            Mode::Replace,
-        )
-    }
-
-    /// Stores a job unless this name and key have one, in which case the answer is
-    /// [`Stored::Kept`].
-    ///
-    /// A job that has failed counts, and so does one that finished within the time to
-    /// [`remember`](crate::durable::JobsBuilder::remember). One that was cancelled or deleted does not.
-    ///
-    /// # Errors
-    ///
-    /// As for [`schedule`](Jobs::schedule).
-    pub fn schedule_if_absent<T: Serialize + DeserializeOwned, K>(
-        &self,
-        name: JobName<T>,
-        key: &str,
-        when: When<K>,
-        payload: &T,
-    ) -> impl Future<Output = Result<Stored, StoreError>> + Send + use<T, K> {
-        self.put(
-            name.as_str(),
-            key,
-            name.complete(when.traced().plan),
-            encode(payload),
-            Mode::IfAbsent,
-        )
-    }
-
-    /// Says that a repeating job should exist. Call it at every start, on every replica.
-    ///
-    /// The same declaration changes nothing, even if the job has ended. A different one changes
-    /// only the future: what is due still runs, the new schedule's past never does, and a `limit`
-    /// counts every run since the job was first stored.
-    ///
-    /// A declaration with a lower `revision` than the stored one is ignored. Raise it with each
-    /// change, and an old replica that restarts during a deploy cannot undo the change. Leave it at
-    /// 0, and the last declaration wins.
-    ///
-    /// # Errors
-    ///
-    /// As for [`schedule`](Jobs::schedule).
-    pub fn declare<T: Serialize + DeserializeOwned>(
-        &self,
-        name: JobName<T>,
-        key: &str,
-        revision: u32,
-        when: When<Repeating>,
-        payload: &T,
-    ) -> impl Future<Output = Result<Stored, StoreError>> + Send + use<T> {
-        self.0.declared.lock().extend(JobKey::new(name.as_str(), key).map(|job| (job, revision)));
-        self.put(
-            name.as_str(),
-            key,
-            name.complete(when.traced().plan),
-            encode(payload),
-            Mode::Declare { revision },
-        )
-    }
-
     /// Removes a job that has yet to finish, with its pending runs and retries.
     ///
     /// An attempt that is running is told through [`is_cancelled`](crate::durable::Run::is_cancelled): at
@@ -260,6 +175,31 @@ impl Jobs {
         self.0.events.subscribe(recipient);
     }
 
+    /// The same events as a stream, from now on.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// use futures::StreamExt;
+    ///
+    /// const MAIL: JobName<()> = JobName::new("mail");
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |_| Ok(())).start().await?;
+    /// let mut events = jobs.events();
+    /// jobs.schedule(MAIL, "a", Schedule::after(Duration::ZERO), &()).await?;
+    /// assert!(matches!(events.next().await.unwrap().kind(), EventKind::Finished));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    pub fn events(&self) -> Events {
+        let (sender, events) = Events::new();
+        self.0.own_pool.iter().for_each(|pool| pool.publisher().stream_to(sender.clone()));
+        self.0.events.stream_to(sender);
+        events
+    }
+
     /// Claims no more jobs, and gives those that are running until `grace` has passed. Calls are still
     /// served afterwards, until [`shutdown`](Jobs::shutdown), and other replicas run what they store.
     ///
@@ -268,7 +208,7 @@ impl Jobs {
     ///
     /// It begins at once, whether or not the future is awaited, and is safe to repeat. Leases are renewed
     /// throughout the grace. After it, async jobs are dropped and blocking ones are told to stop, which
-    /// uses up none of their attempts. A job cannot wait for itself, so inside a handler's closure the
+    /// uses up none of their attempts. A job cannot wait for itself, so inside a handler the
     /// result is ready at once, and counts only that job as running.
     ///
     /// ```
@@ -318,24 +258,6 @@ impl Jobs {
     /// A [`shutdown`](Jobs::shutdown) with no grace.
     pub fn shutdown_now(&self) -> impl Future<Output = Unfinished> + Send + use<> {
         self.shutdown(Duration::ZERO)
-    }
-
-    fn put(
-        &self,
-        name: &str,
-        key: &str,
-        plan: Plan,
-        payload: Result<String, StoreError>,
-        mode: Mode,
-    ) -> impl Future<Output = Result<Stored, StoreError>> + Send + use<> {
-        let (jobs, job) = (self.clone(), JobKey::new(name, key));
-        async move {
-            let definition = Definition::new(plan, payload?, jobs.0.mailbox.timers.now())?;
-            match jobs.call(job?, Op::Put(Arc::new(definition), mode)).await? {
-                Answer::Stored(stored) => Ok(stored),
-                other => unreachable!("{other:?} does not answer a put"),
-            }
-        }
     }
 
     pub(super) async fn call(&self, job: JobKey, op: Op) -> Result<Answer, StoreError> {
@@ -403,15 +325,6 @@ impl Jobs {
         answer.as_ref().err().into_iter().for_each(crate::durable::service::measure::failed);
         answer
     }
-}
-
-/// A payload that would not decode next week is refused now, while its caller can still act.
-pub(super) fn encode<T: Serialize + DeserializeOwned>(payload: &T) -> Result<String, StoreError> {
-    let json = serde_json::to_string(payload).and_then(|json| {
-        serde_json::from_str::<T>(&json)?;
-        Ok(json)
-    });
-    json.map_err(|cause| StoreError::Payload(cause.to_string()))
 }
 
 impl fmt::Debug for Jobs {

@@ -2,14 +2,15 @@
 
 use foldhash::HashSet;
 use futures::{FutureExt, TryFutureExt, future::join_all};
+use serde::{Serialize, de::DeserializeOwned};
 
-use super::{jobs::Jobs, listing::Query};
+use super::{encode::encode, jobs::Jobs, listing::Query, name::JobName};
 use crate::{
     durable::{
         claim::Snapshot,
         error::StoreError,
-        format::{Filter, JobKey, Scope},
-        model::{Acted, Effect},
+        format::{Filter, JobKey, Json, Scope},
+        model::{Acted, Effect, check_payload},
         store::{InboxScan, Scan},
         transaction::{Answer, Op, Transaction},
     },
@@ -74,6 +75,74 @@ impl Jobs {
     ) -> impl Future<Output = Result<Effect, StoreError>> + Send + use<N> {
         let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
         async move { effect(jobs.call(job?, Op::Act(action, Filter::All)).await?) }
+    }
+
+    /// Gives a job that is not running another payload, such as one that has failed for a mistake in it. Its run
+    /// keeps its id, its checkpoint and its steps, and the job keeps its group and its state, so
+    /// [`retry`](Jobs::retry) it next. Scheduling it again would start it afresh, under a new id.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// const MAIL: JobName<String> = JobName::new("mail");
+    ///
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(MAIL, async |run| {
+    ///     if run.payload().contains('@') { Ok(()) } else { Err(JobError::permanent("no such address")) }
+    /// });
+    /// let jobs = jobs.start().await?;
+    /// jobs.schedule(MAIL, "a", Schedule::after(Duration::ZERO), &"example.com".into()).await?;
+    /// clock.advance(Duration::ZERO).await;
+    ///
+    /// assert_eq!(jobs.replace_payload(MAIL, "a", &"info@example.com".into()).await?, Acted::Changed);
+    /// assert_eq!(jobs.replace_payload_json("mail", "a", r#""info@example.com""#).await?, Acted::Unchanged);
+    /// jobs.retry(MAIL, "a").await?;
+    /// clock.advance(Duration::ZERO).await;
+    /// assert_eq!(jobs.result(MAIL, "a").await, Ok(()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`act`](Jobs::act), or a payload that is refused.
+    pub fn replace_payload<T: Serialize + DeserializeOwned, O>(
+        &self,
+        name: JobName<T, O>,
+        key: &str,
+        payload: &T,
+    ) -> impl Future<Output = Result<Acted, StoreError>> + Send + use<T, O> {
+        self.replace_with(JobKey::new(name.as_str(), key), encode(payload))
+    }
+
+    /// Does as [`replace_payload`](Jobs::replace_payload), for a tool that does not know the payload's type.
+    ///
+    /// # Errors
+    ///
+    /// The same. Text that is not JSON is refused.
+    pub fn replace_payload_json<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+        json: &str,
+    ) -> impl Future<Output = Result<Acted, StoreError>> + Send + use<N> {
+        let json = Json::parse(json).map_err(|cause| StoreError::Payload(cause.to_string()));
+        self.replace_with(JobKey::new(name.as_ref(), key), json.map(|it| it.get().into()))
+    }
+
+    fn replace_with(
+        &self,
+        job: Result<JobKey, StoreError>,
+        payload: Result<String, StoreError>,
+    ) -> impl Future<Output = Result<Acted, StoreError>> + Send + use<> {
+        let jobs = self.clone();
+        async move {
+            let payload = payload?;
+            check_payload(&payload)?;
+            Ok(effect(jobs.call(job?, Op::ReplacePayload(payload.into())).await?)?.acted())
+        }
     }
 
     /// What [`perform`](Jobs::perform) would do to the job as it is now. It changes nothing.

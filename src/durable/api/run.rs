@@ -1,9 +1,13 @@
 //! What a handler is given.
 
 use std::{
+    any::{TypeId, type_name},
     fmt,
+    future::poll_fn,
     panic::AssertUnwindSafe,
+    pin::pin,
     sync::{Arc, atomic::Ordering},
+    task::Poll,
     time::Duration,
 };
 
@@ -11,12 +15,10 @@ use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 
+use super::{completion::Completion, context::RunContext, jobs::Jobs};
 use crate::{
-    durable::{
-        error::StoreError, format::RunKey, model::Notes, runner::Input, service::RunContext,
-        sizes::MAX_CHECKPOINT,
-    },
-    job::{JobError, JobFailureKind, JobResult},
+    durable::{error::StoreError, format::RunKey, model::Notes, sizes::MAX_CHECKPOINT},
+    job::{Attempt, JobError, JobFailureKind, JobResult},
     schedule::time::timestamp,
     trace::TraceContext,
 };
@@ -25,14 +27,11 @@ use crate::{
 ///
 /// Use it as an idempotency key. It prints as 32 hexadecimal digits, and will in every release.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct RunId {
-    generation: i64,
-    due: i64,
-}
+pub struct RunId(RunKey);
 
 impl fmt::Display for RunId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}{:016x}", self.generation, self.due)
+        self.0.fmt(f)
     }
 }
 
@@ -69,12 +68,12 @@ impl fmt::Debug for RunId {
 pub struct Run<T> {
     payload: T,
     /// A panic leaves nothing of it half changed.
-    context: AssertUnwindSafe<Arc<RunContext>>,
+    pub(super) context: AssertUnwindSafe<Arc<RunContext>>,
 }
 
 impl<T: Clone> Clone for Run<T> {
     fn clone(&self) -> Self {
-        Run { payload: self.payload.clone(), context: AssertUnwindSafe(self.context.clone()) }
+        Run::of(self.payload.clone(), &self.context)
     }
 }
 
@@ -97,12 +96,16 @@ impl<T: DeserializeOwned> Run<T> {
                 format!("the payload does not decode: {cause}"),
             )
         };
-        let payload = serde_json::from_str(&context.claim.payload).map_err(undecodable)?;
-        Ok(Run { payload, context: AssertUnwindSafe(context.clone()) })
+        let payload = serde_json::from_str(&context.claim().payload).map_err(undecodable)?;
+        Ok(Run::of(payload, context))
     }
 }
 
 impl<T> Run<T> {
+    pub(super) fn of(payload: T, context: &Arc<RunContext>) -> Self {
+        Run { payload, context: AssertUnwindSafe(context.clone()) }
+    }
+
     /// The payload.
     pub fn payload(&self) -> &T {
         &self.payload
@@ -113,57 +116,151 @@ impl<T> Run<T> {
         self.payload
     }
 
+    /// The payload as it is stored, for [middleware](crate::durable::JobsBuilder::middleware), which has no other.
+    pub fn payload_json(&self) -> &str {
+        &self.context.claim().payload
+    }
+
     /// The job's name.
     pub fn name(&self) -> &str {
-        &self.context.claim.job.name
+        &self.context.claim().job.name
     }
 
     /// The job's key.
     pub fn key(&self) -> &str {
-        &self.context.claim.job.key
+        let claim = self.context.claim();
+        claim.own_key.as_ref().unwrap_or(&claim.job.key)
     }
 
     /// The job's [group](crate::When::group).
     pub fn group(&self) -> Option<&str> {
-        self.context.claim.group.as_deref()
+        self.context.claim().group.as_deref()
     }
 
     /// The [trace context](crate::When::trace_context) that the job was stored with.
     pub fn trace_context(&self) -> Option<&TraceContext> {
-        self.context.claim.trace.as_ref()?.context.as_ref()
+        self.context.claim().trace.as_ref()?.context.as_ref()
     }
 
     /// The occurrence's id, which a retry, or a takeover after a crash, does not change.
     pub fn id(&self) -> RunId {
-        let RunKey { generation, due } = self.context.claim.run;
-        RunId { generation, due: due.0 }
+        RunId(self.context.claim().run)
     }
 
     /// Which attempt this is, from 1. One that a crash or a shutdown cut short is counted here,
     /// though not against the retry policy.
     pub fn attempt(&self) -> u32 {
-        self.context.claim.attempt
+        self.context.claim().attempt
+    }
+
+    /// Whether a failure of this attempt would be final, by the retry policy.
+    ///
+    /// [`TestRun`](crate::durable::TestRun) has an example.
+    pub fn is_last_attempt(&self) -> bool {
+        let claim = self.context.claim();
+        !Attempt::may_be_retried(&claim.attempts.retry.unwrap_or_default(), claim.failures)
+    }
+
+    /// Which occurrence of its series this is, from 1, counting those that were missed. An edit does not begin
+    /// the count again. It is `None` for a run beside the schedule: one of a backfill, or from `RunNow`.
+    ///
+    /// [`TestRun`](crate::durable::TestRun) has an example.
+    pub fn occurrence(&self) -> Option<u64> {
+        Some(self.context.claim().number).filter(|&number| number > 0)
+    }
+
+    /// The `Jobs` that runs this attempt, to store other jobs with.
+    ///
+    /// [`state`](Run::state) has an example.
+    ///
+    /// # Panics
+    ///
+    /// In a [`TestRun`](crate::durable::TestRun) that was given none.
+    pub fn jobs(&self) -> &Jobs {
+        self.context
+            .environment
+            .jobs
+            .get()
+            .expect("this made-up run has no Jobs: call TestRun::jobs")
+    }
+
+    /// The value of this type that the builder [was given](crate::durable::JobsBuilder::state).
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// struct Config {
+    ///     grace: Duration,
+    /// }
+    ///
+    /// const SIGN_UP: JobName<()> = JobName::new("sign-up");
+    /// const REMIND: JobName<()> = JobName::new("remind");
+    ///
+    /// async fn sign_up(run: Run<()>) -> JobResult {
+    ///     let when = Schedule::after(run.state::<Config>()?.grace);
+    ///     run.jobs().schedule_if_absent(REMIND, run.key(), when, &()).await?;
+    ///     Ok(())
+    /// }
+    ///
+    /// let jobs = Jobs::builder(&timers, Store::memory()).state(Config { grace: Duration::from_secs(60) });
+    /// let jobs = jobs.handler(SIGN_UP, sign_up).start().await?;
+    /// jobs.schedule(SIGN_UP, "user-42", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::ZERO).await;
+    /// assert!(jobs.get(REMIND, "user-42").await?.is_some());
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// One that names the type, if there is no such value. The attempt is retried, so that a deploy can mend it.
+    pub fn state<S: 'static>(&self) -> JobResult<&S> {
+        let state = self.context.environment.states.get(&TypeId::of::<S>());
+        let missing = || format!("JobsBuilder::state was given no {}", type_name::<S>());
+        Ok(state.and_then(|state| state.downcast_ref()).ok_or_else(missing)?)
+    }
+
+    /// The statement that completes this run with this result, inside the application's transaction. Once that has
+    /// committed, the run has succeeded, whatever the handler goes on to return.
+    ///
+    /// [`Completion`] has an example.
+    ///
+    /// # Errors
+    ///
+    /// [`StoreError::Output`] for a result that is refused, or is not of its name's type.
+    pub fn completion<O: Serialize + 'static>(&self, output: &O) -> Result<Completion, StoreError> {
+        let (id, name) = self.context.kind.output;
+        if id != TypeId::of::<O>() {
+            return Err(StoreError::Output(format!(
+                "it is a {}, and not a {name}",
+                type_name::<O>()
+            )));
+        }
+        Completion::new(&self.context, "", output)
     }
 
     /// When the occurrence was due, before any jitter.
     pub fn due_time(&self) -> Timestamp {
-        self.context.claim.run.due.timestamp()
+        self.context.claim().run.due.timestamp()
     }
 
     /// How many occurrences since the last run had no run of their own.
     pub fn missed(&self) -> u64 {
-        self.context.claim.missed.count
+        self.context.claim().missed.count
     }
 
     /// When the first of the missed occurrences was due.
     pub fn first_missed_time(&self) -> Option<Timestamp> {
-        (self.missed() > 0).then(|| timestamp(self.context.claim.missed.first))
+        (self.missed() > 0).then(|| timestamp(self.context.claim().missed.first))
     }
 
     /// Whether the attempt should stop: it timed out, its job was cancelled or replaced, another
     /// replica took it over, or a shutdown has stopped waiting for it.
     pub fn is_cancelled(&self) -> bool {
-        self.context.cancelled.is_set()
+        self.context.attempt.cancelled.is_set()
     }
 
     /// Waits until the attempt [should stop](Run::is_cancelled), as one branch of a `select!`.
@@ -191,7 +288,19 @@ impl<T> Run<T> {
     /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
     /// ```
     pub fn cancelled(&self) -> impl Future<Output = ()> + Send + use<T> {
-        self.context.cancelled.clone().wait()
+        let context = self.context.clone();
+        async move {
+            let mut told = pin!(context.attempt.cancelled.clone().wait());
+            // This must not keep a workflow from giving up its worker.
+            poll_fn(|cx| {
+                if context.replay.is_probe(cx.waker()) {
+                    Poll::Pending
+                } else {
+                    told.as_mut().poll(cx)
+                }
+            })
+            .await;
+        }
     }
 
     /// The error that says "not now": return it, and the occurrence runs again after `delay`, with
@@ -248,7 +357,7 @@ impl<T> Run<T> {
             (u128::from(done) * 1000).checked_div(total.into()).unwrap_or(done.into());
         let mark = (thousandths as u64).wrapping_add(1);
         if self.context.reported.swap(mark, Ordering::Relaxed) != mark {
-            self.note(Notes { done: Some((done, total)), checkpoint: None }, None);
+            self.context.note(Notes { done: Some((done, total)), ..Notes::default() }, None);
         }
     }
 
@@ -290,7 +399,8 @@ impl<T> Run<T> {
         let (saved, is_saved) = oneshot::channel();
         let sent = match serde_json::to_string(checkpoint) {
             Ok(json) if json.len() <= MAX_CHECKPOINT => {
-                self.note(Notes { done: None, checkpoint: Some(json.into()) }, Some(saved));
+                self.context
+                    .note(Notes { checkpoint: Some(json.into()), ..Notes::default() }, Some(saved));
                 Ok(())
             }
             Ok(json) => Err(format!(
@@ -301,7 +411,7 @@ impl<T> Run<T> {
         };
         async move {
             sent.map_err(StoreError::Checkpoint)?;
-            is_saved.await.map_err(|_| StoreError::Superseded)
+            is_saved.await.map(drop).map_err(|_| StoreError::Superseded)
         }
     }
 
@@ -313,12 +423,14 @@ impl<T> Run<T> {
     ///
     /// [`StoreError::Checkpoint`] if that is not a `C`.
     pub fn checkpoint<C: DeserializeOwned>(&self) -> Result<Option<C>, StoreError> {
-        let checkpoint = self.context.claim.checkpoint.as_deref().map(serde_json::from_str);
+        let checkpoint = self
+            .context
+            .claim()
+            .saved
+            .as_ref()
+            .and_then(|it| it.checkpoint())
+            .map(serde_json::from_str);
         checkpoint.transpose().map_err(|cause| StoreError::Checkpoint(cause.to_string()))
-    }
-
-    fn note(&self, notes: Notes, saved: Option<oneshot::Sender<()>>) {
-        (self.context.runner)(Input::Noted { token: self.context.claim.token, notes, saved });
     }
 }
 

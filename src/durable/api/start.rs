@@ -5,7 +5,7 @@ use std::{
     hash::{BuildHasher, RandomState},
     ops::RangeInclusive,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -16,6 +16,8 @@ use tokio::sync::{mpsc, watch};
 
 use super::{
     builder::{DAY, JobsBuilder},
+    closure::{HandlerCode, Registered, Surroundings},
+    context::Environment,
     jobs::{Jobs, JobsInner},
     permits::Permits,
 };
@@ -23,8 +25,11 @@ use crate::{
     durable::{
         error::StoreError,
         format::{ReplicaInfo, check_name},
-        model::{DeclaredLimits, LONGEST_LEASE},
-        service::{Handled, Handlers, Mailbox, Quiet, Service, Upkeep, default_workers},
+        model::{DeclaredLimits, LONGEST_LEASE, NameRules},
+        service::{
+            Handled, Handlers, JobHandler, Mailbox, Quiet, ResultWaiters, Service, Upkeep,
+            default_workers,
+        },
         store::LONGEST_POLL,
     },
     observe::Publisher,
@@ -44,7 +49,13 @@ impl JobsBuilder {
         self.check()?;
         let _hold = self.timers.clock().hold();
         let limits = self.declared_limits();
-        let handlers = self.handlers().await?;
+        let named = self.handlers.iter().filter(|it| it.rules != NameRules::default());
+        self.rules.names = Arc::new(named.map(|it| (it.name, it.rules)).collect());
+        let (states, timers) = (std::mem::take(&mut self.states), Some(self.timers.clone()));
+        let environment = Arc::new(Environment { jobs: OnceLock::new(), states, timers });
+        let handlers = self.bind_handlers(&environment).await?;
+        let (waiters, has_manual_clock) =
+            (Arc::<ResultWaiters>::default(), self.timers.clock().is_manual());
         let (mailbox, inputs) = Mailbox::new(self.timers);
         let (calls, call_queue) = mpsc::unbounded_channel();
         let (tasks, task_queue) = mpsc::unbounded_channel();
@@ -61,12 +72,15 @@ impl JobsBuilder {
             call_timeout: self.call_timeout,
             permits: Permits::new(),
             events: events.clone(),
+            waiters: waiters.clone(),
+            is_poll_only: self.is_poll_only,
             own_pool: handlers.own_pool.clone(),
             close,
             status,
             handled: handled.clone(),
             declared: Default::default(),
         }));
+        environment.jobs.get_or_init(|| jobs.clone());
         self.subscribers.into_iter().for_each(|recipient| jobs.subscribe_events(recipient));
         let replica = ReplicaInfo {
             id: RandomState::new().hash_one(()) as i64,
@@ -75,6 +89,7 @@ impl JobsBuilder {
             handlers: Vec::new(),
             started_at: Timestamp::now(),
             seen_at: Timestamp::now(),
+            has_manual_clock,
         };
         let service = Service {
             upkeep: Upkeep::new(
@@ -90,6 +105,7 @@ impl JobsBuilder {
             call_timeout: self.call_timeout,
             handlers,
             events,
+            waiters,
             mailbox,
             inputs,
             calls: call_queue,
@@ -100,30 +116,40 @@ impl JobsBuilder {
         service.start(self.store).await.map(|()| jobs)
     }
 
-    async fn handlers(&mut self) -> Result<Handlers, StoreError> {
+    async fn bind_handlers(
+        &mut self,
+        environment: &Arc<Environment>,
+    ) -> Result<Handlers, StoreError> {
         static POOLS: AtomicU64 = AtomicU64::new(0);
         let mut handlers = Handlers::default();
-        let poolless = self
-            .closures
-            .iter()
-            .filter(|(name, _)| self.pool.is_none() && !self.pools.contains_key(name));
-        let kinds = BTreeSet::from_iter(poolless.map(|(_, closure)| closure.blocks));
+        let poolless = |it: &&Registered| self.pool.is_none() && !self.pools.contains_key(it.name);
+        let kinds = self.handlers.iter().filter(poolless).filter_map(|it| match &it.code {
+            HandlerCode::Closure(closure) => Some(closure.kind.blocks),
+            HandlerCode::Actors(_) => None,
+        });
+        let kinds = BTreeSet::from_iter(kinds);
         if let workers @ 1.. = kinds.into_iter().map(default_workers).sum() {
             let topic = format!("stored-jobs-{}", POOLS.fetch_add(1, Ordering::Relaxed));
             let pool = Pool::builder().workers(workers).start_tasks(&self.timers, topic).await;
             let no_pool = |cause| StoreError::setting(format!("cannot start a pool: {cause}"));
             handlers.own_pool = Some(pool.map_err(no_pool)?);
         }
-        for (name, closure) in self.closures.drain(..) {
-            let handler = match self.pools.get(name).or(self.pool.as_ref()) {
-                Some(pool) => closure.on(pool),
-                None => {
-                    closure.on_default(handlers.own_pool.as_ref().expect("it has been started"))
+        let middleware = std::mem::take(&mut self.middleware).into();
+        let around = Surroundings { environment: environment.clone(), middleware };
+        for Registered { name, attempts, code, .. } in self.handlers.drain(..) {
+            let handler = match (code, self.pools.get(name).or(self.pool.as_ref())) {
+                (HandlerCode::Actors(bind), _) => bind(&around),
+                (HandlerCode::Closure(closure), Some(pool)) => {
+                    around.bind_closure(pool, closure, attempts)
+                }
+                (HandlerCode::Closure(closure), None) => {
+                    let pool = handlers.own_pool.as_ref().expect("it has been started");
+                    let shares = Some(default_workers(closure.kind.blocks));
+                    JobHandler { shares, ..around.bind_closure(pool, closure, attempts) }
                 }
             };
             handlers.by_name.insert(name, handler);
         }
-        handlers.by_name.extend(self.actors.drain(..));
         Ok(handlers)
     }
 
@@ -142,7 +168,9 @@ impl JobsBuilder {
         let (JobsBuilder { rules, poll, .. }, ms) = (self, Duration::from_millis);
         within(rules.lease, ms(100)..=LONGEST_LEASE, "the lease is 100 ms to a day")?;
         within(poll.unwrap_or(DAY), ms(10)..=LONGEST_POLL, "the poll is 10 ms to a day")?;
-        within(rules.remember, ms(0)..=DAY * 36_525, "the time to remember is at most 100 years")?;
+        let check_remember =
+            |time| within(time, ms(0)..=DAY * 36_525, "the time to remember is at most 100 years");
+        check_remember(rules.remember)?;
         within(self.call_timeout, ms(100)..=DAY, "the call timeout is 100 ms to a day")?;
         within(self.history.age, ms(0)..=DAY * 36_525, "history is kept for at most 100 years")?;
         check_name(&rules.replica)
@@ -154,15 +182,17 @@ impl JobsBuilder {
                 return Err(StoreError::setting(format!("{name:?} has two handlers")));
             }
         }
-        let of_closures = self.closures.iter().map(|(name, it)| (name, it.attempts));
-        for (name, attempts) in
-            of_closures.chain(self.actors.iter().map(|(name, it)| (name, it.attempts)))
-        {
+        for Registered { name, attempts, rules, .. } in &self.handlers {
             attempts.check().map_err(|cause| StoreError::setting(format!("{name:?}: {cause}")))?;
+            rules.remember.map_or(Ok(()), check_remember)?;
+            rules.on_failure.map_or(Ok(()), check_name)?;
         }
-        if let Some(name) =
-            self.pools.keys().find(|name| self.closures.iter().all(|it| it.0 != **name))
-        {
+        let has_closure = |name: &str| {
+            self.handlers
+                .iter()
+                .any(|it| it.name == name && matches!(it.code, HandlerCode::Closure(_)))
+        };
+        if let Some(name) = self.pools.keys().find(|name| !has_closure(name)) {
             return Err(StoreError::setting(format!("{name:?} has a pool and no closure")));
         }
         for (name, of, limit) in &self.limits {

@@ -22,9 +22,18 @@ pub enum WaitReason {
     Paused,
     /// All the jobs of this scope are paused.
     PausedWith(Scope),
-    /// Its payload did not decode on the replica that last claimed it, for this reason. It is offered
+    /// Its payload, or something that its workflow has recorded or was sent, did not decode on the replica that last claimed it, for this reason. It is offered
     /// again at least every five minutes, and uses no attempt.
     Unreadable(String),
+    /// Its workflow waits in these steps, of which at most eight are named.
+    /// [`Jobs::steps`](crate::durable::Jobs::steps) says for what.
+    #[non_exhaustive]
+    Steps {
+        /// Their names.
+        names: Vec<String>,
+        /// When the first of their sleeps, timeouts and retries is due.
+        until: Option<Timestamp>,
+    },
     /// Its next occurrence or retry comes at this time.
     NotDue(Timestamp),
     /// No replica that is alive has a handler for its name.
@@ -54,8 +63,10 @@ pub(super) async fn why_waiting(
     let job = DecodedJob::decode(&row, Rng::with_seed(0))?;
     let ready_at = match job.times() {
         (Some(_lease), _) => return Ok(None),
-        (None, None) => return Ok(job.is_paused().then_some(WaitReason::Paused)),
-        (None, Some(at)) => at,
+        (None, None) if job.is_paused() || job.awaiting().is_none() => {
+            return Ok(job.is_paused().then_some(WaitReason::Paused));
+        }
+        (None, at) => at.unwrap_or(Micros::NEVER),
     };
     let scope = Scope::of(&key.name, row.group.as_ref());
     let (now, budgets) = database.budgets(scope.clone()).await?;
@@ -67,6 +78,12 @@ pub(super) async fn why_waiting(
     }
     if let Some(error) = job.unreadable() {
         return Ok(Some(WaitReason::Unreadable(error.into())));
+    }
+    if let Some((awaited, until)) =
+        job.awaiting().filter(|(_, until)| until.is_none_or(|at| now < at))
+    {
+        let names = awaited.steps.iter().map(|name| name.to_string()).collect();
+        return Ok(Some(WaitReason::Steps { names, until: until.map(Micros::timestamp) }));
     }
     if now < ready_at {
         return Ok(Some(WaitReason::NotDue(Micros::timestamp(ready_at))));

@@ -76,6 +76,7 @@ pub(super) async fn open_names<R: ClaimReader>(
 }
 
 /// Counts leases towards the limits, and locks the jobs of those that have run out, to take them over.
+/// Their payloads are read, since a takeover can be a final failure.
 pub(super) async fn count_leases<R: ClaimReader>(
     reader: &R,
     leased: &[Leased],
@@ -83,9 +84,9 @@ pub(super) async fn count_leases<R: ClaimReader>(
     snapshot: &mut Snapshot,
 ) -> Result<(), R::Error> {
     let lapsed = snapshot.budgets.add_leases(leased, by_group, snapshot.now);
-    let lapsed = Vec::from_iter(lapsed.iter().map(|job| (job, false)));
+    let lapsed = Vec::from_iter(lapsed.iter().map(|job| (job, true)));
     for (key, row) in reader.lock(&lapsed).await?.locked {
-        snapshot.rows.entry(key.clone()).or_insert(row);
+        snapshot.rows.insert(key.clone(), row);
         snapshot.lapsed.push(key);
     }
     Ok(())

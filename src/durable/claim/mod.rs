@@ -15,7 +15,7 @@ pub(super) use limits::{budgets_of, scopes_of};
 pub(super) use reader::{ClaimReader, QueueRead};
 pub(super) use rotation::{Breadth, Idle};
 pub(super) use select::select;
-pub(super) use snapshot::{LockedJobs, Snapshot};
+pub(super) use snapshot::{LockedJobs, SignalId, Snapshot};
 #[cfg(feature = "postgres")]
 pub(super) use turn::LOCKED_PAUSE;
 pub(super) use turn::{FrontJob, GroupId, GroupTurn, TakenTurn};

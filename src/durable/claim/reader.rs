@@ -37,7 +37,7 @@ pub(crate) trait ClaimReader {
     /// Returns those that it could.
     async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<Arc<str>>, Self::Error>;
 
-    /// Locks jobs, and reads each with or without its payload. Those past `MOST_WEIGHT` are busy.
+    /// Locks jobs, and reads each with its payload if the flag says so or it has messages. Those past `MOST_WEIGHT` are busy.
     async fn lock(&self, keys: &[(&JobKey, bool)]) -> Result<LockedJobs, Self::Error>;
 
     /// The jobs that have leases, in names or else in groups of names.

@@ -33,7 +33,12 @@ pub(crate) struct Snapshot {
     pub(crate) budgets: Budgets,
     /// What the inbox has for these jobs, each job's in order. Their rows are in `rows`.
     pub(crate) messages: Vec<Message>,
+    /// Of the signals that the ops and the messages send, those that their jobs have had before.
+    pub(crate) known_signals: HashSet<SignalId>,
 }
+
+/// A job's id, a signal's name, and the id that its sender gave it.
+pub(crate) type SignalId = (i64, Arc<str>, Arc<str>);
 
 /// What has been chosen for one want.
 #[derive(Debug, Default)]

@@ -25,7 +25,7 @@ pub enum RunOutcome {
     Interrupted,
     /// The attempt's lease ran out, because its replica died or stalled.
     TakenOver,
-    /// The job was cancelled or replaced while the attempt ran, so its result was ignored.
+    /// The job was cancelled, or was replaced while the attempt ran. The attempt's result was ignored.
     Cancelled,
     /// The occurrences were late, and the job's [`Missed`](crate::Missed) policy left them out, or a
     /// failure stopped the job while they waited.
@@ -38,6 +38,8 @@ pub enum RunOutcome {
     Snoozed,
     /// A later release recorded something that this one does not know.
     Unknown,
+    /// The workflow gave up its worker, to wait for a time, a signal or its children.
+    Waiting,
 }
 
 impl RunOutcome {
@@ -54,6 +56,7 @@ impl RunOutcome {
             Skipped,
             Paused,
             Snoozed,
+            Waiting,
         ];
         known.into_iter().find(|it| it.as_str() == text).unwrap_or(Unknown)
     }
@@ -71,6 +74,7 @@ impl RunOutcome {
             RunOutcome::Skipped => "skipped",
             RunOutcome::Paused => "paused",
             RunOutcome::Snoozed => "snoozed",
+            RunOutcome::Waiting => "waiting",
             RunOutcome::Unknown => "unknown",
         }
     }

@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{key::JobKey, time::Micros};
+use super::{
+    json::is_default,
+    key::{JobKey, RunKey},
+    signal::TakenSignals,
+    ties::{Awaited, Ties},
+    time::Micros,
+};
 use crate::{durable::error::StoreError, schedule::Gap};
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
 
 /// Where a job is in its schedule, and its unfinished runs, oldest first.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +57,17 @@ pub(crate) struct Progress {
     pub(crate) latest: Option<(String, Micros)>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) backfill: Option<Box<Backfill>>,
+    /// How many occurrences of a repeating job have come due, with those that had no run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) passed: u64,
+    /// The latest run to succeed, if it was a workflow's. Its steps are kept, to be shown.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) succeeded: Option<RunKey>,
+    /// Whether the table `steps` has a result for the job.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) has_result: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) ties: Option<Box<Ties>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,6 +124,23 @@ pub(crate) struct StoredRun {
     /// How much is done, and of how much.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) done: Option<(u64, u64)>,
+    /// Which occurrence of a repeating job it is, from 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) number: u64,
+    /// How often somebody has had it run again after it failed for good.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) round: u32,
+    /// At least the bytes of its workflow's steps. It grows by doubling, so that few steps write the job's row.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) step_bytes: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) awaits: Option<Box<Awaited>>,
+    /// The signal that holds it, because its payload does not decode.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) unread_signal: Option<Box<TakenSignals>>,
+    /// The application's transaction has completed it, so it has succeeded however its attempt ends.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_completed: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,6 +156,10 @@ pub(crate) struct Lease {
     /// It counts towards a limit, so others may be waiting for its end.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) limited: bool,
+    /// The serial number of the attempt's latest step that did more than to save itself. If that is sent
+    /// again, it does no more.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) noted: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,13 +184,6 @@ impl Misses {
     }
 }
 
-/// Which of a job's runs one is. Users see it as a `RunId`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct RunKey {
-    pub(crate) generation: i64,
-    pub(crate) due: Micros,
-}
-
 impl StoredRun {
     pub(crate) fn key(&self) -> RunKey {
         RunKey { generation: self.generation ^ self.manual.unwrap_or(0), due: self.due }
@@ -170,6 +197,11 @@ impl StoredRun {
     /// Whether nothing has happened to it yet, so that a later occurrence may take its place.
     pub(crate) fn is_waiting(&self) -> bool {
         self.lease.is_none() && self.retry_at.is_none() && self.attempts() == 0
+    }
+
+    /// Whether it has failed and is to be tried again, or one of its steps is.
+    pub(crate) fn is_retrying(&self) -> bool {
+        self.awaits.as_ref().map_or(self.failures > 0, |it| it.error.is_some())
     }
 
     /// Whether an action may give it another time.
@@ -211,10 +243,14 @@ impl Progress {
         self.runs.iter().flat_map(|run| &run.lease).map(|lease| lease.until).collect()
     }
 
-    /// The runs that have steps, with the one that is kept as a failure.
+    /// The runs that have steps, with those that are kept as a failure and as a success.
     pub(crate) fn runs_with_steps(&self) -> impl Iterator<Item = RunKey> {
         let runs = self.runs.iter().chain(self.failed.as_ref().map(|kept| &kept.run));
-        runs.filter(|run| run.has_steps).map(StoredRun::key)
+        runs.filter(|run| run.has_steps).map(StoredRun::key).chain(self.succeeded)
+    }
+
+    pub(crate) fn ties_mut(&mut self) -> &mut Ties {
+        self.ties.get_or_insert_default()
     }
 
     /// `None` if there is nothing to tell.

@@ -15,6 +15,8 @@ pub struct ReplicaInfo {
     pub(crate) handlers: Vec<String>,
     pub(crate) started_at: Timestamp,
     pub(crate) seen_at: Timestamp,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub(crate) has_manual_clock: bool,
 }
 
 impl ReplicaInfo {

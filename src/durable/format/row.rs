@@ -26,7 +26,7 @@ pub(crate) const SPEC_WEIGHT: usize = 4;
 pub(crate) type Rows = Vec<(JobKey, Row)>;
 
 /// A job, but for its name and key: its row of the table `jobs`, which each claim, renewal and ending
-/// writes, and its spec and payload from the table `definitions`, which they do not.
+/// writes, and its spec, payload and successor from the table `definitions`, which they do not.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Row {
     /// What its definition and its steps refer to. The store draws it, and never uses it again. A job
@@ -43,6 +43,8 @@ pub(crate) struct Row {
     pub(crate) payload: Option<Arc<str>>,
     /// A `Spec` as JSON.
     pub(crate) spec: Arc<str>,
+    /// A `Successor` as JSON.
+    pub(crate) successor: Option<Arc<str>>,
     /// A `Progress` as JSON, or `None` if there is nothing to tell.
     pub(crate) progress: Option<String>,
     pub(crate) generation: i64,
@@ -74,6 +76,7 @@ impl Row {
             priority,
             payload: None,
             spec,
+            successor: None,
             progress: None,
             generation: 0,
             revision: None,
@@ -91,7 +94,19 @@ impl Row {
 
     /// What reading its definition costs a transaction, in bytes of a payload.
     pub(crate) fn weight(&self) -> usize {
-        SPEC_WEIGHT * self.spec.len() + self.payload.as_ref().map_or(0, |it| it.len())
+        let texts = self.payload.iter().chain(&self.successor);
+        SPEC_WEIGHT * self.spec.len() + texts.map(|it| it.len()).sum::<usize>()
+    }
+
+    /// Whether the two are the same in the table `jobs`, whatever their definitions are.
+    pub(crate) fn has_columns_of(&self, other: &Row) -> bool {
+        let times = |it: &Row| {
+            [it.next_at, it.wake_at, it.failed_at, it.forget_at, it.paused_at, it.ready_at]
+        };
+        let numbers = |it: &Row| (it.stage, it.priority, it.generation, it.revision, it.ticket);
+        (numbers(self), times(self)) == (numbers(other), times(other))
+            && (&self.progress, &self.error, &self.group)
+                == (&other.progress, &other.error, &other.group)
     }
 
     pub(crate) fn has_lease(&self) -> bool {

@@ -125,7 +125,7 @@ fn reading(now: Micros) -> Now {
 }
 
 impl Moment {
-    fn new(deadline: Deadline, now: Instant) -> Result<Self, Error> {
+    pub(crate) fn new(deadline: Deadline, now: Instant) -> Result<Self, Error> {
         let after = |delay| Ok(Moment::AfterUs(nanos(delay, "delay")?.div_ceil(1000)));
         match deadline.0 {
             Point::After(delay) => after(delay),

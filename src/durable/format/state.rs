@@ -19,6 +19,8 @@ pub enum JobState {
     /// The job itself is [paused](crate::durable::Action::Pause). A pause of its name or its group
     /// leaves its state as it is.
     Paused,
+    /// It is a workflow that sleeps, or waits for a signal or for its children. It holds no worker.
+    Waiting,
 }
 
 impl JobState {
@@ -26,6 +28,7 @@ impl JobState {
     pub const ALL: &[JobState] = &[
         JobState::Scheduled,
         JobState::Running,
+        JobState::Waiting,
         JobState::Retrying,
         JobState::Paused,
         JobState::Failed,
@@ -51,19 +54,21 @@ pub(crate) enum Stage {
     Failed,
     Finished,
     Paused,
+    Waiting,
     /// Cancelled while it ran. Users do not see the row, which goes when that run ends.
     Cancelled,
 }
 
 impl Stage {
     /// Those that users see.
-    pub(crate) const VISIBLE: [Stage; 6] = [
+    pub(crate) const VISIBLE: [Stage; 7] = [
         Stage::Scheduled,
         Stage::Running,
         Stage::Retrying,
         Stage::Failed,
         Stage::Finished,
         Stage::Paused,
+        Stage::Waiting,
     ];
 
     pub(crate) fn as_str(self) -> &'static str {
@@ -74,6 +79,7 @@ impl Stage {
             Stage::Failed => "failed",
             Stage::Finished => "finished",
             Stage::Paused => "paused",
+            Stage::Waiting => "waiting",
             Stage::Cancelled => "cancelled",
         }
     }
@@ -99,6 +105,7 @@ impl Stage {
             Stage::Failed => JobState::Failed,
             Stage::Finished => JobState::Finished,
             Stage::Paused => JobState::Paused,
+            Stage::Waiting => JobState::Waiting,
         }
     }
 }

@@ -14,7 +14,9 @@ use crate::{
 };
 
 /// Microseconds since the Unix epoch on the store's clock, which is as fine as PostgreSQL goes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default, Serialize, Deserialize,
+)]
 pub(crate) struct Micros(pub(crate) i64);
 
 /// To the second, for people.
@@ -25,6 +27,9 @@ impl fmt::Display for Micros {
 }
 
 impl Micros {
+    /// The time of a run that waits only for signals.
+    pub(crate) const NEVER: Micros = Micros(i64::MAX);
+
     /// A clock reading. It rounds down and deadlines round up, so nothing is early.
     pub(crate) fn reading(time: Timestamp) -> Self {
         Micros((crate::schedule::time::wall_nanos(time) / 1000) as i64)

@@ -1,6 +1,8 @@
 //! What somebody on call does to one job. Each action says what it did, and a preview is the same
 //! code on a row that is then not written.
 
+use std::sync::Arc;
+
 use fastrand::Rng;
 
 use super::{
@@ -31,7 +33,7 @@ pub(crate) fn remove(slot: &mut Option<Row>, action: Action, mut random: Rng) ->
         (row.stage, row.generation) = (Stage::Cancelled, random.i64(..));
         row.progress = Progress::leases_of(row.progress.as_deref()).to_json();
         (row.revision, row.next_at, row.failed_at, row.error) = (None, None, None, None);
-        (row.paused_at, row.ready_at) = (None, None);
+        (row.paused_at, row.ready_at, row.successor) = (None, None, None);
     } else {
         *slot = None;
     }
@@ -61,6 +63,9 @@ impl DecodedJob {
             Action::Dismiss if self.resolve_failure(false, now) => {
                 Effect::changed("The failure is dropped, and its run is not tried again.")
             }
+            Action::Dismiss if self.dismiss_signal(now) => {
+                Effect::changed("The signal that does not decode is dropped, and the run goes on.")
+            }
             Action::Retry | Action::Dismiss => self.wrong_state(),
             Action::Cancel | Action::Delete => unreachable!("`remove` takes these"),
         })
@@ -68,14 +73,46 @@ impl DecodedJob {
 
     /// Takes the kept failure off the job, and runs that occurrence `again` or not. Returns whether there
     /// was one.
-    fn resolve_failure(&mut self, again: bool, now: Micros) -> bool {
+    pub(super) fn resolve_failure(&mut self, again: bool, now: Micros) -> bool {
         let Some(failure) = self.progress.failed.take() else { return false };
         (self.row.failed_at, self.row.error) = (None, None);
         if again {
-            let run = StoredRun { failures: 0, takeovers: 0, retry_at: Some(now), ..failure.run };
-            self.progress.runs.push(run);
+            let (round, retry_at) = (failure.run.round.saturating_add(1), Some(now));
+            self.progress.runs.push(StoredRun {
+                failures: 0,
+                takeovers: 0,
+                round,
+                retry_at,
+                ..failure.run
+            });
+            let parent = self.progress.ties.as_mut().and_then(|ties| ties.parent.as_mut());
+            parent.into_iter().for_each(|parent| parent.is_told = false);
         }
         true
+    }
+
+    /// Drops a signal that holds a run because it does not decode. Returns whether there was one.
+    fn dismiss_signal(&mut self, now: Micros) -> bool {
+        let run = self.progress.runs.iter_mut().find(|run| run.unread_signal.is_some());
+        let Some(run) = run else { return false };
+        (run.unread, run.retry_at) = (0, Some(now));
+        let signal = run.unread_signal.take().expect("it has one");
+        self.take_signals(&signal);
+        self.forget_error();
+        true
+    }
+
+    /// Keeps everything else of the job. A run that waits for a replica which can read it goes now.
+    pub(crate) fn replace_payload(&mut self, payload: &Arc<str>, now: Micros) -> Effect {
+        if matches!(self.stage(), Stage::Running | Stage::Finished) {
+            return self.wrong_state();
+        } else if self.row.payload.as_ref() == Some(payload) {
+            return Acted::Unchanged.into();
+        }
+        self.row.payload = Some(payload.clone());
+        let unread = self.progress.runs.iter_mut().filter(|run| run.unread > 0);
+        unread.for_each(|run| run.retry_at = Some(now));
+        Effect::changed("Its later attempts get the new payload.")
     }
 
     fn has_ended(&self) -> bool {
@@ -136,9 +173,16 @@ impl DecodedJob {
             let was_due = run.free_at();
             if was_due <= now && (!is_paused || run.passes_pause) {
                 return Acted::Unchanged.into();
+            } else if was_due > now && run.awaits.as_ref().is_some_and(|it| !it.can_hurry) {
+                return self.wrong_state();
             }
             (run.retry_at, run.passes_pause, run.hurried) = (Some(now), is_paused, true);
-            return instead_of(was_due);
+            return match run.awaits.take() {
+                Some(_) => {
+                    Effect::starting(1, "Its sleeps end now, and steps that failed are tried now.")
+                }
+                None => instead_of(was_due),
+            };
         }
         let is_due = !is_paused && self.next_deadline().is_some_and(|at| at <= now);
         if is_due {

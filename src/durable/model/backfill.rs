@@ -10,7 +10,7 @@ use crate::{
     calendar::english,
     durable::{
         error::StoreError,
-        format::{Backfill, Micros, Record, RunOutcome, Stage, StoredRun},
+        format::{Backfill, Micros, Record, RunKey, RunOutcome, Stage, StoredRun},
     },
     schedule::time::nanos,
 };
@@ -71,7 +71,9 @@ impl DecodedJob {
         let Some(next) = self.row.next_at.filter(|next| next <= range.end()) else { return Ok(0) };
         let before = Micros(range.start().0 - 1);
         let skipped = if next <= before { self.count_between(next, before)? } else { 0 };
+        let handed = self.count_between(next, *range.end())?;
         self.row.next_at = self.occurrence_from(Micros(range.end().0 + 1), now)?;
+        self.progress.passed = self.passed() + handed;
         let end = self.progress.end;
         self.progress.cut_at = self.row.next_at.take_if(|at| end.is_some_and(|end| end < *at));
         self.history
@@ -99,7 +101,18 @@ impl DecodedJob {
         let next =
             self.occurrence_from(Micros(due.0 + 1), now)?.filter(|&next| next <= backfill.end);
         self.progress.backfill = Some(Box::new(Backfill { next, ..backfill }));
-        if !self.progress.runs.iter().any(|run| (run.generation, run.due) == (generation, due)) {
+        let is_it = |run: &StoredRun| run.key() == RunKey { generation, due };
+        if self.progress.failed.as_ref().is_some_and(|kept| kept.run.has_steps && is_it(&kept.run))
+        {
+            // Two runs with one id cannot each have their own steps, so this is a retry of the failure.
+            self.resolve_failure(true, now);
+            self.progress.runs.last_mut().expect("it has been added").backfilled = true;
+        } else if !self
+            .progress
+            .runs
+            .iter()
+            .any(|run| (run.generation, run.due) == (generation, due))
+        {
             self.progress.runs.push(StoredRun {
                 generation,
                 due,

@@ -65,7 +65,7 @@ impl DecodedJob {
                 (Some(lease), _) if is_too_long(lease.until, now) => {
                     lease.until = now.plus(rules.lease);
                 }
-                (None, Some((at, ended))) if at.is_far_after(now) => {
+                (None, Some((at, ended))) if at != Micros::NEVER && at.is_far_after(now) => {
                     run.retry_at = Some(now.plus(at.since(ended)));
                 }
                 _ => {}

@@ -1,17 +1,24 @@
 //! A row, decoded so that it can be changed, and encoded again.
 
-use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    sync::Arc,
+    time::Duration,
+};
 
 use fastrand::Rng;
 
+use super::change::SideEffect;
 use crate::{
     durable::{
         error::StoreError,
         format::{
-            Micros, Misses, Progress, Record, Row, RunKey, RunOutcome, Spec, Stage, StoredRun,
+            Awaited, Failure, Micros, Misses, Progress, Record, Row, RunKey, RunOutcome, Spec,
+            Stage, StoredRun,
         },
     },
-    job::may_start,
+    job::{JobFailureKind, may_start},
     schedule::{Base, Series},
 };
 
@@ -31,6 +38,22 @@ pub(crate) struct Rules {
     pub(crate) lease: Duration,
     pub(crate) remember: Duration,
     pub(crate) max_takeovers: u32,
+    /// Of the names that it handles, where they have any.
+    pub(crate) names: Arc<BTreeMap<&'static str, NameRules>>,
+}
+
+/// What a name says about the end of its jobs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct NameRules {
+    pub(crate) remember: Option<Duration>,
+    /// The name of its failure handler.
+    pub(crate) on_failure: Option<&'static str>,
+}
+
+impl Rules {
+    pub(crate) fn of_name(&self, name: &str) -> NameRules {
+        self.names.get(name).copied().unwrap_or_default()
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -43,8 +66,12 @@ pub(crate) struct DecodedJob {
     /// What has happened since it was decoded.
     pub(crate) history: Vec<Record>,
     pub(crate) has_freed_a_limit: bool,
-    /// The runs that have had steps since it was decoded, each with its checkpoint if that is new.
-    pub(super) steps: Vec<(RunKey, Option<Arc<str>>)>,
+    /// The runs that have had steps since it was decoded.
+    pub(super) had_steps: Vec<RunKey>,
+    pub(super) effects: Vec<SideEffect>,
+    /// The runs that have failed for good since then, and how.
+    pub(super) failures: Vec<(JobFailureKind, Failure)>,
+    pub(super) has_ended_a_run: bool,
     /// The pauses of its name and its group, if a claim has read them.
     pub(crate) pauses: Vec<RangeInclusive<Micros>>,
 }
@@ -55,36 +82,44 @@ impl DecodedJob {
         DECODED.set(DECODED.get() + 1);
         let progress = Progress::parse(row.progress.as_deref())?;
         let (payload, spec) = (row.payload.clone(), row.spec.clone());
-        let (error, group) = (row.error.clone(), row.group.clone());
-        let rest = Row { progress: None, payload, spec, error, group, ..*row };
+        let (error, group, successor) =
+            (row.error.clone(), row.group.clone(), row.successor.clone());
+        let rest = Row { progress: None, payload, spec, successor, error, group, ..*row };
         Ok(DecodedJob::new(rest, Spec::parse(&row.spec)?, progress, random))
     }
 
     pub(super) fn new(row: Row, spec: Spec, progress: Progress, random: Rng) -> Self {
-        let (history, pauses) = Default::default();
-        let steps = progress.runs_with_steps().map(|run| (run, None)).collect();
-        DecodedJob { row, spec, progress, random, history, steps, has_freed_a_limit: false, pauses }
+        DecodedJob {
+            had_steps: progress.runs_with_steps().collect(),
+            row,
+            spec,
+            progress,
+            random,
+            history: Vec::new(),
+            has_freed_a_limit: false,
+            effects: Vec::new(),
+            failures: Vec::new(),
+            has_ended_a_run: false,
+            pauses: Vec::new(),
+        }
     }
 
-    /// For each run whose steps change, `Some` is a checkpoint to save, and `None` deletes its steps.
-    pub(crate) fn step_changes(&mut self) -> Vec<(RunKey, Option<Arc<str>>)> {
+    /// Deletes the steps of the runs that have gone.
+    pub(super) fn drop_steps(&mut self) {
         let kept = BTreeSet::from_iter(self.progress.runs_with_steps());
-        let change = |(run, checkpoint): (RunKey, Option<_>)| match kept.contains(&run) {
-            true => checkpoint.is_some().then_some((run, checkpoint)),
-            false => Some((run, None)),
-        };
-        self.steps.drain(..).filter_map(change).collect()
+        let gone = self.had_steps.drain(..).filter(|run| !kept.contains(run));
+        self.effects.extend(gone.map(SideEffect::DeleteSteps));
     }
 
-    /// The row to store, or `None` if nothing of the job need be kept.
-    pub(crate) fn encode(mut self: Box<Self>, now: Micros, rules: &Rules) -> Option<Row> {
+    /// The row to store, or `None` if nothing of the job need be kept. A finished job is kept for `remember`.
+    pub(crate) fn encode(mut self: Box<Self>, now: Micros, remember: Duration) -> Option<Row> {
         let has_run = self.progress.runs.iter().any(|run| run.backfilled);
         self.progress.backfill.take_if(|it| it.next.is_none() && !has_run);
         let (stage, (expiry, ready_at)) = (self.stage(), self.times());
         let DecodedJob { row, progress, .. } = &mut *self;
         // A declared job is never forgotten, or the next start would begin it again.
         let forgets = stage == Stage::Finished && row.revision.is_none();
-        row.forget_at = forgets.then(|| row.forget_at.unwrap_or(now.plus(rules.remember)));
+        row.forget_at = forgets.then(|| row.forget_at.unwrap_or(now.plus(remember)));
         row.paused_at.take_if(|_| forgets);
         (row.stage, row.wake_at, row.ready_at) = match row.group {
             Some(_) => (stage, expiry, ready_at),
@@ -105,8 +140,10 @@ impl DecodedJob {
             Stage::Running
         } else if goes_on && self.is_paused() {
             Stage::Paused
-        } else if runs.iter().any(|run| run.failures > 0) {
+        } else if runs.iter().any(StoredRun::is_retrying) {
             Stage::Retrying
+        } else if runs.iter().any(|run| run.awaits.is_some()) {
+            Stage::Waiting
         } else if goes_on {
             Stage::Scheduled
         } else if self.progress.failed.is_some() {
@@ -137,7 +174,7 @@ impl DecodedJob {
         };
         let backfill = self.backfill_at().filter(|_| !self.is_backfill_paused());
         let coming = self.next_deadline().filter(|_| !self.is_paused()).into_iter().chain(backfill);
-        (runs(true).min(), runs(false).chain(coming).min())
+        (runs(true).min(), runs(false).chain(coming).min().filter(|&at| at != Micros::NEVER))
     }
 
     /// When the next run of a backfill may be added. It has one at a time.
@@ -172,7 +209,11 @@ impl DecodedJob {
     /// When the next attempt that has not been claimed is due.
     pub(crate) fn next_run(&self) -> Option<Micros> {
         let waiting = self.progress.runs.iter().filter(|run| run.lease.is_none());
-        waiting.map(StoredRun::free_at).chain(self.next_occurrence()).min()
+        waiting
+            .map(StoredRun::free_at)
+            .chain(self.next_occurrence())
+            .min()
+            .filter(|&at| at != Micros::NEVER)
     }
 
     /// The attempts that have ended at the oldest run, or else at the kept failure.
@@ -186,7 +227,8 @@ impl DecodedJob {
     /// Whether a run has failed, and is retried while the schedule goes on. With `stop_on_failure`
     /// nothing may run after a run that could yet fail for good, so there the schedule waits.
     pub(super) fn retries_aside(&self, run: &StoredRun) -> bool {
-        run.failures > 0 && !run.is_extra() && self.spec.repeats() && !self.spec.stops_on_failure()
+        let is_retrying = run.failures > 0 && run.awaits.is_none();
+        is_retrying && !run.is_extra() && self.spec.repeats() && !self.spec.stops_on_failure()
     }
 
     /// The positions of the runs that are running, or may start once their time has come. Occurrences, a run that was asked for
@@ -213,6 +255,19 @@ impl DecodedJob {
     pub(crate) fn unreadable(&self) -> Option<&str> {
         let waits = self.eligible_runs().any(|index| self.progress.runs[index].unread > 0);
         self.row.error.as_deref().filter(|_| waits)
+    }
+
+    /// The oldest run that has given up its worker, and what it waits for.
+    pub(crate) fn awaiting(&self) -> Option<(&Awaited, Option<Micros>)> {
+        let run = self.progress.runs.iter().find(|run| run.awaits.is_some())?;
+        Some((run.awaits.as_deref()?, run.retry_at.filter(|&at| at != Micros::NEVER)))
+    }
+
+    /// The run whose steps are shown: the oldest, or else the kept failure, or else the latest success.
+    pub(crate) fn shown_run(&self) -> Option<RunKey> {
+        let own = self.progress.runs.iter().filter(|run| run.generation == self.row.generation);
+        let mut runs = own.chain(self.progress.failed.as_ref().map(|kept| &kept.run));
+        runs.find(|run| run.has_steps).map(StoredRun::key).or(self.progress.succeeded)
     }
 
     /// Whether a fixed delay has an attempt to wait for, before it can count.

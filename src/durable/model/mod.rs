@@ -27,28 +27,42 @@
 //! | 75 | fails | 120 | 60, ready at 80 | 80 |
 
 mod actions;
+mod attempts;
 mod backfill;
+mod change;
+mod coalesce;
 mod controls;
 mod correction;
+mod definition;
 mod edit;
 mod effect;
+mod ending;
 mod job;
 mod message;
+mod notes;
 mod occurrences;
 mod put;
 mod reschedule;
 mod runs;
+mod ties;
 mod times;
 mod upcoming;
 
 pub(super) use actions::remove;
+pub(super) use attempts::{Ending, Timing};
+pub(super) use change::SideEffect;
+pub(super) use coalesce::set_aside;
 pub(super) use controls::{ControlChange, ControlPage, ControlRead, ControlWrite, DeclaredLimits};
+pub use definition::Stored;
+pub(super) use definition::{Coalesce, Definition, Mode, check_payload};
 pub use effect::{Acted, Effect, Refusal};
+pub(super) use ending::end_of;
 #[cfg(test)]
 pub(crate) use job::DECODED;
-pub(super) use job::{DecodedJob, LONGEST_LEASE, Rules};
+pub(super) use job::{DecodedJob, LONGEST_LEASE, NameRules, Rules};
 pub(super) use message::MessageCall;
-pub use put::Stored;
-pub(super) use put::{Definition, Mode, put};
-pub(super) use runs::{Allowance, Claim, Ending, LeaseStatus, Notes, Timing};
+pub(super) use notes::{Notes, StepNote};
+pub(super) use put::put;
+pub(super) use runs::{Allowance, Claim, LeaseStatus};
+pub(super) use ties::{SentSignal, abandon};
 pub(super) use upcoming::Upcoming;

@@ -26,7 +26,7 @@ impl DecodedJob {
             std::mem::take(&mut self.progress.runs).into_iter().partition(StoredRun::is_waiting);
         let occurrence = |run: &StoredRun| Occurrence {
             due: run.due.nanos(),
-            number: 0,
+            number: run.number,
             missed: Misses::gap(run.missed),
         };
         let occurrences = before.iter().map(occurrence).collect();
@@ -58,6 +58,7 @@ impl DecodedJob {
             generation,
             due: Micros::deadline(occurrence.due),
             missed: Misses::new(occurrence.missed),
+            number: if series.repeats() { occurrence.number } else { 0 },
             ..StoredRun::default()
         }));
         self.progress.runs = runs;
@@ -82,12 +83,20 @@ impl DecodedJob {
             self.record_not_run(RunOutcome::Missed, first, missed, now);
         }
         if series.repeats() {
+            let before = self.passed();
+            fires.iter_mut().for_each(|fire| fire.number += before);
+            self.progress.passed = before + series.passed;
             self.progress.last =
                 Some(Micros::deadline(fires.last().map_or(own.nanos(), |it| it.due)));
             (self.progress.cut_at, self.progress.advanced_at) = (None, Some(now));
         }
         fires.iter_mut().filter(|it| it.due == own.nanos()).for_each(|it| it.due = first.nanos());
         Ok(fires)
+    }
+
+    /// How many occurrences have come due. Earlier releases counted only those that became runs.
+    pub(super) fn passed(&self) -> u64 {
+        self.progress.passed.max(self.progress.taken)
     }
 
     /// What began during a pause is put down to the pause.

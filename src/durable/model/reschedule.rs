@@ -34,7 +34,9 @@ impl DecodedJob {
         if let Some(index) = self.progress.runs.iter().position(is_next) {
             let run = &mut self.progress.runs[index];
             let from = run.free_at();
-            if from == at {
+            if run.awaits.is_some() {
+                return Ok(self.wrong_state());
+            } else if from == at {
                 return Ok(Acted::Unchanged.into());
             }
             run.retry_at = Some(at);
@@ -80,9 +82,11 @@ impl DecodedJob {
         self.end_move(now).ok();
         self.progress.moved_from = None;
         if let Some(due) = postponed {
+            self.progress.passed = self.passed() + 1;
             self.progress.runs.push(StoredRun {
                 generation: self.row.generation,
                 due,
+                number: self.progress.passed,
                 ..StoredRun::default()
             });
             self.progress.taken += 1;
@@ -100,7 +104,7 @@ impl DecodedJob {
         let skipped =
             Record::not_run(RunOutcome::Skipped, Micros::deadline(gap.first), gap.count, now);
         self.history.extend((gap.count > 0).then_some(skipped));
-        self.progress.moved_from = None;
+        (self.progress.moved_from, self.progress.passed) = (None, self.passed() + gap.count);
         Ok(gap)
     }
 }

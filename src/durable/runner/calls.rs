@@ -261,7 +261,7 @@ impl Runner {
         }
         self.inbox.applied(&transaction.ops, &applied, &mut self.random, now);
         for ((_, op), answer) in transaction.ops.iter().zip(applied.answers.drain(..)) {
-            self.op_answered(op, answer, now);
+            self.op_answered(op, answer, (applied.now, now));
         }
         self.commands.extend(events_of(&applied).map(Command::Publish));
         for ((pool, want), claimed) in

@@ -6,18 +6,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::sync::oneshot;
-
 use super::{
     Runner,
     held::{Held, HeldState, Update},
+    notes::SavedSender,
     protocol::Command,
     stale::Stale,
     unsent::{HeldClaims, Unsent},
 };
 use crate::{
     durable::{
-        format::JobKey,
+        format::{JobKey, Micros},
         model::{Claim, Ending, LeaseStatus, Notes},
         transaction::{Answer, Applied, Op},
     },
@@ -78,11 +77,11 @@ impl Claims {
         &mut self,
         token: i64,
         notes: Notes,
-        saved: Option<oneshot::Sender<()>>,
+        saved: Option<SavedSender>,
         now: Instant,
     ) {
         let Some(held) = self.held.get_mut(&token).filter(|held| held.is_running()) else { return };
-        if notes.checkpoint.is_some() {
+        if notes.checkpoint.is_some() || !notes.steps.is_empty() {
             self.unsent.add(token, held, Update::Notes);
         } else if held.unsaved.is_empty() || held.sent.is_some() {
             self.unsent.add_by(token, Update::Notes, now + PROGRESS_PAUSE);
@@ -137,7 +136,8 @@ impl Runner {
                 state: HeldState::InPool,
                 status,
                 unsaved: Default::default(),
-                bytes: claim.payload.len(),
+                output: None,
+                bytes: claim.payload.len() + claim.saved_bytes,
                 due: None,
                 sent: None,
             };
@@ -278,7 +278,7 @@ impl Runner {
         }
     }
 
-    pub(super) fn op_answered(&mut self, op: &Op, answer: Answer, now: Instant) {
+    pub(super) fn op_answered(&mut self, op: &Op, answer: Answer, (time, now): (Micros, Instant)) {
         let Some(token) = op.token() else { return };
         let status = match answer {
             Answer::Busy => return,
@@ -300,7 +300,7 @@ impl Runner {
                 .held
                 .get_mut(&token)
                 .into_iter()
-                .for_each(|it| it.unsaved.committed(notes)),
+                .for_each(|it| it.unsaved.committed(notes, time)),
             Op::Renew { begins: true, .. } => self.begin_trial(token, now),
             _ => {}
         }

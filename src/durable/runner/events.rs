@@ -29,6 +29,9 @@ pub(crate) fn events_of(applied: &Applied) -> impl Iterator<Item = Event> {
         RunOutcome::Skipped => {
             repeat_n(event(job, EventKind::Skipped), record.count.min(MOST_SKIPPED) as usize)
         }
+        RunOutcome::Finished => {
+            repeat_n(event(job, EventKind::Finished).in_attempt(record.attempt), 1)
+        }
         RunOutcome::Failed => {
             let error = record.error.clone().unwrap_or_default();
             let kind = EventKind::Failed(JobError::of(JobFailureKind::WorkerStopped, error).0);

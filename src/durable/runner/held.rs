@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use super::{events::event, notes::Unsaved, shares::SharePlace};
 use crate::{
     durable::{
-        format::JobKey,
+        format::{JobKey, Json},
+        journal::{Suspension, UnreadSignal},
         model::{Claim, Ending, LeaseStatus, Timing},
         transaction::Op,
     },
@@ -25,7 +26,9 @@ pub(super) struct Held {
     /// As the store last said. Only a claim that is `Lost` is not renewed.
     pub(super) status: LeaseStatus,
     pub(super) unsaved: Unsaved,
-    /// The size of its payload.
+    /// What its handler has returned.
+    pub(super) output: Option<Json>,
+    /// The size of its payload, and of what its run has saved.
     pub(super) bytes: usize,
     /// What the next transaction is to have for it.
     pub(super) due: Option<Update>,
@@ -100,18 +103,34 @@ impl Held {
     /// With `None`, it never started.
     pub(super) fn end(&mut self, ended: Option<(Outcome, Duration)>, at: Instant) {
         let text = |error: &JobFailure| contain(|| format!("{error:#}")).unwrap_or_else(|it| it);
-        let failed = |error, retry_in| Ending::Failed { error: text(error), retry_in };
+        let failed = |error: &JobFailure, retry_in| Ending::Failed {
+            kind: error.kind(),
+            error: text(error),
+            retry_in,
+        };
         let (outcome, took) = ended.unzip();
+        let mut event = outcome.as_ref().map(EventKind::of);
         let ending = match &outcome {
             None => Ending::Unstarted,
-            Some(Outcome::Finished(())) => Ending::Done,
+            Some(Outcome::Finished(())) => Ending::Done(self.output.take()),
             Some(Outcome::Retry { error, delay }) => failed(error, Some(*delay)),
             Some(Outcome::Failed(error)) => failed(error, None),
             Some(Outcome::Snoozed(delay)) => Ending::Snoozed(*delay),
             Some(Outcome::Dropped(_)) => Ending::Interrupted,
-            Some(Outcome::Unreadable(error)) => Ending::Unreadable(text(error)),
+            Some(Outcome::Unreadable(error)) => {
+                let signal = error.cause().downcast_ref::<UnreadSignal>();
+                Ending::Unreadable(text(error), signal.map(|it| it.signal.clone().into()))
+            }
+            Some(Outcome::Waiting(error)) => {
+                let suspension = error.cause().downcast_ref::<Suspension>();
+                let Suspension { awaited, until, failure } =
+                    suspension.cloned().unwrap_or_default();
+                let has_failed = failure.is_some();
+                event =
+                    failure.map(|(error, delay)| EventKind::Retrying { error, delay }).or(event);
+                Ending::Waiting { awaited: awaited.into(), until, has_failed }
+            }
         };
-        let event = outcome.as_ref().map(EventKind::of);
         self.state = HeldState::Ended { ending, event, at, took: took.unwrap_or_default() };
     }
 
@@ -120,9 +139,13 @@ impl Held {
         let HeldState::Ended { event, .. } = &self.state else { return None };
         Some(self.event(match (status, event.as_ref()?) {
             (LeaseStatus::Lost, _) => EventKind::LeaseLost,
+            (LeaseStatus::Completed, _) => EventKind::Finished,
             (
                 LeaseStatus::Superseded,
-                EventKind::Retrying { .. } | EventKind::Snoozed { .. } | EventKind::Dropped(_),
+                EventKind::Retrying { .. }
+                | EventKind::Snoozed { .. }
+                | EventKind::Waiting
+                | EventKind::Dropped(_),
             ) => EventKind::Dropped(Error::Gone),
             (_, kind) => kind.clone(),
         }))

@@ -61,6 +61,7 @@ use store_clock::StoreClock;
 pub(super) use claimer::Workers;
 pub(super) use events::events_of;
 pub(super) use lookahead::MAX_AHEAD;
+pub(super) use notes::SavedSender;
 pub(super) use protocol::{
     BySlot, CallSlot, Command, Input, LONGEST_BEAT, Pools, StoreCall, StoreReply, is_long_poll,
 };
@@ -159,6 +160,9 @@ impl Runner {
             Input::Announced(news) => self.hear(news, now),
             Input::Attempt { token, report } => self.attempt_reported(token, report, now),
             Input::Noted { token, notes, saved } => self.claims.noted(token, notes, saved, now),
+            Input::Returned { token, output } => {
+                self.claims.held.entry(token).and_modify(|held| held.output = Some(output));
+            }
             Input::Answered(reply, slot) => self.answered(reply, slot, now),
             Input::Shutdown { grace } => self.begin_shutdown(grace, now),
             Input::TimersGone => {
@@ -241,6 +245,7 @@ impl Runner {
             }
             Announcement::Anything => self.poll_at = Some(now),
             Announcement::Inbox(id) => self.inbox.pass_by(now, id),
+            Announcement::Ended(_) => {}
             Announcement::Changed(job) => {
                 self.stale_sets().for_each(|it| _ = it.jobs.insert(job.clone()))
             }

@@ -5,13 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::sync::oneshot;
-
-use super::unfinished::Unfinished;
+use super::{notes::SavedSender, unfinished::Unfinished};
 use crate::{
     durable::{
         error::StoreError,
-        format::Micros,
+        format::{Json, Micros},
         model::{Claim, Notes},
         store::{InboxPage, InboxScan, Outlook, Pruned},
         transaction::{Announcement, Applied, Transaction},
@@ -27,11 +25,16 @@ pub(crate) enum Input {
         token: i64,
         report: Report,
     },
-    /// An attempt has reported its progress, or a checkpoint whose commit it is to hear of.
+    /// An attempt has reported its progress, or a checkpoint or a step whose commit it is to hear of.
     Noted {
         token: i64,
         notes: Notes,
-        saved: Option<oneshot::Sender<()>>,
+        saved: Option<SavedSender>,
+    },
+    /// An attempt has this result, and is about to report that it has succeeded.
+    Returned {
+        token: i64,
+        output: Json,
     },
     Answered(Result<StoreReply, StoreError>, CallSlot),
     Shutdown {

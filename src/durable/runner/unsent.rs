@@ -8,7 +8,14 @@ use std::{
 use foldhash::fast::FixedState;
 
 use super::held::{Held, Update};
-use crate::durable::{format::JobKey, model::LeaseStatus, transaction::Op};
+use crate::{
+    durable::{
+        format::{JobKey, MOST_WEIGHT},
+        model::LeaseStatus,
+        transaction::Op,
+    },
+    schedule::time::earlier,
+};
 
 /// The pause before an update of a job that was busy is sent again.
 const RELOCK: Duration = Duration::from_millis(25);
@@ -40,7 +47,7 @@ impl Unsent {
     /// It goes by this time, or sooner with others that are due later.
     pub(super) fn add_by(&mut self, token: i64, update: Update, at: Instant) {
         self.later.push((token, update));
-        self.later_at = Some(self.later_at.map_or(at, |old| old.min(at)));
+        self.later_at = earlier(self.later_at, Some(at));
     }
 
     pub(super) fn add_all(&mut self, claims: &mut HeldClaims, update: Update) {
@@ -66,10 +73,13 @@ impl Unsent {
             }
         }
         let mut ops = Vec::with_capacity(self.due.len().min(most));
+        let mut weight = 0;
         self.due.retain(|&token| match claims.get_mut(&token) {
-            Some(held) if held.sent.is_some() || ops.len() >= most => true,
+            Some(held) if held.sent.is_some() || ops.len() >= most || weight >= MOST_WEIGHT => true,
             held => {
+                let before = ops.len();
                 held.into_iter().for_each(|held| held.send(token, now, &mut ops));
+                weight += ops[before..].iter().map(|(_, op)| op.weight()).sum::<usize>();
                 false
             }
         });

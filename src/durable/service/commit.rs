@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use futures::{
     StreamExt, future,
     stream::{self, FuturesUnordered},
@@ -89,6 +89,13 @@ impl Call {
         self.reply.send(answer).ok();
         (self.job, self.op, self._permit)
     }
+}
+
+/// The commits of one batch that have failed, and those of them that may have happened.
+#[derive(Default)]
+struct Failures {
+    all: u32,
+    doubtful: u32,
 }
 
 pub(super) struct Committer<F> {
@@ -202,51 +209,56 @@ impl<F: Fn(&Applied)> Committer<F> {
 
     /// Commits calls and answers them, but for those that met a lock, which it returns.
     async fn commit(&self, mut calls: Vec<Call>) -> Vec<Call> {
-        let (mut tries, mut doubtful, mut most, mut busy) = (0, 0, calls.len(), Vec::new());
+        let (mut failures, mut most, mut busy) = (Failures::default(), calls.len(), Vec::new());
         while !calls.is_empty() {
-            let rest = calls.split_off(most.min(calls.len()));
-            let ops = calls.iter().map(|call| (call.job.clone(), call.op.clone())).collect();
+            let mut sent = Vec::from_iter(calls.drain(..most.min(calls.len())));
+            let ops = sent.iter().map(|call| (call.job.clone(), call.op.clone())).collect();
             let batch = Arc::new(Transaction::of(self.rules.clone(), ops));
-            let error = match self.database.transact(batch.clone(), User::Caller).await {
+            match self.database.transact(batch.clone(), User::Caller).await {
                 Ok(applied) => {
-                    let mut left_over = calls.split_off(calls.len() - applied.left_over);
-                    if !left_over.is_empty() {
-                        most = 2 * calls.len();
+                    calls.splice(..0, sent.split_off(sent.len() - applied.left_over));
+                    if applied.left_over > 0 {
+                        most = 2 * sent.len();
                     }
-                    left_over.extend(rest);
-                    busy.extend(self.answer_all(std::mem::replace(&mut calls, left_over), applied));
-                    // One job's calls keep their order.
-                    let is_behind =
-                        |call: &mut Call| busy.iter().any(|it: &Call| it.job == call.job);
-                    let behind = Vec::from_iter(calls.extract_if(.., is_behind));
-                    busy.extend(behind);
-                    continue;
+                    busy.extend(self.answer_all(sent, applied));
                 }
-                Err(StoreError::Locked) => {
-                    busy.extend(std::mem::replace(&mut calls, rest));
-                    continue;
+                Err(StoreError::Locked) => busy.extend(sent),
+                Err(error) => {
+                    // It may have failed for its size.
+                    most = sent.len().div_ceil(2);
+                    calls = self.settle((sent, calls), &batch, error, &mut failures).await;
                 }
-                Err(error) => error,
-            };
-            let is_outage = matches!(error, StoreError::Unavailable(_));
-            // A job that has run and been forgotten by then would be stored again.
-            let is_remembered = self.rules.remember >= 2 * self.timeout;
-            if is_outage && is_remembered && batch.may_be_committed() {
-                (calls, doubtful) = (put_in_doubt(calls, &error), doubtful + 1);
             }
-            // It may have failed for its size.
-            most = calls.len().div_ceil(2).max(1);
-            calls.extend(rest);
-            let goes_on = is_outage && doubtful < DOUBTFUL_COMMITS;
-            let is_over =
-                |it: &mut Call| !goes_on || it.doubt.is_none() || it.made.elapsed() > self.timeout;
-            calls.extract_if(.., is_over).for_each(|call| call.fail(error.clone()));
-            tries += 1;
-            if !calls.is_empty() {
-                tokio::time::sleep(SETTLE.delay(tries)).await;
-            }
+            hold_back(&mut calls, &mut busy);
         }
         busy
+    }
+
+    /// After a commit of the calls `sent` has failed, returns those that are to be sent again. It fails the
+    /// others, and those that were `unsent`.
+    async fn settle(
+        &self,
+        (mut sent, unsent): (Vec<Call>, Vec<Call>),
+        batch: &Transaction,
+        error: StoreError,
+        failures: &mut Failures,
+    ) -> Vec<Call> {
+        let is_outage = matches!(error, StoreError::Unavailable(_));
+        if is_outage && batch.may_be_committed() {
+            let may_repeat = |op: &Op| op.may_repeat_after(2 * self.timeout, &self.rules);
+            sent = put_in_doubt(sent, may_repeat, &error);
+            failures.doubtful += 1;
+        }
+        sent.extend(unsent);
+        let goes_on = is_outage && failures.doubtful < DOUBTFUL_COMMITS;
+        let is_over =
+            |it: &mut Call| !goes_on || it.doubt.is_none() || it.made.elapsed() > self.timeout;
+        sent.extract_if(.., is_over).for_each(|call| call.fail(error.clone()));
+        failures.all += 1;
+        if !sent.is_empty() {
+            tokio::time::sleep(SETTLE.delay(failures.all)).await;
+        }
+        sent
     }
 
     fn answer_all(&self, calls: Vec<Call>, applied: Applied) -> Vec<Call> {
@@ -265,14 +277,25 @@ impl<F: Fn(&Applied)> Committer<F> {
     }
 }
 
+/// Moves the calls whose jobs have a busy call behind that one, so that one job's calls keep their order.
+fn hold_back(calls: &mut Vec<Call>, busy: &mut Vec<Call>) {
+    if !calls.is_empty() {
+        let jobs = HashSet::from_iter(busy.iter().map(|call| call.job.clone()));
+        busy.extend(calls.extract_if(.., |call| jobs.contains(&call.job)));
+    }
+}
+
 /// Keeps the calls that can be sent again, with another call timeout, and fails the others. A job that
 /// had several calls in the batch shows only the last, so none of those could tell what it did.
-fn put_in_doubt(calls: Vec<Call>, error: &StoreError) -> Vec<Call> {
+fn put_in_doubt(
+    calls: Vec<Call>,
+    may_repeat: impl Fn(&Op) -> bool,
+    error: &StoreError,
+) -> Vec<Call> {
     let mut counts = HashMap::<JobKey, usize>::default();
     calls.iter().for_each(|call| *counts.entry(call.job.clone()).or_default() += 1);
-    let (mut kept, others): (Vec<_>, Vec<_>) = calls
-        .into_iter()
-        .partition(|call| matches!(call.op, Op::Put(..)) && counts[&call.job] == 1);
+    let (mut kept, others): (Vec<_>, Vec<_>) =
+        calls.into_iter().partition(|call| may_repeat(&call.op) && counts[&call.job] == 1);
     others.into_iter().for_each(|call| call.fail(error.clone()));
     for call in kept.iter_mut().filter(|call| call.doubt.is_none()) {
         (call.doubt, call.made) = (Some(error.clone()), Instant::now());

@@ -15,10 +15,10 @@ use tokio::time::Sleep;
 
 use super::{
     clock_steps::ClockWatch,
-    context::RunContext,
-    handlers::{Handlers, JobHandler},
+    handlers::{Handlers, JobHandler, StartingClaim},
     mailbox::{InputReceiver, InputSender, Mailbox, RunnerTimer},
     upkeep::Upkeep,
+    waiters::ResultWaiters,
 };
 use crate::{
     clock::mark_idle,
@@ -29,12 +29,12 @@ use crate::{
             BySlot, CallSlot, Command, Input, MAX_AHEAD, Pools, Runner, Setup, StoreCall,
             StoreReply, Unfinished, Workers,
         },
-        store::{Database, Reply, User},
+        store::{Database, LONGEST_POLL, Reply, User},
+        transaction::Announcement,
     },
-    id::Key,
     job::CancelSignal,
     observe::Publisher,
-    pool::{AnyExecutor, QueuePlace, Report, Room, RoomRequest, Submission},
+    pool::{AnyExecutor, QueuePlace, Report, Room, RoomRequest},
 };
 
 /// How long a shutdown waits, in real time, for the async jobs that it has dropped to be gone.
@@ -70,6 +70,9 @@ pub(super) struct ReplicaDriver<'a> {
     clock_watch: ClockWatch,
     handlers: Handlers,
     events: &'a Publisher,
+    waiters: &'a ResultWaiters,
+    /// On a manual clock, this polls the store whenever the clock stops, in place of every few seconds.
+    poll_now: Option<Arc<dyn Fn() + Send + Sync>>,
     mailbox: Mailbox,
     sender: InputSender,
     inputs: InputReceiver,
@@ -88,7 +91,7 @@ impl<'a> ReplicaDriver<'a> {
         (database, upkeep, clock_watch): (&'a dyn Database, &'a Upkeep, ClockWatch),
         (rules, poll): (Rules, Option<Duration>),
         handlers: Handlers,
-        events: &'a Publisher,
+        (events, waiters): (&'a Publisher, &'a ResultWaiters),
         (mailbox, inputs): (Mailbox, InputReceiver),
     ) -> Self {
         let (mut pools, waker) = (PoolLinks(Vec::new()), Waker::from(Arc::new(mailbox.clone())));
@@ -110,9 +113,17 @@ impl<'a> ReplicaDriver<'a> {
             (name, (pool, handler.blocks))
         });
         let (by_name, traits) = (by_name.collect(), database.traits());
+        let (clock, send) = (mailbox.timers.clock(), mailbox.sender());
+        let polls_at_stops = clock.is_manual() && poll.is_none() && traits.poll.is_some();
+        let poll_now = (polls_at_stops && !handlers.by_name.is_empty()).then(|| {
+            let poll: Arc<dyn Fn() + Send + Sync> =
+                Arc::new(move || send(Input::Announced(Announcement::Anything)));
+            clock.poll_at_each_stop(Arc::downgrade(&poll));
+            poll
+        });
         let setup = Setup {
             rules,
-            poll: poll.or(traits.poll),
+            poll: if polls_at_stops { Some(LONGEST_POLL) } else { poll.or(traits.poll) },
             traits,
             handlers: by_name,
             workers,
@@ -125,6 +136,8 @@ impl<'a> ReplicaDriver<'a> {
             clock_watch,
             handlers,
             events,
+            waiters,
+            poll_now,
             sender: mailbox.sender(),
             mailbox,
             inputs,
@@ -141,6 +154,8 @@ impl<'a> ReplicaDriver<'a> {
     /// Runs jobs until a shutdown has had its grace, and says what that left.
     pub(super) async fn run(&mut self) -> Unfinished {
         self.drive_until(|it| it.stopped.is_some()).await;
+        // They hold a `Jobs`, which would keep the store open after the user's last one has gone.
+        self.handlers.by_name.clear();
         self.stopped.unwrap_or_default()
     }
 
@@ -217,12 +232,17 @@ impl<'a> ReplicaDriver<'a> {
     fn pass_on(&mut self, input: Input, now: Instant) {
         match &input {
             Input::Attempt { report: Report::TimedOut, .. } => {}
-            Input::Attempt { token, .. } => _ = self.submitted.remove(token),
+            Input::Attempt { token, .. } => {
+                self.submitted.remove(token);
+                // It may have sent a message.
+                self.poll_now.iter().for_each(|poll| poll());
+            }
             Input::TimersGone => self.timers = None,
             Input::Answered(Ok(StoreReply::Applied(it)), _) => {
                 #[cfg(feature = "metrics")]
                 super::measure::committed(it);
                 self.clock_watch.has_read(it.now, self.mailbox.timers.clock());
+                self.waiters.committed(it);
                 self.upkeep.count_history(&it.history)
             }
             Input::Answered(Ok(StoreReply::Outlook(it)), _) => {
@@ -280,28 +300,19 @@ impl<'a> ReplicaDriver<'a> {
         }
     }
 
-    fn submit(&mut self, claim: Claim, start_by: Option<Instant>) {
-        let (token, send, cancelled) =
-            (claim.token, self.sender.clone(), Arc::<CancelSignal>::default());
-        let handler = &self.handlers.by_name[&*claim.job.name];
-        let (attempts, counts_from_progress) = handler.attempts_at(&claim);
-        let mut submission = Submission {
-            owner: Arc::new(move |report| send(Input::Attempt { token, report })),
+    fn submit(&mut self, mut claim: Claim, start_by: Option<Instant>) {
+        let (token, cancelled) = (claim.token, Arc::<CancelSignal>::default());
+        let (handler, runner) = (&self.handlers.by_name[&*claim.job.name], self.sender.clone());
+        let counts_from_progress;
+        (claim.attempts, counts_from_progress) = handler.attempts_at(&claim);
+        let starting = StartingClaim {
+            claim,
             cancelled: cancelled.clone(),
-            name: claim.job.name.clone(),
-            trace: claim.trace.clone(),
-            key: Key::new(String::from(&*claim.job.key)),
-            attempt: claim.attempt,
-            failures: claim.failures,
-            attempts,
-            progress: None,
-            priority: claim.priority,
+            runner,
             start_by,
+            counts_from_progress,
         };
-        let clock = self.mailbox.timers.clock().clone();
-        let context = RunContext::new(claim, cancelled.clone(), self.sender.clone(), clock);
-        submission.progress = counts_from_progress.then(|| context.clone() as _);
-        if let Some(place) = (handler.submit)(context, submission) {
+        if let Some(place) = (handler.submit)(starting) {
             self.submitted
                 .insert(token, Submitted { pool: handler.pool.clone(), place, cancelled });
         }

@@ -1,12 +1,17 @@
-//! How a claim becomes a pool's job: its payload, its retry policy and its timeout.
+//! How a claim becomes a pool's job, with its retry policy and its timeout.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use super::context::RunContext;
+use super::mailbox::InputSender;
 use crate::{
-    durable::model::Claim,
-    job::JobResult,
-    pool::{AnyExecutor, Pool, QueuePlace, Submission, cpus},
+    durable::{model::Claim, runner::Input},
+    id::Key,
+    job::CancelSignal,
+    pool::{AnyExecutor, Pool, QueuePlace, ReportsProgress, Submission, Wraps, cpus},
     schedule::{Attempts, Retry},
 };
 
@@ -24,13 +29,45 @@ pub(crate) fn default_workers(blocks: bool) -> usize {
     if blocks { (4 * cpus()).max(16) } else { 200 }
 }
 
-/// Makes a pool's payload of a claim.
-pub(crate) type Wrap<P> = Box<dyn Fn(Arc<RunContext>) -> JobResult<P> + Send + Sync>;
+/// A claim on its way into a pool.
+pub(crate) struct StartingClaim {
+    /// Its `attempts` have been completed by those of its name, its pool and the defaults.
+    pub(crate) claim: Claim,
+    pub(crate) cancelled: Arc<CancelSignal>,
+    pub(crate) runner: InputSender,
+    pub(crate) start_by: Option<Instant>,
+    /// Whether its timeout counts from its latest progress.
+    pub(crate) counts_from_progress: bool,
+}
+
+impl StartingClaim {
+    pub(crate) fn submission(
+        &self,
+        wraps: Arc<dyn Wraps>,
+        progress: Arc<dyn ReportsProgress>,
+    ) -> Submission {
+        let (claim, token, send) = (&self.claim, self.claim.token, self.runner.clone());
+        Submission {
+            owner: Arc::new(move |report| send(Input::Attempt { token, report })),
+            wraps,
+            cancelled: self.cancelled.clone(),
+            name: claim.job.name.clone(),
+            trace: claim.trace.clone(),
+            key: Key::new(String::from(&*claim.job.key)),
+            attempt: claim.attempt,
+            failures: claim.failures,
+            attempts: claim.attempts,
+            progress: self.counts_from_progress.then_some(progress),
+            priority: claim.priority,
+            start_by: self.start_by,
+        }
+    }
+}
 
 /// What runs the jobs of one name.
 pub(crate) struct JobHandler {
     pub(crate) pool: Arc<dyn AnyExecutor>,
-    pub(crate) submit: Box<dyn Fn(Arc<RunContext>, Submission) -> Option<QueuePlace> + Send + Sync>,
+    pub(crate) submit: Box<dyn Fn(StartingClaim) -> Option<QueuePlace> + Send + Sync>,
     /// Whether its attempts are known to go on when they are stopped.
     pub(crate) blocks: bool,
     /// What its name says, or else its pool.
@@ -40,18 +77,6 @@ pub(crate) struct JobHandler {
 }
 
 impl JobHandler {
-    pub(crate) fn new<P: Clone + Send + 'static>(
-        pool: &Pool<P>,
-        wrap: Wrap<P>,
-        blocks: bool,
-        of_name: Attempts,
-    ) -> Self {
-        let (executor, pool) = (pool.any_executor(), pool.clone());
-        let submit = move |context, submission| pool.submit(wrap(context), submission);
-        let attempts = of_name.or(executor.attempts());
-        JobHandler { pool: executor, submit: Box::new(submit), blocks, attempts, shares: None }
-    }
-
     /// How a claim is attempted, and whether its timeout counts from its latest progress.
     pub(super) fn attempts_at(&self, claim: &Claim) -> (Attempts, bool) {
         let Attempts { retry, timeout } = claim.attempts.or(self.attempts);

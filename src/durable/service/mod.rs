@@ -3,7 +3,6 @@
 mod batches;
 mod clock_steps;
 mod commit;
-mod context;
 mod declared;
 mod driver;
 mod handled;
@@ -16,11 +15,11 @@ mod status;
 mod tasks;
 mod thread;
 mod upkeep;
+mod waiters;
 
 pub(super) use commit::{Call, MAX_CALLS};
-pub(super) use context::RunContext;
 pub(super) use handled::Handled;
-pub(super) use handlers::{Handlers, JobHandler, Wrap, default_workers};
+pub(super) use handlers::{Handlers, JobHandler, StartingClaim, default_workers};
 pub(super) use mailbox::{InputSender, Mailbox};
 #[cfg(feature = "metrics")]
 pub(crate) use measure::start_error_counters;
@@ -29,3 +28,4 @@ pub(super) use status::ServiceStatus;
 pub(super) use tasks::{StoreTask, StoreTaskKind};
 pub(super) use thread::Service;
 pub(super) use upkeep::Upkeep;
+pub(super) use waiters::{ResultWaiters, ResultWatch};

@@ -16,6 +16,7 @@ use super::{
     status::ServiceStatus,
     tasks::{self, StoreTask, StoreTaskKind},
     upkeep::Upkeep,
+    waiters::ResultWaiters,
 };
 use crate::{
     durable::{
@@ -38,6 +39,7 @@ pub(crate) struct Service {
     pub(crate) handlers: Handlers,
     pub(crate) upkeep: Upkeep,
     pub(crate) events: Arc<Publisher>,
+    pub(crate) waiters: Arc<ResultWaiters>,
     pub(crate) mailbox: Mailbox,
     pub(crate) inputs: InputReceiver,
     pub(crate) calls: mpsc::UnboundedReceiver<Call>,
@@ -68,6 +70,7 @@ impl Service {
             let error = StoreError::Panicked(message);
             let failed = EventKind::StoreFailed(JobError::new(error.clone()).0);
             events.publish(Event::new(failed, None, None, None));
+            events.close_streams();
             let drained = Some(Unfinished::after_a_panic());
             status.send_replace(ServiceStatus { drained, closed: Some(error) });
         };
@@ -89,8 +92,18 @@ impl Service {
         database: Arc<dyn Database>,
         opened: oneshot::Sender<Result<(), StoreError>>,
     ) {
-        let Service { rules, handlers, upkeep, events, mailbox, inputs, mut close, status, .. } =
-            self;
+        let Service {
+            rules,
+            handlers,
+            upkeep,
+            events,
+            waiters,
+            mailbox,
+            inputs,
+            mut close,
+            status,
+            ..
+        } = self;
         let (runs_jobs, (clock_watch, clock_steps)) =
             (!handlers.by_name.is_empty(), ClockWatch::new());
         let (settings, post) = ((rules.clone(), self.poll), (mailbox.clone(), inputs));
@@ -98,11 +111,10 @@ impl Service {
             (&*database, &upkeep, clock_watch),
             settings,
             handlers,
-            &events,
+            (&events, &waiters),
             post,
         );
-        let listens = runs_jobs && !self.is_poll_only;
-        let starting = listens.then(|| mailbox.timers.clock().hold());
+        let starting = (runs_jobs && !self.is_poll_only).then(|| mailbox.timers.clock().hold());
         if opened.send(Ok(())).is_err() {
             return;
         }
@@ -110,6 +122,7 @@ impl Service {
             #[cfg(feature = "metrics")]
             super::measure::committed(applied);
             events_of(applied).for_each(|event| events.publish(event));
+            waiters.committed(applied);
             let news = applied.announcements().filter(|_| runs_jobs);
             news.for_each(|news| mailbox.send(Input::Announced(news)));
         };
@@ -123,14 +136,7 @@ impl Service {
         // Calls are served until the store is closed, because jobs that are finishing make them, and so
         // do the requests that a server is finishing.
         let running = mailbox.task.run(async {
-            let listener = mailbox.clone();
-            let listener = Box::new(move |news| listener.send(Input::Announced(news)));
-            let listening = database.listen(listener, starting);
-            let unfinished = tokio::select! {
-                unfinished = driver.run() => unfinished,
-                () = listening, if listens => unreachable!("listening does not end"),
-                () = upkeep.close_idle(&*database), if self.is_poll_only => unreachable!("nor does this"),
-            };
+            let unfinished = driver.run().await;
             status.send_modify(|it| it.drained = Some(unfinished));
             tokio::select! {
                 biased;
@@ -143,6 +149,25 @@ impl Service {
                 driver.linger().await;
             }
         });
+        let listening = async {
+            if self.is_poll_only {
+                return upkeep.close_idle(&*database).await;
+            } else if !runs_jobs {
+                waiters.wanted.notified().await;
+            }
+            let (waiters, send) = (waiters.clone(), runs_jobs.then(|| mailbox.sender()));
+            let listener = Box::new(move |news| {
+                waiters.hear(&news);
+                send.iter().zip([news]).for_each(|(send, news)| send(Input::Announced(news)));
+            });
+            database.listen(listener, starting).await;
+        };
+        let listening = async {
+            tokio::select! {
+                _ = on_stop() => {}
+                () = listening => unreachable!("listening does not end"),
+            }
+        };
         let calls = committer.serve(self.calls, on_stop());
         let tasks = tasks::serve(self.tasks, &*database, self.call_timeout, on_stop());
         // The first heartbeat starts before any look-up, so a store in memory lists it at once.
@@ -150,10 +175,11 @@ impl Service {
             (upkeep.run(&*database, stopping.clone()), corrector.run(clock_steps, &stopping));
         // These are one task, so each heartbeat polls the runner too. Leases are then renewed even while
         // users' code blocks the `TimerActor`'s thread.
-        tokio::join!(running, calls, upkeep, tasks, corrections);
+        tokio::join!(listening, running, calls, upkeep, tasks, corrections);
         // The store is closed before anyone is told, so that its file can be moved at once.
         drop((driver, committer, corrector));
         drop(database);
+        events.close_streams();
         status.send_modify(closed);
     }
 }

@@ -46,8 +46,17 @@ impl Upkeep {
         Upkeep { replica, handled, limits, lease, keep, quiet, written: Mutex::default() }
     }
 
-    /// Puts the declared limits in force, before anything is claimed.
+    /// Before anything is claimed, puts the declared limits in force. A manual clock would run the future jobs
+    /// of a store that is in real use, and take its leases over, so that is refused.
     pub(super) async fn begin(&self, database: &dyn Database) -> Result<(), StoreError> {
+        if self.replica.has_manual_clock
+            && let Some(other) = database.replicas().await?.iter().find(|it| !it.has_manual_clock)
+        {
+            return Err(StoreError::setting(format!(
+                "the store cannot follow a ManualClock, because {:?} uses it in real time",
+                other.name
+            )));
+        }
         if self.limits.values().any(|it| !it.is_empty()) {
             self.check_in(database).await;
         }

@@ -13,9 +13,11 @@ use crate::{
     durable::{
         claim::{Budgets, Head},
         error::StoreError,
-        format::{Control, JobKey, Leased, Micros, QueueId, Record, ReplicaInfo, Rows, Scope},
+        format::{
+            Control, JobKey, Leased, Micros, QueueId, Record, ReplicaInfo, Row, Rows, RunKey, Scope,
+        },
         model::{ControlChange, ControlRead},
-        transaction::{Announcement, Applied, Transaction},
+        transaction::{Announcement, Applied, StepRows, Transaction},
     },
 };
 
@@ -43,6 +45,12 @@ pub(crate) trait Database: Send + Sync {
 
     /// The visible rows that match, in key order.
     fn scan(&self, scan: Scan) -> Reply<'_, Rows>;
+
+    /// What `result` needs to know of a job, as of one moment.
+    fn result(&self, job: JobKey) -> Reply<'_, ResultRead>;
+
+    /// The name and the value of each step of a run of the job with this id.
+    fn steps(&self, job: i64, run: RunKey) -> Reply<'_, StepRows>;
 
     /// The jobs that have leases.
     fn leased(&self) -> Reply<'_, Vec<Leased>>;
@@ -137,6 +145,8 @@ pub(crate) struct Traits {
     pub(crate) local_clock: bool,
     /// How many batches of calls are worth having under way at once.
     pub(crate) writers: usize,
+    /// Whether `listen` hears what other replicas commit.
+    pub(crate) announces: bool,
 }
 
 /// Who a transaction is for. Renewing leases must not wait behind callers for a connection.
@@ -162,6 +172,15 @@ pub(crate) struct Outlook {
     /// When the next finished job can be deleted.
     pub(crate) forget_at: Option<Micros>,
     pub(crate) has_messages: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct ResultRead {
+    /// The rest is out of date if so.
+    pub(crate) has_messages: bool,
+    /// Without its payload, unless it is forgotten. It may be one that was cancelled.
+    pub(crate) row: Option<Row>,
+    pub(crate) result: Option<Arc<str>>,
 }
 
 #[derive(Debug)]

@@ -21,7 +21,7 @@ enum Location {
     #[cfg(feature = "sqlite")]
     File(std::path::PathBuf),
     #[cfg(feature = "sqlite")]
-    Memory,
+    Memory(sqlite::Memory),
     #[cfg(feature = "postgres")]
     Postgres(PostgresConfig),
 }
@@ -37,11 +37,11 @@ impl Store {
         Store(Location::File(path.into()))
     }
 
-    /// An empty SQLite database in memory, for tests. It follows a
-    /// [`ManualClock`](crate::ManualClock) if the timers do.
+    /// An empty SQLite database in memory, for tests. Its clones are the same store, which lasts as long as
+    /// any of them, so a test can restart its [`Jobs`](crate::durable::Jobs) or run several.
     #[cfg(feature = "sqlite")]
     pub fn memory() -> Self {
-        Store(Location::Memory)
+        Store(Location::Memory(sqlite::Memory::default()))
     }
 
     /// A PostgreSQL database, given as `psql` takes it: a `postgres://` URL, or `key=value` pairs.
@@ -83,7 +83,6 @@ impl Store {
     }
 
     /// Connects, and brings the schema up to date.
-    #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
     pub(crate) async fn open(
         self,
         timers: &Timers,
@@ -98,13 +97,15 @@ impl Store {
             }
             #[cfg(feature = "sqlite")]
             Location::File(path) => {
-                Arc::new(sqlite::Sqlite::open(Some(path), timers, timeout).await?)
+                Arc::new(sqlite::Sqlite::open(sqlite::Medium::File(path), timers, timeout).await?)
             }
             #[cfg(feature = "sqlite")]
-            Location::Memory => Arc::new(sqlite::Sqlite::open(None, timers, timeout).await?),
+            Location::Memory(memory) => Arc::new(
+                sqlite::Sqlite::open(sqlite::Medium::Memory(memory), timers, timeout).await?,
+            ),
             #[cfg(feature = "postgres")]
             Location::Postgres(config) => {
-                Arc::new(postgres::Postgres::open(config, timeout).await?)
+                Arc::new(postgres::Postgres::open(config, timers, timeout).await?)
             }
         })
     }
@@ -127,7 +128,7 @@ impl fmt::Debug for Store {
             #[cfg(feature = "sqlite")]
             Location::File(path) => write!(f, "Store::sqlite({path:?})"),
             #[cfg(feature = "sqlite")]
-            Location::Memory => f.write_str("Store::memory()"),
+            Location::Memory(_) => f.write_str("Store::memory()"),
             #[cfg(feature = "postgres")]
             Location::Postgres(_) => f.write_str("Store::postgres(..)"),
         }

@@ -12,7 +12,7 @@ mod scan;
 mod sqlite;
 
 pub(super) use database::{
-    Database, LONGEST_POLL, Outlook, Pruned, Reply, Retention, Traits, User,
+    Database, LONGEST_POLL, Outlook, Pruned, Reply, ResultRead, Retention, Traits, User,
 };
 pub(super) use inbox::{InboxPage, InboxScan, RefusedRow};
 pub use location::Store;

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use crate::durable::format::{Filter, JobKey, Micros, Scope, Stage};
+use crate::durable::format::{Filter, JobKey, Micros, RunKey, Scope, Stage};
 
 /// Visible rows, in key order.
 #[derive(Debug, Clone)]
@@ -105,6 +105,14 @@ pub(super) fn leased(jobs: Through) -> String {
     let jobs = jobs("jobs_state");
     format!(
         "SELECT name, key, job_group, progress FROM {jobs} WHERE state IN ('running', 'cancelled') AND {IN_JOBS_STATE}"
+    )
+}
+
+/// The expression for the result of the job whose id is `job.id`.
+pub(super) fn result_of_job(steps: &str) -> String {
+    let RunKey { generation, due: Micros(due) } = RunKey::RESULT;
+    format!(
+        "(SELECT value FROM {steps} WHERE job_id = job.id AND generation = {generation} AND due_us = {due} AND name = '')"
     )
 }
 

@@ -36,6 +36,10 @@ pub(crate) struct Applied {
     pub(crate) sooner: BTreeMap<QueueId, Micros>,
     /// The running jobs that callers have changed.
     pub(crate) changed: Vec<JobKey>,
+    /// The jobs that some process awaits, and that have ended.
+    pub(crate) ended: Vec<JobKey>,
+    /// Whether it has put messages in the inbox.
+    pub(crate) has_sent: bool,
     /// The actions that changed something.
     pub(crate) acted: Vec<(JobKey, EventKind)>,
     /// The queues of the attempts that have ended and freed a slot under a limit.
@@ -59,7 +63,10 @@ impl Applied {
             .opened
             .iter()
             .map(|queue| Announcement::Opened { queue: queue.clone(), at: self.now });
-        self.changed.iter().cloned().map(Announcement::Changed).chain(sooner).chain(opened)
+        let changed = self.changed.iter().cloned().map(Announcement::Changed);
+        let ended = self.ended.iter().cloned().map(Announcement::Ended);
+        let sent = self.has_sent.then_some(Announcement::Inbox(0));
+        changed.chain(sooner).chain(opened).chain(ended).chain(sent)
     }
 }
 

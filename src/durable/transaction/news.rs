@@ -15,10 +15,11 @@ pub(crate) enum Announcement {
     /// Anything may have changed, so the store should be polled.
     Anything,
     /// The inbox has new messages, with this id or higher ones.
-    #[cfg_attr(not(any(test, feature = "postgres")), expect(dead_code))]
     Inbox(i64),
     /// A job has been replaced or cancelled while it ran.
     Changed(JobKey),
+    /// A job that some process awaits has ended, or is gone.
+    Ended(JobKey),
     /// An attempt from this queue has ended, and freed a slot under a limit. A job may start at `at`.
     Opened { queue: QueueId, at: Micros },
     /// A pause has begun or a limit has changed, for this name or for any. Claims that have not started

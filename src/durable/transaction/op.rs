@@ -1,8 +1,11 @@
 //! What goes into a transaction and what comes out of it.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
 use foldhash::{HashMap, HashMapExt, HashSet};
@@ -13,7 +16,10 @@ use crate::{
         claim::Want,
         error::StoreError,
         format::{Filter, JobKey},
-        model::{Definition, Effect, Ending, LeaseStatus, Mode, Notes, Rules, Stored, Timing},
+        model::{
+            Coalesce, Definition, Effect, Ending, LeaseStatus, Mode, Notes, Rules, SentSignal,
+            Stored, Timing,
+        },
     },
     job::Action,
 };
@@ -26,12 +32,17 @@ pub(crate) enum Op {
     ApplyMessages,
     /// It finds only a job that still matches the filter.
     Act(Action, Filter),
+    ReplacePayload(Arc<str>),
+    /// It is answered whether the signal is new.
+    Signal(Arc<SentSignal>),
+    /// Has the job's end announced. It is answered whether the job is there, and has yet to end.
+    Await,
     Retire {
         revision: u32,
     },
     /// The store's clock has been set back by so much that it must have been wrong.
     FollowCorrection,
-    /// Saves progress or a checkpoint. With neither, it only checks the lease, and writes nothing.
+    /// Saves progress, a checkpoint or steps. With none, it only checks the lease, and writes nothing.
     Note {
         token: i64,
         notes: Notes,
@@ -51,7 +62,35 @@ pub(crate) enum Op {
 impl Op {
     /// Roughly how many bytes it adds to a transaction.
     pub(crate) fn weight(&self) -> usize {
-        if let Op::Put(definition, _) = self { definition.payload.len() } else { 0 }
+        match self {
+            Op::Put(definition, _) => definition.payload.len(),
+            Op::ReplacePayload(payload) => payload.len(),
+            Op::Signal(signal) => signal.payload.len(),
+            Op::Note { notes, .. } => notes.weight(),
+            Op::End { ending: Ending::Done(Some(output)), .. } => output.get().len(),
+            _ => 0,
+        }
+    }
+
+    /// Whether it can be sent again within so long, if its commit may have happened, and still do its work once.
+    pub(crate) fn may_repeat_after(&self, time: Duration, rules: &Rules) -> bool {
+        match self {
+            Op::Put(_, Mode::Coalesce(Coalesce::Gather)) => false,
+            // A job that has run and been forgotten by then would be stored again.
+            Op::Put(definition, _) => definition.remember.unwrap_or(rules.remember) >= time,
+            Op::Signal(signal) => signal.id.is_some(),
+            Op::ReplacePayload(_) | Op::Await => true,
+            _ => false,
+        }
+    }
+
+    fn needs_payload(&self) -> bool {
+        matches!(
+            self,
+            Op::Put(_, Mode::Declare { .. } | Mode::Coalesce(_))
+                | Op::ReplacePayload(_)
+                | Op::End { ending: Ending::Failed { retry_in: None, .. }, .. }
+        )
     }
 
     /// The group that it stores a job in.
@@ -120,7 +159,6 @@ impl Transaction {
 
     /// The rows that the ops need, each once and in their order, and whether their payloads are needed.
     pub(crate) fn keys(&self) -> Vec<(&JobKey, bool)> {
-        let compares = |op: &Op| matches!(op, Op::Put(_, Mode::Declare { .. }));
         let (mut keys, mut positions) =
             (Vec::with_capacity(self.ops.len()), HashMap::with_capacity(self.ops.len()));
         for (key, op) in &self.ops {
@@ -128,7 +166,7 @@ impl Transaction {
                 keys.push((key, false));
                 keys.len() - 1
             });
-            keys[position].1 |= compares(op);
+            keys[position].1 |= op.needs_payload();
         }
         keys
     }

@@ -15,13 +15,15 @@ use super::{
     write::Write,
 };
 use crate::durable::{
-    claim::{ClaimReader, Head, Snapshot, WantedName, scopes_of, select},
-    format::{JobKey, Message, Micros, QueueId, RunKey},
+    claim::{ClaimReader, Head, SignalId, Snapshot, WantedName, scopes_of, select},
+    format::{JobKey, Message, Micros, QueueId, RunKey, SavedRows, StoredSignal},
 };
 
 /// What one transaction reads of the inbox at most. The first message is read whatever its size.
 pub(crate) const MOST_MESSAGES: usize = 4096;
 pub(crate) const MOST_MESSAGE_BYTES: usize = 4 << 20;
+
+pub(crate) type StepRows = Vec<(Arc<str>, Arc<str>)>;
 
 /// A store's side of a transaction. Calls take effect in the order of their first polls, so a server can
 /// be sent all those that are joined at once.
@@ -45,11 +47,14 @@ pub(crate) trait Tables: ClaimReader {
         now: Micros,
     ) -> Result<Vec<Head>, Self::Error>;
 
-    /// The checkpoint of each of these runs of the jobs with these ids.
-    async fn checkpoints(
-        &self,
-        runs: &[(i64, RunKey)],
-    ) -> Result<Vec<Option<Arc<str>>>, Self::Error>;
+    /// For each of these runs of the jobs with these ids, the name and the value of each of its steps.
+    async fn steps(&self, runs: &[(i64, RunKey)]) -> Result<Vec<StepRows>, Self::Error>;
+
+    /// For each job, the signals that it has not received, in order.
+    async fn signals(&self, jobs: &[&JobKey]) -> Result<Vec<Vec<StoredSignal>>, Self::Error>;
+
+    /// Whether each of these is the id of a signal that is stored.
+    async fn has_signals(&self, ids: &[SignalId]) -> Result<Vec<bool>, Self::Error>;
 
     /// Commits, and tells the other replicas the news if the store can.
     async fn commit(&self, news: Vec<Announcement>) -> Result<(), Self::Error>;
@@ -70,18 +75,24 @@ impl Transaction {
         let is_told = |it: &_| !(self.keeps_openings && matches!(it, Announcement::Opened { .. }));
         let news = applied.announcements().filter(is_told).chain(self.news.iter().cloned());
         let claims = applied.claimed.iter().flat_map(|it| &it.claims);
-        let resumed = Vec::from_iter(claims.filter_map(|it| Some((it.steps_of?, it.run))));
-        let (_, heads, checkpoints, ()) = try_join4(
+        let resumed = Vec::from_iter(claims.clone().filter_map(|it| Some((it.steps_of?, it.run))));
+        let signalled = Vec::from_iter(claims.filter(|it| it.has_signals).map(|it| &it.job));
+        let (_, heads, (steps, signals), ()) = try_join4(
             writing,
             try_join_all(Vec::from_iter(heads)),
-            tables.checkpoints(&resumed),
+            try_join(tables.steps(&resumed), tables.signals(&signalled)),
             tables.commit(news.collect()),
         )
         .await?;
         applied.claimed.iter_mut().zip(heads).for_each(|(claimed, heads)| claimed.heads = heads);
+        let (mut steps, mut signals) = (steps.into_iter(), signals.into_iter());
         let claims = applied.claimed.iter_mut().flat_map(|it| &mut it.claims);
-        let resumed = claims.filter(|it| it.steps_of.is_some());
-        resumed.zip(checkpoints).for_each(|(claim, checkpoint)| claim.checkpoint = checkpoint);
+        for claim in claims.filter(|it| it.steps_of.is_some() || it.has_signals) {
+            claim.saved = Some(Arc::new(SavedRows {
+                steps: claim.steps_of.and_then(|_| steps.next()).unwrap_or_default(),
+                signals: claim.has_signals.then(|| signals.next()).flatten().unwrap_or_default(),
+            }));
+        }
         Ok(applied)
     }
 
@@ -100,7 +111,26 @@ impl Transaction {
         snapshot.budgets.controls.extend(controls);
         select(tables, &self.wants, &mut snapshot).await?;
         self.read_messages(tables, &found.only_messages, &mut snapshot).await?;
+        let ids = self.signal_ids(&snapshot);
+        let known = tables.has_signals(&ids).await?;
+        snapshot
+            .known_signals
+            .extend(ids.into_iter().zip(known).filter_map(|(id, is)| is.then_some(id)));
         Ok(snapshot)
+    }
+
+    /// Of the signals that are being sent to jobs which exist.
+    fn signal_ids(&self, snapshot: &Snapshot) -> Vec<SignalId> {
+        let of_ops = self.ops.iter().filter_map(|(job, op)| match op {
+            Op::Signal(signal) => Some((job, (&*signal.topic, signal.id.as_deref()?))),
+            _ => None,
+        });
+        let of_messages =
+            snapshot.messages.iter().filter_map(|it| Some((&it.job, it.signal_id()?)));
+        let id = |(job, (name, id)): (_, (&str, &str))| {
+            Some((snapshot.rows.get(job)?.id?, name.into(), id.into()))
+        };
+        of_ops.chain(of_messages).filter_map(id).collect()
     }
 
     /// `absent` are the keys that had messages and no job.

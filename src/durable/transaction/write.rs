@@ -7,23 +7,35 @@ use std::{
 
 use crate::durable::{
     claim::{GroupId, GroupTurn},
-    format::{JobKey, Micros, RateDebt, Record, Row, RunKey},
+    format::{JobKey, MessageBody, Micros, RateDebt, Record, Row, RunKey, StoredSignal},
 };
 
 /// Writes of one kind. A store makes them in the order in which it gets them, which is the order here.
 #[derive(Debug)]
 pub(crate) enum Write<'a> {
-    /// With their definitions and their steps.
+    /// The signals with these numbers, of the jobs with these ids, have been received. One that has an id
+    /// leaves that behind, and the job's ids before its latest `REMEMBERED_IDS` go.
+    TakeSignals(Vec<(i64, i64)>),
+    /// Deletes the signals of these topics.
+    DropTopics(Vec<(i64, Arc<str>)>),
+    /// The signals that these jobs have not received become messages, whose action is `UNRECEIVED`.
+    ReturnSignals(Vec<(i64, &'a JobKey)>),
+    /// With their definitions, their steps and their signals.
     DeleteJobs(Vec<&'a Row>),
-    /// With their definitions. They are in key order, so that transactions do not deadlock.
-    InsertJobs(Vec<(&'a JobKey, Row)>),
     /// Each row as it was and as it is to be. Their definitions stay as they are.
     UpdateJobs(Vec<(&'a Row, Row)>),
-    /// The id, the spec and the payload of each job that has been edited.
-    Redefine(Vec<(i64, Arc<str>, Arc<str>)>),
+    /// Gives these jobs other keys.
+    RenameJobs(Vec<(&'a JobKey, Arc<str>)>),
+    /// With their definitions. They are in key order, so that transactions do not deadlock.
+    InsertJobs(Vec<(&'a JobKey, Row)>),
+    Redefine(Vec<Redefinition>),
     /// All those of these runs of the jobs with these ids.
     DeleteSteps(Vec<(i64, RunKey)>),
-    SaveCheckpoints(Vec<(i64, RunKey, Arc<str>)>),
+    /// The job's id, the run, the name and the value of each. It takes the place of any that has that name.
+    SaveSteps(Vec<(i64, RunKey, Arc<str>, Arc<str>)>),
+    /// They go by key, since a job that is new has no id yet.
+    AddSignals(Vec<(JobKey, StoredSignal)>),
+    SendMessages(Vec<(JobKey, MessageBody)>),
     AddHistory(Arc<[(JobKey, Record)]>),
     /// In place of those that the claim took.
     AddTurns(Vec<GroupTurn>),
@@ -35,6 +47,16 @@ pub(crate) enum Write<'a> {
     DeleteMessages(Vec<i64>),
 }
 
+/// The definition of a job that has been edited.
+#[derive(Debug)]
+pub(crate) struct Redefinition {
+    pub(crate) id: i64,
+    pub(crate) spec: Arc<str>,
+    /// `None` leaves it as it is.
+    pub(crate) payload: Option<Arc<str>>,
+    pub(crate) successor: Option<Arc<str>>,
+}
+
 /// A group needs a turn by a time, unless it has one.
 #[derive(Debug)]
 pub(crate) struct NeededTurn {
@@ -44,15 +66,24 @@ pub(crate) struct NeededTurn {
     pub(crate) has_freed: bool,
 }
 
+type StepValues = BTreeMap<Arc<str>, Arc<str>>;
+
 /// The writes of a transaction, while they are being decided.
 #[derive(Default)]
 pub(super) struct Writes<'a> {
     deleted: Vec<&'a Row>,
     inserted: Vec<(&'a JobKey, Row)>,
     updated: Vec<(&'a Row, Row)>,
-    redefined: Vec<(i64, Arc<str>, Arc<str>)>,
-    /// A run's checkpoint, or with `None` that its steps go.
-    pub(super) steps: BTreeMap<(i64, RunKey), Option<Arc<str>>>,
+    redefined: Vec<Redefinition>,
+    pub(super) renamed: Vec<(&'a JobKey, Arc<str>)>,
+    deleted_steps: BTreeSet<(i64, RunKey)>,
+    /// By run and then by name.
+    steps: BTreeMap<(i64, RunKey), StepValues>,
+    pub(super) signals: Vec<(JobKey, StoredSignal)>,
+    pub(super) taken_signals: Vec<(i64, i64)>,
+    pub(super) dropped_topics: Vec<(i64, Arc<str>)>,
+    pub(super) returned_signals: BTreeSet<(i64, &'a JobKey)>,
+    pub(super) sent: Vec<(JobKey, MessageBody)>,
     pub(super) history: Vec<(JobKey, Record)>,
     pub(super) turns: Vec<GroupTurn>,
     pub(super) needed_turns: BTreeMap<GroupId, Micros>,
@@ -67,17 +98,34 @@ impl<'a> Writes<'a> {
     pub(super) fn change_job(&mut self, key: &'a JobKey, old: Option<&'a Row>, new: Option<Row>) {
         match (old, new) {
             (Some(old), Some(mut new)) if old.id == new.id => {
-                let is_edited =
-                    |payload: &mut _| new.spec != old.spec || old.payload.as_ref() != Some(payload);
-                let edit = old.id.zip(new.payload.take_if(is_edited));
-                self.redefined.extend(edit.map(|(id, payload)| (id, new.spec.clone(), payload)));
-                self.updated.push((old, new));
+                let payload = new.payload.take().filter(|it| old.payload.as_ref() != Some(it));
+                if payload.is_some() || (&new.spec, &new.successor) != (&old.spec, &old.successor) {
+                    let (spec, successor) = (new.spec.clone(), new.successor.clone());
+                    self.redefined.extend(old.id.map(|id| Redefinition {
+                        id,
+                        spec,
+                        payload,
+                        successor,
+                    }));
+                }
+                if !new.has_columns_of(old) {
+                    self.updated.push((old, new));
+                }
             }
             (old, new) => {
                 self.deleted.extend(old);
                 self.inserted.extend(new.map(|new| (key, new)));
             }
         }
+    }
+
+    pub(super) fn save_step(&mut self, run: (i64, RunKey), name: Arc<str>, value: Arc<str>) {
+        self.steps.entry(run).or_default().insert(name, value);
+    }
+
+    pub(super) fn delete_steps(&mut self, run: (i64, RunKey)) {
+        self.steps.remove(&run);
+        self.deleted_steps.insert(run);
     }
 
     /// Leaves out the kinds that have nothing. Returns the history too.
@@ -91,19 +139,26 @@ impl<'a> Writes<'a> {
         self.inserted.sort_unstable_by_key(|&(key, _)| key);
         let deleted = BTreeSet::from_iter(self.deleted.iter().filter_map(|row| row.id));
         self.steps.retain(|(id, _), _| !deleted.contains(id));
-        let ended = self.steps.iter().filter(|(_, checkpoint)| checkpoint.is_none());
-        let saved = self.steps.iter().filter_map(|(&(id, run), it)| Some((id, run, it.clone()?)));
+        let saved = self.steps.into_iter().flat_map(|((id, run), values)| {
+            values.into_iter().map(move |(name, value)| (id, run, name, value))
+        });
         let needed = self.needed_turns.into_iter();
         let needed =
             needed.map(|(of, by)| NeededTurn { has_freed: self.freed.contains(&of), of, by });
         let history = Arc::<[_]>::from(self.history);
         let writes = [
+            any(self.taken_signals, Write::TakeSignals),
+            any(self.dropped_topics, Write::DropTopics),
+            any(self.returned_signals, Write::ReturnSignals),
             any(self.deleted, Write::DeleteJobs),
-            any(self.inserted, Write::InsertJobs),
             any(self.updated, Write::UpdateJobs),
+            any(self.renamed, Write::RenameJobs),
+            any(self.inserted, Write::InsertJobs),
             any(self.redefined, Write::Redefine),
-            any(ended.map(|(&run, _)| run), Write::DeleteSteps),
-            any(saved, Write::SaveCheckpoints),
+            any(self.deleted_steps, Write::DeleteSteps),
+            any(saved, Write::SaveSteps),
+            any(self.signals, Write::AddSignals),
+            any(self.sent, Write::SendMessages),
             (!history.is_empty()).then(|| Write::AddHistory(history.clone())),
             any(self.turns, Write::AddTurns),
             any(needed, Write::EnsureTurns),

@@ -25,7 +25,7 @@ pub(in crate::pool) struct Current<T, V> {
     pub(in crate::pool) index: usize,
     pub(in crate::pool) job: Option<Job<T, V>>,
     /// A second handle to the worker's signal, to be read without the lock.
-    cancelled: Arc<CancelSignal>,
+    pub(in crate::pool) cancelled: Arc<CancelSignal>,
     timeout: Option<PoolTimer>,
     /// How often the worker has found the lock taken, as it ended a job.
     pub(in crate::pool) collisions: usize,
@@ -132,7 +132,7 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Executor<T, V> {
     pub(in crate::pool) fn succeed(
         self: &Arc<Self>,
         current: &mut Current<T, V>,
-        value: V,
+        value: Option<V>,
         go_on: bool,
     ) {
         let Some(job) = current.job.take() else { return };
@@ -148,11 +148,15 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Executor<T, V> {
         }
         drop(state);
         current.timeout = None;
-        if job.is_awaited() || self.events.has_subscribers() {
-            self.end(job, Outcome::Finished(value));
-        } else {
-            discard(value);
-            discard(job);
+        match value {
+            None => self.end_owned(job, Outcome::Finished(())),
+            Some(value) if job.is_awaited() || self.events.has_subscribers() => {
+                self.end(job, Outcome::Finished(value));
+            }
+            Some(value) => {
+                discard(value);
+                discard(job);
+            }
         }
         if !open {
             self.move_on_if_drained(&mut self.state.lock());
@@ -172,7 +176,7 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Executor<T, V> {
         }
         // Errors are users' code, so this holds no lock. The job counts as running meanwhile, so
         // nothing else can happen to it before its retry is announced.
-        let mut outcome = self.describe(current.index, &job).outcome(error, &mut Rng::new());
+        let mut outcome = self.describe(current.index, &job, true).outcome(error, &mut Rng::new());
         let mut retry = None;
         if let (Outcome::Retry { delay, .. } | Outcome::Snoozed(delay), None) =
             (&outcome, job.owned())
@@ -206,11 +210,16 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Executor<T, V> {
         self.move_on_if_drained(&mut self.state.lock());
     }
 
-    /// Says what is known of an attempt that has ended. A timeout no longer changes that.
-    fn describe(&self, index: usize, job: &Job<T, V>) -> Attempt {
+    /// Says what is known of an attempt. Once it `is_over`, a timeout no longer changes that.
+    pub(in crate::pool) fn describe(
+        &self,
+        index: usize,
+        job: &Job<T, V>,
+        is_over: bool,
+    ) -> Attempt {
         let state = &mut *self.state.lock();
         let running = state.workers[index].running.as_mut().expect("it has a job");
-        running.ended = true;
+        running.ended |= is_over;
         let stop = match (job.owned(), &running.given_up) {
             (Some(_), given_up) => given_up.as_ref().map(|_| Stop::HandBack),
             (None, None) if state.phase == Phase::Open => None,

@@ -183,6 +183,21 @@ impl<T, V> Executor<T, V> {
         worker.inspect(|&index| self.tasks[index].wake());
     }
 
+    /// Sets the signal and wakes a worker after a delay, unless the timer has been dropped.
+    pub(super) fn wake_after(
+        &self,
+        delay: Duration,
+        worker: usize,
+    ) -> (Arc<CancelSignal>, PoolTimer) {
+        let (over, task) = (Arc::<CancelSignal>::default(), self.tasks[worker].clone());
+        let ends = over.clone();
+        let wake = move || {
+            ends.set();
+            task.wake();
+        };
+        (over, self.timers.after(delay, wake))
+    }
+
     /// For a worker that is about to run, perhaps its own handlers and for long. Returns whether
     /// the pool has stopped.
     pub(super) fn leave_idle(&self, index: usize) -> bool {
@@ -245,27 +260,34 @@ impl<T, V> Executor<T, V> {
 
     /// Reports a job's outcome, which the caller has counted. Call it without the lock.
     pub(super) fn end(&self, mut job: Job<T, V>, outcome: Outcome<V>) {
+        if job.owned().is_some() {
+            return self.end_owned(job, outcome.without_value());
+        }
+        let ack = match outcome {
+            Outcome::Finished(_) => Ack::Handled,
+            Outcome::Failed(_) => Ack::Failed,
+            _ => Ack::Unhandled,
+        };
+        // The engine hears first, so that whoever acts on the event finds it up to date.
+        if job.from_timer {
+            self.signal(|receiver| receiver.done(job.id, ack));
+        }
+        if ack != Ack::Handled || self.events.has_subscribers() {
+            self.events.publish(self.event(EventKind::of(&outcome), &job));
+        }
+        match job.reply.take() {
+            Some(reply) => _ = contain(|| drop(reply.send(outcome))),
+            None => discard(outcome),
+        }
+        discard(job.payload.take());
+        discard(job);
+    }
+
+    /// The same for an attempt that has an owner.
+    fn end_owned(&self, mut job: Job<T, V>, outcome: Outcome) {
         if let Some(owned) = job.owned() {
             let took = owned.started.map(|started| self.now().saturating_duration_since(started));
-            let outcome = outcome.without_value();
             (owned.owner)(took.map_or(Report::NotStarted, |took| Report::Ended { outcome, took }));
-        } else {
-            let ack = match outcome {
-                Outcome::Finished(_) => Ack::Handled,
-                Outcome::Failed(_) => Ack::Failed,
-                _ => Ack::Unhandled,
-            };
-            // The engine hears first, so that whoever acts on the event finds it up to date.
-            if job.from_timer {
-                self.signal(|receiver| receiver.done(job.id, ack));
-            }
-            if ack != Ack::Handled || self.events.has_subscribers() {
-                self.events.publish(self.event(EventKind::of(&outcome), &job));
-            }
-            match job.reply.take() {
-                Some(reply) => _ = contain(|| drop(reply.send(outcome))),
-                None => discard(outcome),
-            }
         }
         discard(job.payload.take());
         discard(job);

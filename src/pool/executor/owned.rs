@@ -18,13 +18,17 @@ use crate::{
     id::Key,
     job::{Attempt, CancelSignal, JobResult, Outcome},
     panic::discard,
-    pool::job::{Job, JobExtra, Owned, Owner, QueuePlace, Report, ReportsProgress},
+    pool::{
+        job::{Job, JobExtra, Owned, Owner, QueuePlace, Report, ReportsProgress},
+        wrapper::Wraps,
+    },
     schedule::Attempts,
     trace::TraceLinks,
 };
 
 pub(crate) struct Submission {
     pub(crate) owner: Owner,
+    pub(crate) wraps: Arc<dyn Wraps>,
     /// The attempt's cancellation signal. If it is set while the attempt waits, that never starts.
     pub(crate) cancelled: Arc<CancelSignal>,
     pub(crate) name: Arc<str>,
@@ -85,7 +89,7 @@ pub(crate) trait AnyExecutor: Send + Sync {
     fn wake(&self, place: QueuePlace);
 }
 
-impl<T: Send + 'static> AnyExecutor for Executor<T, ()> {
+impl<T: Send + 'static, V: Send + 'static> AnyExecutor for Executor<T, V> {
     fn workers(&self) -> usize {
         self.settings.workers
     }
@@ -146,7 +150,7 @@ impl<T: Send + 'static> AnyExecutor for Executor<T, ()> {
     }
 }
 
-impl<T: Clone + Send + 'static> Executor<T, ()> {
+impl<T: Clone + Send + 'static, V: Send + 'static> Executor<T, V> {
     /// Returns its place if it was queued. Either way its owner gets a report. With no payload, the
     /// attempt fails at once. No worker is woken for it before `start_queued`.
     pub(in crate::pool) fn submit(
@@ -154,8 +158,17 @@ impl<T: Clone + Send + 'static> Executor<T, ()> {
         payload: JobResult<T>,
         submission: Submission,
     ) -> Option<QueuePlace> {
-        let Submission { owner, name, cancelled, failures, start_by, attempts, progress, .. } =
-            submission;
+        let Submission {
+            owner,
+            wraps,
+            name,
+            cancelled,
+            failures,
+            start_by,
+            attempts,
+            progress,
+            ..
+        } = submission;
         let payload = payload.map_err(|error| {
             let attempt =
                 Attempt { retry: self.retry_of(attempts), failures, timed_out: None, stop: None };
@@ -164,8 +177,16 @@ impl<T: Clone + Send + 'static> Executor<T, ()> {
         });
         let (payload, due, mut state) = (payload.ok()?, self.now(), self.state.lock());
         let mut job = Job::new(self.new_id(&mut state), due, payload, submission.priority);
-        let owned =
-            Some(Owned { owner, name, cancelled, failures, start_by, started: None, progress });
+        let owned = Some(Owned {
+            owner,
+            wraps,
+            name,
+            cancelled,
+            failures,
+            start_by,
+            started: None,
+            progress,
+        });
         let detail = Detail { attempts, trace: submission.trace, ..Detail::default() };
         job.extra =
             Some(Box::new(JobExtra { key: Some(submission.key), earlier: 0, detail, owned }));

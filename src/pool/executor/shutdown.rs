@@ -143,6 +143,7 @@ impl<T, V> Drop for CountedThread<T, V> {
         state.threads -= 1;
         if state.threads == 0 {
             self.0.timers.release();
+            self.0.events.close_streams();
         }
         self.0.changed.notify_waiters();
     }

@@ -8,7 +8,7 @@ use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
 
 use crate::{
-    place::{Kind, Place, eventually},
+    place::{Kind, PATIENCE, Place, eventually},
     world::*,
 };
 
@@ -192,21 +192,24 @@ async fn replicas_that_share_the_inbox_apply_each_message_once(kind: Kind) {
 
 #[actix::test]
 async fn a_key_stays_taken_for_a_message_that_was_sent_before_its_job_was_forgotten() {
-    let world = World::new(Kind::Postgres).await;
-    let jobs = world.start().await;
+    // Only on the real clock does a message count from when it was sent.
+    let (place, log) = (Place::new(Kind::Postgres).await, Log::default());
+    let timers = TimerActor::builder().start().unwrap();
+    let jobs = log.builder(&timers, place.store()).start().await.unwrap();
     jobs.schedule(WORK, "key", Schedule::after(secs(0)), &note("")).await.unwrap();
-    world.settle().await;
+    jobs.await_result(WORK, "key", PATIENCE).await.unwrap();
     jobs.shutdown_now().await;
-    world.sql.send(&job("key", 0, &note("again")).if_absent()).await;
-    world.jump(secs(3 * 86_400)).await;
+    let (sql, holder) = (place.sql().await, place.sql().await);
+    sql.send(&job("key", 0, &note("again")).if_absent()).await;
+    sql.fill(1, "0", "'null'").await;
+    sql.execute("UPDATE jobs SET state = 'finished', next_at = NULL, wake_at = NULL, forget_at = now()").await;
     // The replica gets to prune before it can apply the message.
-    let holder = world.place.sql().await;
     holder.execute("BEGIN; SELECT FROM inbox FOR UPDATE").await;
-    let _replica = world.start().await;
-    world.pass(2).await;
+    let _replica = log.builder(&timers, place.store()).start().await.unwrap();
+    eventually("the job without a message is forgotten", async || sql.rows().await < 2).await;
     holder.execute("ROLLBACK").await;
-    world.pass(3).await;
-    assert_eq!((world.log.keys().len(), world.sql.rows().await), (1, 0));
+    eventually("the other is", async || sql.rows().await == 0).await;
+    assert_eq!((log.keys().len(), sql.number("SELECT count(*) FROM inbox").await), (1, 0));
 }
 
 async fn a_listing_works_while_the_messages_cannot_be_applied(kind: Kind) {

@@ -8,10 +8,7 @@ use actix_chime::{
 };
 use jiff::Timestamp;
 
-use crate::{
-    place::{Kind, Sql},
-    world::*,
-};
+use crate::{place::Kind, world::*};
 
 on_both_stores!(
     schedules_and_retries_go_on_from_the_corrected_time,
@@ -22,14 +19,6 @@ on_both_stores!(
 );
 
 const HOUR: Duration = secs(3600);
-
-async fn set_clock(world: &World, time: Timestamp) {
-    world.settle().await;
-    if let Sql::Postgres(_) = world.sql {
-        world.sql.execute(&format!("UPDATE test_clock SET now = '{time}'")).await;
-    }
-    world.clock.set_wall_time(time).await;
-}
 
 async fn start(world: &World) -> Jobs {
     world.builder().limit(WORK, LimitFor::Name, Limit::none().rate(9.0, 9)).start().await.unwrap()
@@ -46,7 +35,7 @@ async fn run_in_the_future(world: &World) -> Jobs {
     jobs.schedule(WORK, "retry", Schedule::after(HOUR), &flaky).await.unwrap();
     let far: Timestamp = "2050-01-01T00:00:00Z".parse().unwrap();
     jobs.schedule(WORK, "far", Schedule::at(far), &note("")).await.unwrap();
-    set_clock(world, "2040-01-01T00:00:00Z".parse().unwrap()).await;
+    world.clock.set_wall_time("2040-01-01T00:00:00Z".parse().unwrap()).await;
     world.pass(6).await;
     assert_eq!(world.log.keys().len(), 5);
     jobs
@@ -66,14 +55,14 @@ async fn goes_on(world: &World) {
 async fn schedules_and_retries_go_on_from_the_corrected_time(kind: Kind) {
     let world = World::new(kind).await;
     let _jobs = run_in_the_future(&world).await;
-    set_clock(&world, at(60)).await;
+    world.clock.set_wall_time(at(60)).await;
     goes_on(&world).await;
 }
 
 async fn that_holds_if_no_replica_saw_the_step(kind: Kind) {
     let world = World::new(kind).await;
     run_in_the_future(&world).await.shutdown_now().await;
-    set_clock(&world, at(60)).await;
+    world.clock.set_wall_time(at(60)).await;
     start(&world).await.shutdown_now().await;
     let _jobs = start(&world).await;
     goes_on(&world).await;
@@ -86,7 +75,7 @@ async fn after_a_small_step_back_nothing_runs_twice(kind: Kind) {
     for _ in 0..2 {
         world.jump(HOUR).await;
     }
-    set_clock(&world, at(0)).await;
+    world.clock.set_wall_time(at(0)).await;
     for _ in 0..3 {
         world.jump(HOUR).await;
     }
@@ -100,9 +89,9 @@ async fn what_never_ran_ahead_or_ended_there_comes_back_too(kind: Kind) {
         .await
         .unwrap();
     jobs.schedule(WORK, "once", Schedule::after(HOUR), &note("")).await.unwrap();
-    set_clock(&world, "2040-01-01T00:20:00Z".parse().unwrap()).await;
+    world.clock.set_wall_time("2040-01-01T00:20:00Z".parse().unwrap()).await;
     world.pass(6).await;
-    set_clock(&world, at(60)).await;
+    world.clock.set_wall_time(at(60)).await;
     world.pass(6).await;
     world.jump(HOUR - secs(66)).await;
     assert_eq!(world.log.map(|it| (it.key, it.at)).pop(), Some(("punctual".into(), 3600)));
@@ -116,9 +105,9 @@ async fn a_backfill_keeps_its_pace_from_the_corrected_time(kind: Kind) {
     jobs.declare(WORK, "key", 1, Schedule::every(HOUR), &note("")).await.unwrap();
     jobs.act(WORK, "key", Action::backfill(at(-7200)..=at(0), secs(20))).await.unwrap();
     world.pass(1).await;
-    set_clock(&world, "2040-01-01T00:00:00Z".parse().unwrap()).await;
+    world.clock.set_wall_time("2040-01-01T00:00:00Z".parse().unwrap()).await;
     world.pass(6).await;
-    set_clock(&world, at(60)).await;
+    world.clock.set_wall_time(at(60)).await;
     world.pass(40).await;
     let past = world.log.map(|it| it.due).into_iter().filter(|&due| due <= 0);
     assert_eq!(Vec::from_iter(past), [-7200, -3600, 0]);

@@ -116,9 +116,6 @@ async fn a_replica_does_not_take_over_its_own_run_when_the_clock_is_set(kind: Ki
     let jobs = world.start().await;
     jobs.schedule(WORK, "long", Schedule::after(secs(0)), &takes(20)).await.unwrap();
     world.pass(1).await;
-    if kind == Kind::Postgres {
-        world.sql.execute("UPDATE test_clock SET now = now + '1 h'").await;
-    }
     world.clock.set_wall_time(START + secs(3601)).await;
     jobs.schedule(WORK, "other", Schedule::after(secs(0)), &note("")).await.unwrap();
     world.pass(25).await;

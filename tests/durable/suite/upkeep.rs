@@ -117,7 +117,7 @@ async fn finished_jobs_of_many_names_are_deleted_on_time(kind: Kind) {
     // Their times go round the names, and 9,000 of them are up at once.
     let forget_at = match kind {
         Kind::Sqlite => format!("{} + (id - 9000) * 1000000", START.as_microsecond()),
-        Kind::Postgres => "clock() + (id - 9000) * interval '1 s'".into(),
+        Kind::Postgres => format!("timestamptz '{START}' + (id - 9000) * interval '1 s'"),
     };
     let finish = "name = 'name ' || (id % 3), state = 'finished', next_at = NULL, wake_at = NULL";
     world.sql.execute(&format!("UPDATE jobs SET {finish}, forget_at = {forget_at}")).await;

@@ -8,7 +8,7 @@ use super::ledger::{Ledger, Promise};
 use crate::{
     durable::{
         format::{Filter, JobKey, Limit, LimitFor, MessageBody, Micros, Scope},
-        model::{ControlChange, Mode},
+        model::{Coalesce, ControlChange, Mode, SentSignal},
         transaction::{
             Op,
             tests::{SECOND, storing},
@@ -61,6 +61,9 @@ pub(super) fn plan(
         );
     }
     (0..3).for_each(|_| callers.pause());
+    (400..404).for_each(|number| callers.workflow(number));
+    (410..414).for_each(|number| callers.completing(number));
+    (0..20).for_each(|item| callers.gather(item));
     callers.changes
 }
 
@@ -97,6 +100,45 @@ impl Callers<'_> {
             None => self.send(at, &job, first),
         }
         (job, call())
+    }
+
+    /// It is sent two signals, and each of them twice.
+    fn workflow(&mut self, number: u32) {
+        let (mut at, plan) = (self.up_to(self.busy), self.grouped(When::once(SECOND.into())));
+        let (job, _) = self.store(at, ("b", number), plan, "w0", Promise::Succeeds);
+        for value in ["1", "1", "2", "2"] {
+            at += self.up_to(2 * SECOND);
+            self.send(
+                at,
+                &job,
+                Op::Signal(SentSignal::new("news", Some(value), value).unwrap().into()),
+            );
+        }
+        self.ledger.effects.workflows.push(job);
+    }
+
+    fn completing(&mut self, number: u32) {
+        let (at, script) =
+            (self.up_to(self.busy), self.random.choice(["x3", "x2500", "x9000"]).unwrap());
+        let (job, _) = self.store(
+            at,
+            ("a", number),
+            When::once(SECOND.into()).plan,
+            script,
+            Promise::Succeeds,
+        );
+        self.ledger.effects.completions.insert(job, 0);
+    }
+
+    fn gather(&mut self, item: u32) {
+        let (at, job) = (self.up_to(self.busy / 4), JobKey::new("a", "digest").unwrap());
+        let call = storing(
+            When::once((SECOND / 2).into()).plan,
+            &format!("[{item}]"),
+            Mode::Coalesce(Coalesce::Gather),
+        );
+        self.send(at, &job, call);
+        self.ledger.effects.gathered.push(item);
     }
 
     fn limit(&mut self) {
@@ -184,9 +226,11 @@ impl Callers<'_> {
     fn send(&mut self, at: Duration, job: &JobKey, op: Op) {
         let message = match &op {
             Op::Put(definition, Mode::Replace) => Some(definition.to_message()),
-            Op::Act(Action::Cancel, _) => {
-                Some(MessageBody { action: MessageBody::CANCEL.into(), ..MessageBody::default() })
+            Op::Put(definition, Mode::Coalesce(_)) => {
+                Some(MessageBody { action: MessageBody::GATHER.into(), ..definition.to_message() })
             }
+            Op::Act(Action::Cancel, _) => Some(MessageBody::of(MessageBody::CANCEL)),
+            Op::Signal(signal) => Some(signal.to_message(MessageBody::SIGNAL)),
             _ => None,
         };
         let Some(message) = message.filter(|_| self.random.bool()) else {

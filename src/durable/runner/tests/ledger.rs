@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::effects::Effects;
 use crate::{
     durable::{
         format::{JobKey, Limit, Micros, RunOutcome, Scope, Stage},
@@ -35,6 +36,7 @@ pub(super) enum Promise {
 
 #[derive(Default)]
 pub(super) struct Ledger {
+    pub(super) effects: Effects,
     pub(super) promises: BTreeMap<JobKey, Promise>,
     /// The run of each token, and the latest token of each run.
     runs: BTreeMap<i64, JobRun>,
@@ -81,7 +83,7 @@ impl Ledger {
             if let (Op::End { token, ending, .. }, Answer::Lease(LeaseStatus::Held)) = (op, answer)
             {
                 assert_eq!(self.newest_instead_of(*token), *token, "a late finisher was accepted");
-                if matches!(ending, Ending::Done | Ending::Failed { retry_in: None, .. }) {
+                if matches!(ending, Ending::Done(_) | Ending::Failed { retry_in: None, .. }) {
                     assert!(
                         self.completed.contains(token),
                         "an attempt that did not end was recorded"
@@ -119,6 +121,8 @@ impl Ledger {
 
     /// Goes by the stored controls and the committed rows, and by none of the model's sums.
     pub(super) fn check_limits(&mut self, table: &Table, applied: &Applied) {
+        // A clock that was set back has forgotten what lies ahead of it.
+        self.starts.values_mut().for_each(|starts| starts.retain(|&at| at <= applied.now));
         let limit_of = |scope: &Scope| {
             let own = table.controls.get(scope).and_then(|it| it.limits.own.in_force());
             let each = table
@@ -168,8 +172,6 @@ impl Ledger {
                         .is_none_or(|most| leases.sum::<usize>() <= most as usize),
                     "too many run in {scope:?}"
                 );
-                // A clock that was set back has forgotten what lies ahead of it.
-                starts.retain(|&at| at <= applied.now);
                 starts.push(applied.now);
                 let allows = |since| {
                     limit.per_second().zip(limit.burst()).map_or(f64::MAX, |(rate, burst)| {
@@ -182,7 +184,7 @@ impl Ledger {
                         .rev()
                         .zip(1..)
                         .all(|(&at, count)| f64::from(count) <= allows(at) + 1e-6),
-                    "{scope:?} starts too quickly"
+                    "{scope:?} starts too quickly for {limit:?}: {starts:?}"
                 );
             }
             if own.job_group() == Some("noisy") {
@@ -224,8 +226,8 @@ impl Ledger {
         }
     }
 
-    pub(super) fn settle(&self, table: &Table, is_calm: bool) {
-        use RunOutcome::{Failed, Finished, Missed, Paused, Retrying, Skipped, Snoozed};
+    pub(super) fn settle(&mut self, table: &Table, is_calm: bool) {
+        use RunOutcome::{Failed, Finished, Missed, Paused, Retrying, Skipped, Snoozed, Waiting};
         assert!(
             !is_calm || self.passed.values().all(|&count| count <= 24),
             "a group starved: {:?}",
@@ -260,12 +262,13 @@ impl Ledger {
             );
             let begun = self.begun.iter().filter(|token| self.runs[token].0 == *job).count() as u64;
             assert!(
-                !is_calm || begun == count(&[Finished, Retrying, Failed, Snoozed]),
+                !is_calm || begun == count(&[Finished, Retrying, Failed, Snoozed, Waiting]),
                 "{job:?} ran again"
             );
         }
         assert!(table.inbox.is_empty(), "a message was left");
-        assert!(table.checkpoints.is_empty(), "a checkpoint was left");
+        assert_eq!(table.saved, Default::default(), "a step or a signal was left");
+        self.effects.settle();
         let is_over = |stage| matches!(stage, Stage::Finished | Stage::Failed);
         assert!(
             table.rows.iter().all(|(job, row)| is_over(row.stage) || &*job.name == "unknown"),

@@ -2,6 +2,8 @@
 //! pools, time and faults. `CHIME_SEEDS=1000..9000` chooses the seeds.
 
 mod callers;
+mod effects;
+mod flow;
 mod ledger;
 mod progress;
 mod replica;

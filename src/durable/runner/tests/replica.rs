@@ -7,6 +7,7 @@ use std::{
 
 use fastrand::Rng;
 
+use super::flow::Flow;
 use crate::{
     durable::{
         model::{Claim, Rules},
@@ -18,8 +19,12 @@ use crate::{
 };
 
 /// A payload is a letter for how the job ends, and the milliseconds that it takes. A `z` saves a
-/// checkpoint and snoozes, and succeeds once it finds that.
+/// checkpoint and snoozes, and succeeds once it finds that. An `x` completes in a transaction and then fails. A
+/// `w` is a [`Flow`]. Gathered items and failure handlers succeed.
 pub(super) fn script(claim: &Claim) -> (char, Duration) {
+    if !claim.payload.starts_with('"') {
+        return ('s', Duration::from_millis(400));
+    }
     let text = claim.payload.trim_matches('"');
     (text.as_bytes()[0].into(), Duration::from_millis(text[1..].parse().unwrap()))
 }
@@ -33,9 +38,7 @@ pub(super) fn report(claim: &Claim, is_dropped: bool, random: &mut Rng) -> Repor
         stop: is_dropped.then_some(Stop::HandBack),
     };
     let outcome = match kind {
-        'z' if !is_dropped && claim.checkpoint.is_none() => {
-            Outcome::Snoozed(Duration::from_secs(2))
-        }
+        'z' if !is_dropped && claim.saved.is_none() => Outcome::Snoozed(Duration::from_secs(2)),
         's' | 'z' if !is_dropped => Outcome::Finished(()),
         _ => attempt.outcome(Some(JobError::new("no luck")), random),
     };
@@ -47,6 +50,8 @@ pub(super) struct FakePool {
     pub(super) workers: usize,
     pub(super) queued: VecDeque<Claim>,
     pub(super) running: Vec<Claim>,
+    /// Of those, the workflows.
+    pub(super) flows: Vec<Flow>,
 }
 
 impl Pools for FakePool {
@@ -79,7 +84,8 @@ impl Replica {
         time: Duration,
     ) -> Self {
         let (workers, origin) = (random.usize(1..6), Instant::now());
-        let traits = Traits { poll, local_clock: false, writers: random.usize(1..3) };
+        let traits =
+            Traits { poll, local_clock: false, writers: random.usize(1..3), announces: true };
         let handlers = ["a", "b", "hook"].map(|name| (name, (0, false))).into();
         let most_ahead = [2, 4, MAX_AHEAD][random.usize(..3)];
         // A name can have half of the workers that are shared.

@@ -2,13 +2,15 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::Duration,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
 use fastrand::Rng;
 
 use super::{
     callers::{self, Change},
+    flow::{Flow, FlowEvent},
     ledger::Ledger,
     progress::CouldStart,
     replica::{Replica, report, script},
@@ -16,8 +18,8 @@ use super::{
 use crate::{
     durable::{
         error::StoreError,
-        format::{JobKey, Micros, RunOutcome},
-        model::{Notes, Rules},
+        format::{CompletedStep, JobKey, Micros, OWN_MARK, RunOutcome},
+        model::{NameRules, Notes, Rules},
         runner::protocol::{CallSlot, Command, Input, StoreCall, StoreReply},
         store::{Outlook, Pruned},
         transaction::{
@@ -82,7 +84,8 @@ impl World {
         let mut random = Rng::with_seed(seed);
         let max_takeovers = if faults == Faults::Poison { random.u32(1..4) } else { u32::MAX };
         let (steps, table, replicas, ledger, put_off) = Default::default();
-        let rules = Rules { max_takeovers, remember: SECOND, ..rules() };
+        let names = Arc::new([("b", NameRules { on_failure: Some("a"), remember: None })].into());
+        let rules = Rules { max_takeovers, remember: SECOND, names, ..rules() };
         let mut world = World {
             faults,
             random,
@@ -217,6 +220,15 @@ impl World {
                     return self.restart(id);
                 }
                 self.ledger.completed.insert(token);
+                if script(&claim).0 == 'x' {
+                    let (run, name) = (claim.run, OWN_MARK.into());
+                    let step =
+                        CompletedStep { run, token, name, has_real_clock: true, job_id: None };
+                    if let Some(id) = self.table.complete(&claim.job, step) {
+                        *self.ledger.effects.completions.get_mut(&claim.job).unwrap() += 1;
+                        self.announce(&[Announcement::Inbox(id)], None);
+                    }
+                }
                 let report = report(&claim, false, &mut self.random);
                 self.drive(id, Some(Input::Attempt { token, report }));
             }
@@ -257,6 +269,7 @@ impl World {
         let applied = self.table.transact(&sent);
         let own = by.and_then(|id| self.replicas.get(&id)).map(Replica::tokens).unwrap_or_default();
         self.ledger.committed(transaction, &applied, &own);
+        self.ledger.effects.committed(&self.table, transaction, &applied);
         self.ledger.check_limits(&self.table, &applied);
         let mut claims = applied.claimed.iter().flat_map(|it| &it.claims);
         assert!(
@@ -281,7 +294,7 @@ impl World {
     }
 
     fn serve(&mut self, id: usize, call: StoreCall) -> StoreReply {
-        let Table { now, rows, inbox, .. } = &mut self.table;
+        let Table { now, rows, inbox, saved, .. } = &mut self.table;
         match call {
             StoreCall::Transact(transaction) => {
                 StoreReply::Applied(self.commit(&transaction, Some(id)).into())
@@ -291,7 +304,10 @@ impl World {
                     row.forget_at.is_some_and(|at| (from..=*now).contains(&at))
                         && inbox.values().all(|it| it.job != *job)
                 });
-                StoreReply::Pruned(Pruned { count: gone.count(), last: *now })
+                StoreReply::Pruned(Pruned {
+                    count: gone.map(|(_, row)| saved.delete_job(row.id)).count(),
+                    last: *now,
+                })
             }
             StoreCall::Poll => {
                 let (now, forget_at) = (*now, rows.values().filter_map(|row| row.forget_at).min());
@@ -321,14 +337,24 @@ impl World {
                     .chain([&replica])
                     .filter(|_| self.faults == Faults::None);
                 self.ledger.begins(&claim, pools.flat_map(|it| &it.pool.running));
-                if script(&claim).0 == 'z' && claim.checkpoint.is_none() {
-                    let notes = Notes { done: Some((1, 2)), checkpoint: Some("1".into()) };
+                if script(&claim).0 == 'z' && claim.saved.is_none() {
+                    let notes = Notes {
+                        done: Some((1, 2)),
+                        checkpoint: Some("1".into()),
+                        steps: Vec::new(),
+                    };
                     replica
                         .runner
                         .handle(Input::Noted { token: claim.token, notes, saved: None }, now);
                 }
-                self.after(script(&claim).1 + MS / 50, Step::Ends(id, claim.token));
+                match script(&claim) {
+                    ('w', _) => replica.pool.flows.push(Flow::new(claim.clone())),
+                    (_, takes) => self.after(takes + MS / 50, Step::Ends(id, claim.token)),
+                }
                 replica.pool.running.push(claim);
+            }
+            if self.advance_flow(&mut replica, now) {
+                continue;
             }
             match replica.runner.poll(&mut replica.pool, now) {
                 Some(Command::Exit) => return self.restart(id),
@@ -348,6 +374,29 @@ impl World {
         self.replicas.insert(id, replica);
     }
 
+    /// Returns whether any of the replica's workflows could go on.
+    fn advance_flow(&mut self, replica: &mut Replica, now: Instant) -> bool {
+        let pool = &mut replica.pool;
+        let Some((event, claim)) =
+            pool.flows.iter_mut().find_map(|it| Some((it.advance()?, it.claim.clone())))
+        else {
+            return false;
+        };
+        match event {
+            FlowEvent::Ran(step) => self.ledger.effects.ran(&claim, step),
+            FlowEvent::Given(step, value) => self.ledger.effects.given(&claim, step, value),
+            FlowEvent::Saves(input) => replica.runner.handle(input, now),
+            FlowEvent::Ends(outcome) => {
+                let (token, report) = (claim.token, Report::Ended { outcome, took: MS });
+                pool.flows.retain(|it| it.claim.token != token);
+                pool.running.retain(|it| it.token != token);
+                self.ledger.completed.insert(token);
+                replica.runner.handle(Input::Attempt { token, report }, now);
+            }
+        }
+        true
+    }
+
     fn obey(&mut self, id: usize, replica: &mut Replica, command: Command) {
         let (now, pool) = (replica.instant(self.time), &mut replica.pool);
         match command {
@@ -365,6 +414,7 @@ impl World {
                 }
             }
             Command::Stop(token) => {
+                pool.flows.retain(|it| it.claim.token != token);
                 for claim in pool.running.extract_if(.., |it| it.token == token) {
                     let report = report(&claim, true, &mut self.random);
                     self.after(MS, Step::Input(id, Input::Attempt { token, report }));

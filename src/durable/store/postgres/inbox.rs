@@ -29,17 +29,20 @@ pub(super) async fn messages(
         "SELECT listed.name, listed.key, message.* FROM (
              SELECT k.*, place, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
              FROM unnest($1, $2) AS k (name, key), LATERAL (
-                 SELECT ctid AS place, coalesce(octet_length(payload), 0) + coalesce(octet_length(spec), 0) AS bytes
+                 SELECT ctid AS place, coalesce(octet_length(payload), 0) + coalesce(octet_length(spec), 0)
+                     + coalesce(octet_length(details), 0) AS bytes
                  FROM chime.inbox WHERE name = k.name AND key BETWEEN k.key AND k.key ORDER BY key, id OFFSET 0) AS message
              LIMIT {MOST_MESSAGES}) AS listed
          LEFT JOIN LATERAL (
-             SELECT id, sent_at, ticket, action, priority, job_group, run_at, delay_us, spec, payload FROM chime.inbox
+             SELECT id, sent_at, ticket, action, priority, job_group, run_at, delay_us, spec, payload, signal, signal_id, details
+             FROM chime.inbox
              WHERE ctid = listed.place AND listed.bytes_before <= {MOST_MESSAGE_BYTES} FOR UPDATE SKIP LOCKED) AS message ON true"
     );
-    read_all(&session.query(&sql, key_columns(jobs.iter().copied())).await?, read_message)
+    let rows = session.query(&sql, key_columns(jobs.iter().copied())).await?;
+    read_all(&rows, |row| read_message(row, session.manual_time.is_none()))
 }
 
-fn read_message(row: &Row) -> Result<Result<Message, JobKey>, Error> {
+fn read_message(row: &Row, has_real_clock: bool) -> Result<Result<Message, JobKey>, Error> {
     let job = read_key(row, 0)?;
     let Some(id) = row.try_get(2)? else { return Ok(Err(job)) };
     let body = MessageBody {
@@ -50,8 +53,31 @@ fn read_message(row: &Row) -> Result<Result<Message, JobKey>, Error> {
         delay_us: row.try_get(9)?,
         spec: row.try_get(10)?,
         payload: row.try_get(11)?,
+        signal: row.try_get(12)?,
+        signal_id: row.try_get(13)?,
+        details: row.try_get(14)?,
     };
-    Ok(Ok(Message { id, job, sent_at: time(row, 3)?, ticket: row.try_get(4)?, body: Ok(body) }))
+    let sent_at = time(row, 3)?.filter(|_| has_real_clock);
+    Ok(Ok(Message { id, job, sent_at, ticket: row.try_get(4)?, body: Ok(body) }))
+}
+
+pub(super) async fn send(session: &Session, sent: &[(JobKey, MessageBody)]) -> Result<(), Fault> {
+    let sql = "INSERT INTO chime.inbox (name, key, action, priority, job_group, run_at, delay_us, spec, payload, signal, signal_id, details)
+               SELECT unnest($1), unnest($2), unnest($3), unnest($4), unnest($5), unnest($6)::timestamptz, unnest($7), unnest($8),
+                   unnest($9), unnest($10), unnest($11), unnest($12)";
+    let bodies = || sent.iter().map(|(_, body)| body);
+    let values = key_columns(sent.iter().map(|(job, _)| job))
+        .many(bodies().map(|it| &*it.action))
+        .many(bodies().map(|it| it.priority))
+        .many(bodies().map(|it| it.job_group.as_deref()))
+        .many(bodies().map(|it| it.run_at.as_deref()))
+        .many(bodies().map(|it| it.delay_us))
+        .many(bodies().map(|it| it.spec.as_deref()))
+        .many(bodies().map(|it| it.payload.as_deref()))
+        .many(bodies().map(|it| it.signal.as_deref()))
+        .many(bodies().map(|it| it.signal_id.as_deref()))
+        .many(bodies().map(|it| it.details.as_deref()));
+    session.query(sql, values).await.map(drop)
 }
 
 pub(super) async fn refuse(session: &Session, refused: &[(i64, String)]) -> Result<(), Fault> {

@@ -11,8 +11,12 @@ use super::{
 };
 use crate::durable::{
     claim::{Budgets, budgets_of},
-    format::{JobKey, Leased, Micros, Record, Rows, RunOutcome, Scope, Stage},
-    store::scan::{self, Condition, HistoryScan, Scan, Tally},
+    format::{JobKey, Leased, Micros, Record, Rows, RunKey, RunOutcome, Scope, Stage},
+    store::{
+        database::ResultRead,
+        scan::{self, Condition, HistoryScan, Scan, Tally},
+    },
+    transaction::StepRows,
 };
 
 const NOW: &str = "(SELECT chime.clock())";
@@ -48,6 +52,33 @@ pub(super) async fn scan(session: &Session, scan: &Scan) -> Result<Rows, Fault> 
         (whole(&sql, &scan.payloads.to_string(), "true", None), condition)
     };
     read_rows(&find(session, scan, Some(scan.limit), page).await?)
+}
+
+pub(super) async fn result(session: &Session, job: &JobKey) -> Result<ResultRead, Fault> {
+    let asked = "(SELECT $1 AS name, $2 AS key) AS k";
+    let messages = format!("SELECT {} FROM {asked}", rows::has_messages("k"));
+    let found = format!(
+        "SELECT job.*, {} FROM (SELECT {COLUMNS} FROM chime.jobs
+             WHERE name = $1 AND key = $2 AND coalesce(forget_at > {NOW}, true)) AS job",
+        scan::result_of_job("chime.steps")
+    );
+    let (found, key) =
+        (whole(&found, "false", "true", None), || with().one(&*job.name).one(&*job.key));
+    let (messages, found) = (session.query(&messages, key()), session.query(&found, key()));
+    let (_, messages, found, ()) =
+        try_join4(session.begin(), messages, found, session.commit()).await?;
+    let result =
+        found.first().map(|row| row.try_get::<_, Option<&str>>(rows::WIDTH)).transpose()?;
+    Ok(ResultRead {
+        has_messages: messages[0].try_get(0)?,
+        row: read_rows(&found)?.pop().map(|(_, row)| row),
+        result: result.flatten().map(Into::into),
+    })
+}
+
+pub(super) async fn steps(session: &Session, job: i64, run: RunKey) -> Result<StepRows, Fault> {
+    let runs = [(job, run)];
+    Ok(try_join3(session.begin(), rows::steps(session, &runs), session.commit()).await?.1.remove(0))
 }
 
 pub(super) async fn leased(session: &Session) -> Result<Vec<Leased>, Fault> {

@@ -48,6 +48,7 @@ const POLLS: u32 = 3000;
 enum NoticePayload {
     Due(i64, String, i8, Micros, Micros),
     Changed(i64, String, String),
+    Ended(i64, String, String),
     Turn(i64, String, i8, Micros, Micros),
     Opened(i64, String, i8, bool, Micros),
     Restricted(i64, Option<String>),
@@ -75,6 +76,9 @@ pub(super) async fn notify(
             Announcement::Changed(job) => {
                 NoticePayload::Changed(sender, job.name.to_string(), job.key.to_string())
             }
+            Announcement::Ended(job) => {
+                NoticePayload::Ended(sender, job.name.to_string(), job.key.to_string())
+            }
             Announcement::Opened { queue: QueueId { name, priority, of_groups }, at } => {
                 NoticePayload::Opened(sender, name.to_string(), priority, of_groups, at)
             }
@@ -82,7 +86,8 @@ pub(super) async fn notify(
                 NoticePayload::Restricted(sender, name.as_deref().map(Into::into))
             }
             Announcement::Anything => NoticePayload::Poll(sender),
-            Announcement::Inbox(id) => NoticePayload::Inbox(id),
+            // The inbox's trigger has sent that.
+            Announcement::Inbox(_) => return None,
         })
     });
     let payloads = Vec::from_iter(
@@ -108,6 +113,9 @@ fn parse(payload: &str, own: i64) -> Option<Announcement> {
         }
         Ok(NoticePayload::Changed(sender, name, key)) => {
             (sender, Announcement::Changed(JobKey { name: name.into(), key: key.into() }))
+        }
+        Ok(NoticePayload::Ended(sender, name, key)) => {
+            (sender, Announcement::Ended(JobKey { name: name.into(), key: key.into() }))
         }
         Ok(NoticePayload::Opened(sender, name, priority, of_groups, at)) => (
             sender,

@@ -15,6 +15,7 @@ mod prepared;
 mod rows;
 mod schema;
 mod session;
+mod signals;
 mod tables;
 mod turns;
 mod upkeep;
@@ -32,19 +33,20 @@ use futures::future::BoxFuture;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    database::{Database, Listener, Outlook, Pruned, Reply, Retention, Traits, User},
+    database::{Database, Listener, Outlook, Pruned, Reply, ResultRead, Retention, Traits, User},
     inbox::{InboxPage, InboxScan, RefusedRow},
     migrations::FORMAT,
     scan::{HistoryCursor, HistoryScan, Scan, Tally},
 };
 use crate::{
+    actor::Timers,
     clock::Hold,
     durable::{
         claim::Budgets,
         error::StoreError,
-        format::{Control, JobKey, Leased, Micros, Record, ReplicaInfo, Rows, Scope},
+        format::{Control, JobKey, Leased, Micros, Record, ReplicaInfo, Rows, RunKey, Scope},
         model::{ControlChange, ControlRead},
-        transaction::{Applied, Transaction},
+        transaction::{Applied, StepRows, Transaction},
     },
 };
 pub use connect::PostgresConfig;
@@ -96,6 +98,8 @@ pub(super) struct Postgres {
     timeout: Duration,
     /// Tells this replica's notices from others'.
     id: i64,
+    /// They have a manual clock, which the store follows in place of the server's.
+    manual: Option<Timers>,
 }
 
 /// A connection, which goes back to its pool only if it is known to be outside a transaction.
@@ -161,6 +165,7 @@ impl Tries<'_> {
 impl Postgres {
     pub(super) async fn open(
         config: PostgresConfig,
+        timers: &Timers,
         timeout: Duration,
     ) -> Result<Self, StoreError> {
         let connector = Arc::new(Connector::new(config, timeout)?);
@@ -174,7 +179,8 @@ impl Postgres {
         };
         let (callers, runner) = (pool(CALLER_CONNECTIONS)?, pool(RUNNER_CONNECTIONS)?);
         let id = RandomState::new().hash_one(()) as i64;
-        let postgres = Postgres { connector, callers, runner, timeout, id };
+        let manual = timers.clock().is_manual().then(|| timers.clone());
+        let postgres = Postgres { connector, callers, runner, timeout, id, manual };
         postgres.prepare().await.map(|()| postgres)
     }
 
@@ -193,6 +199,8 @@ impl Postgres {
         match timeout_at(deadline, pool.get()).await.map_err(|_| StoreError::late(timeout))? {
             Ok(mut session) => {
                 session.prepares = is_batch;
+                session.manual_time =
+                    self.manual.as_ref().map(|it| Micros::reading(it.wall_time()));
                 let (session, waits_for_locks) = (Some(session), user == User::Caller && !is_batch);
                 Ok(Tries {
                     postgres: self,
@@ -211,7 +219,7 @@ impl Postgres {
 
 impl Database for Postgres {
     fn traits(&self) -> Traits {
-        Traits { poll: Some(POLL), local_clock: false, writers: WRITERS }
+        Traits { poll: Some(POLL), local_clock: false, writers: WRITERS, announces: true }
     }
 
     fn transact(&self, transaction: Arc<Transaction>, user: User) -> Reply<'_, Applied> {
@@ -242,6 +250,14 @@ impl Database for Postgres {
 
     fn dismiss_message(&self, id: i64) -> Reply<'_, bool> {
         Box::pin(run!(self, User::Caller, |it| inbox::dismiss(it, id)))
+    }
+
+    fn result(&self, job: JobKey) -> Reply<'_, ResultRead> {
+        Box::pin(run!(self, User::Caller, is_batch: true, |it| inspect::result(it, &job)))
+    }
+
+    fn steps(&self, job: i64, run: RunKey) -> Reply<'_, StepRows> {
+        Box::pin(run!(self, User::Caller, |it| inspect::steps(it, job, run)))
     }
 
     fn leased(&self) -> Reply<'_, Vec<Leased>> {

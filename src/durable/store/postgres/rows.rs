@@ -3,14 +3,16 @@
 use std::{pin::Pin, sync::Arc};
 
 use super::{
+    columns::run_columns,
     fault::Fault,
     place::RowPlace,
-    session::{Parameters, Session, read_all, system_time, text, time, with},
+    session::{Parameters, Session, read_all, read_numbered, system_time, text, time, with},
 };
 use crate::durable::{
     claim::Head,
-    format::{JobKey, Leased, Micros, QueueId, Row, Rows, SPEC_WEIGHT, Stage},
+    format::{JobKey, Leased, Micros, QueueId, Row, Rows, RunKey, SPEC_WEIGHT, Stage},
     store::{database::Outlook, scan},
+    transaction::StepRows,
 };
 use futures::{
     TryStreamExt,
@@ -27,10 +29,10 @@ pub(super) const COLUMNS: &str =
 pub(super) const IN_SNAPSHOT: &str = "(SELECT true FROM chime.jobs WHERE ctid = job.place)";
 
 /// How many columns `read_row` reads.
-pub(super) const WIDTH: usize = 21;
+pub(super) const WIDTH: usize = 22;
 
 /// The statement for all that `read_row` reads, from one for the `COLUMNS` of some jobs. It keeps their
-/// order, and any further columns. The payload is read only if `with_payload` holds.
+/// order, and any further columns. The payload is read only if `with_payload` holds, which may use `has_messages`.
 ///
 /// A row comes without its definition, and so does not count as read, if the rows before it weigh
 /// `most_weight`, which the server knows without reading their texts. So does a row that is newer than the
@@ -42,14 +44,16 @@ pub(super) fn whole(
     is_current: &str,
     most_weight: Option<&str>,
 ) -> String {
+    let weight = format!("(weight + CASE WHEN {with_payload} THEN payload_weight ELSE 0 END)");
     let fits = most_weight.map_or("true".into(), |most| {
-        format!("sum(weight) OVER (ROWS UNBOUNDED PRECEDING) - weight < {most}")
+        format!("sum({weight}) OVER (ROWS UNBOUNDED PRECEDING) - {weight} < {most}")
     });
     format!(
-        "SELECT CASE WHEN {fits} THEN spec END, CASE WHEN {with_payload} AND {fits} THEN payload END, has_messages, job.*
+        "SELECT CASE WHEN {fits} THEN spec END, CASE WHEN {with_payload} AND {fits} THEN payload END, has_messages,
+             CASE WHEN successor IS NOT NULL AND {fits} THEN successor END, job.*
          FROM ({jobs}) AS job LEFT JOIN LATERAL (
-             SELECT spec, payload, {} AS has_messages,
-                 {SPEC_WEIGHT} * octet_length(spec) + CASE WHEN {with_payload} THEN octet_length(payload) ELSE 0 END AS weight
+             SELECT spec, payload, successor, {} AS has_messages, octet_length(payload) AS payload_weight,
+                 {SPEC_WEIGHT} * octet_length(spec) + coalesce(octet_length(successor), 0) AS weight
              FROM chime.definitions WHERE id = job.id AND {is_current}
              OFFSET 0) AS rest ON true",
         has_messages("job")
@@ -120,27 +124,39 @@ fn read_row(
     };
     let optional = |index| row.try_get::<_, Option<&str>>(index).map(|text| text.map(Into::into));
     let job = Row {
-        id: row.try_get(14)?,
+        id: row.try_get(15)?,
         has_messages: row.try_get(2)?,
-        place: row.try_get::<_, RowPlace>(20)?.0,
-        stage: Stage::parse(row.try_get(5)?),
-        priority: read_priority(row, 6)?,
-        generation: row.try_get(7)?,
-        revision: row.try_get(8)?,
-        next_at: time(row, 9)?,
-        wake_at: time(row, 10)?,
-        failed_at: time(row, 11)?,
-        forget_at: time(row, 12)?,
-        error: row.try_get(13)?,
+        place: row.try_get::<_, RowPlace>(21)?.0,
+        stage: Stage::parse(row.try_get(6)?),
+        priority: read_priority(row, 7)?,
+        generation: row.try_get(8)?,
+        revision: row.try_get(9)?,
+        next_at: time(row, 10)?,
+        wake_at: time(row, 11)?,
+        failed_at: time(row, 12)?,
+        forget_at: time(row, 13)?,
+        error: row.try_get(14)?,
         spec: shared(0, last.map(|(_, it)| &it.spec))?,
-        progress: row.try_get(15)?,
-        paused_at: time(row, 16)?,
-        group: optional(17)?,
-        ready_at: time(row, 18)?,
-        ticket: row.try_get(19)?,
+        progress: row.try_get(16)?,
+        paused_at: time(row, 17)?,
+        group: optional(18)?,
+        ready_at: time(row, 19)?,
+        ticket: row.try_get(20)?,
         payload: optional(1)?,
+        successor: optional(3)?,
     };
-    Ok((JobKey { name: shared(3, last.map(|(it, _)| &it.name))?, key: text(row, 4)? }, job))
+    Ok((JobKey { name: shared(4, last.map(|(it, _)| &it.name))?, key: text(row, 5)? }, job))
+}
+
+pub(super) async fn steps(
+    session: &Session,
+    runs: &[(i64, RunKey)],
+) -> Result<Vec<StepRows>, Fault> {
+    let sql = "SELECT k.number, step.* FROM unnest($1, $2, $3) WITH ORDINALITY AS k (id, generation, due_us, number), LATERAL (
+                   SELECT name, value FROM chime.steps
+                   WHERE job_id = k.id AND generation = k.generation AND due_us = k.due_us OFFSET 0) AS step";
+    let rows = session.query_for(runs, sql, run_columns(runs.iter().copied())).await?;
+    read_numbered(&rows, runs.len(), |row| Ok((text(row, 1)?, text(row, 2)?)))
 }
 
 fn read_head(row: &tokio_postgres::Row) -> Result<Head, Error> {

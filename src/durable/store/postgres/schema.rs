@@ -35,10 +35,11 @@ const SURVEY: &str = "
     FROM (SELECT) AS one LEFT JOIN pg_namespace n ON n.nspname = 'chime'";
 
 /// The tables that a replica reads and writes.
-const TABLES: [&str; 9] = [
+const TABLES: [&str; 10] = [
     "jobs",
     "definitions",
     "steps",
+    "signals",
     "history",
     "inbox",
     "refused_messages",

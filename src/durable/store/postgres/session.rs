@@ -13,7 +13,7 @@ use std::{
 
 use futures::{
     TryStreamExt,
-    future::{OptionFuture, try_join3},
+    future::{OptionFuture, try_join3, try_join4},
 };
 use tokio::task::JoinHandle;
 use tokio_postgres::{
@@ -69,6 +69,19 @@ pub(super) fn read_all<T>(
     read: impl FnMut(&Row) -> Result<T, Error>,
 ) -> Result<Vec<T>, Fault> {
     Ok(rows.iter().map(read).collect::<Result<_, _>>()?)
+}
+
+/// Sorts rows into `count` lists by their first column, which counts from 1.
+pub(super) fn read_numbered<T>(
+    rows: &[Row],
+    count: usize,
+    mut read: impl FnMut(&Row) -> Result<T, Error>,
+) -> Result<Vec<Vec<T>>, Fault> {
+    let mut lists = Vec::from_iter((0..count).map(|_| Vec::new()));
+    for row in rows {
+        lists[row.try_get::<_, i64>(0)? as usize - 1].push(read(row)?);
+    }
+    Ok(lists)
 }
 
 pub(super) fn text(row: &Row, index: usize) -> Result<Arc<str>, Error> {
@@ -141,6 +154,8 @@ pub(super) struct Session {
     pub(super) prepared: Option<Prepared>,
     /// Whether this call's statements are worth preparing.
     pub(super) prepares: bool,
+    /// What a manual clock read when this call began.
+    pub(super) manual_time: Option<Micros>,
 }
 
 /// The connection would otherwise stay until the server has answered.
@@ -214,8 +229,14 @@ impl Session {
             };
             self.simple(&format!("{BEGIN}; SET LOCAL {settings}")).await.map(drop)
         };
+        let set_clock =
+            self.manual_time.map(|at| format!("SET LOCAL chime.now = '{}'", at.timestamp()));
+        let set_clock = async {
+            OptionFuture::from(set_clock.as_deref().map(|sql| self.simple(sql))).await.transpose()
+        };
         let (.., rows) =
-            try_join3(begin, self.catch_up(), self.query(CLOCK_AND_FORMAT, with())).await?;
+            try_join4(begin, set_clock, self.catch_up(), self.query(CLOCK_AND_FORMAT, with()))
+                .await?;
         check_format(rows[0].try_get::<_, i32>(1)?.unsigned_abs())?;
         Ok(micros(rows[0].try_get(0)?))
     }

@@ -1,14 +1,14 @@
 //! A transaction on the server. Each statement finds its rows through an index.
 //!
 //! Calls take two round trips: one to lock and read, and one to write and commit. A claim adds one, and up
-//! to four more if it meets groups or a limit. Jobs that have messages add one.
+//! to four more if it meets groups or a limit. Jobs that have messages add one, and so do signals that have ids.
 
 use std::sync::Arc;
 
 use futures::{TryStreamExt, future::try_join};
 
 use super::{
-    columns::{group_columns, key_columns, run_columns},
+    columns::{group_columns, key_columns},
     controls::{self, NAME_LOCKS, read_debt, read_scope, scope_columns},
     fault::Fault,
     inbox,
@@ -18,19 +18,19 @@ use super::{
         read_rows, read_stream, whole,
     },
     session::{Parameters, Session, micros, read_all, system_time, text, with},
-    write,
+    signals, write,
 };
 use crate::durable::{
     claim::{
-        ClaimReader, FrontJob, GroupId, Head, LOCKED_PAUSE, LockedJobs, QueueRead, Snapshot,
-        TakenTurn,
+        ClaimReader, FrontJob, GroupId, Head, LOCKED_PAUSE, LockedJobs, QueueRead, SignalId,
+        Snapshot, TakenTurn,
     },
     format::{
         Control, JobKey, Leased, MOST_WEIGHT, Message, Micros, QueueId, RateDebt, Rows, RunKey,
-        Scope,
+        Scope, StoredSignal,
     },
     store::scan::IN_JOBS_STATE,
-    transaction::{Announcement, Tables, Write},
+    transaction::{Announcement, StepRows, Tables, Write},
 };
 
 /// The rows of `read_columns`, and what finds the entries of one of them.
@@ -77,12 +77,16 @@ impl Tables for ServerTables<'_> {
         rows::heads(self.session, queues, run_out, now).await
     }
 
-    async fn checkpoints(&self, runs: &[(i64, RunKey)]) -> Result<Vec<Option<Arc<str>>>, Fault> {
-        let sql = "SELECT (SELECT value FROM chime.steps
-                       WHERE job_id = k.id AND generation = k.generation AND due_us = k.due_us AND name = '')
-                   FROM unnest($1, $2, $3) AS k (id, generation, due_us)";
-        let rows = self.session.query_for(runs, sql, run_columns(runs.iter().copied())).await?;
-        read_all(&rows, |row| Ok(row.try_get::<_, Option<&str>>(0)?.map(Into::into)))
+    async fn steps(&self, runs: &[(i64, RunKey)]) -> Result<Vec<StepRows>, Fault> {
+        rows::steps(self.session, runs).await
+    }
+
+    async fn signals(&self, jobs: &[&JobKey]) -> Result<Vec<Vec<StoredSignal>>, Fault> {
+        signals::pending(self.session, jobs).await
+    }
+
+    async fn has_signals(&self, ids: &[SignalId]) -> Result<Vec<bool>, Fault> {
+        signals::exist(self.session, ids).await
     }
 
     async fn commit(&self, news: Vec<Announcement>) -> Result<(), Fault> {
@@ -128,8 +132,12 @@ impl ClaimReader for ServerTables<'_> {
              WHERE CASE WHEN found.at IS NULL THEN {} ELSE true END OFFSET 0",
             has_messages("k"),
         );
-        let sql =
-            whole(&jobs, "job.with_payload", "job.place = job.at", Some(&MOST_WEIGHT.to_string()));
+        let sql = whole(
+            &jobs,
+            "(job.with_payload OR has_messages)",
+            "job.place = job.at",
+            Some(&MOST_WEIGHT.to_string()),
+        );
         let values = key_columns(keys.iter().map(|it| it.0)).many(keys.iter().map(|it| it.1));
         let rows = self.session.query_for(keys, &sql, values).await?;
         let mut found = LockedJobs { locked: read_rows(&rows)?, ..LockedJobs::default() };

@@ -37,18 +37,18 @@ pub(super) async fn check_in(
     let sql = "
         WITH gone AS (DELETE FROM chime.replicas WHERE id IN (
             SELECT id FROM chime.replicas WHERE expires_at < now() AND id <> $1 FOR UPDATE SKIP LOCKED))
-        INSERT INTO chime.replicas (id, name, version, format, handlers, started_at, seen_at, expires_at)
-        VALUES ($1, $2, $3, $4, $5, now(), now(), now() + $6 * interval '1 us')
+        INSERT INTO chime.replicas (id, name, version, format, handlers, started_at, seen_at, expires_at, has_manual_clock)
+        VALUES ($1, $2, $3, $4, $5, now(), now(), now() + $6 * interval '1 us', $7)
         ON CONFLICT (id) DO UPDATE SET
             handlers = excluded.handlers, seen_at = excluded.seen_at, expires_at = excluded.expires_at";
     let values =
         with().one(replica.id).one(&*replica.name).one(&*replica.version).one(i64::from(FORMAT));
     let values = values.many(replica.handlers.iter().map(String::as_str)).one(as_micros(alive_for));
-    session.write(sql, values).await.map(drop)
+    session.write(sql, values.one(replica.has_manual_clock)).await.map(drop)
 }
 
 pub(super) async fn replicas(session: &Session) -> Result<Vec<ReplicaInfo>, Fault> {
-    let sql = "SELECT id, name, version, handlers, started_at, seen_at FROM chime.replicas
+    let sql = "SELECT id, name, version, handlers, started_at, seen_at, has_manual_clock FROM chime.replicas
                WHERE expires_at >= now() ORDER BY name, started_at";
     let read = |row: &tokio_postgres::Row| {
         Ok::<_, Error>(ReplicaInfo {
@@ -58,6 +58,7 @@ pub(super) async fn replicas(session: &Session) -> Result<Vec<ReplicaInfo>, Faul
             handlers: row.try_get(3)?,
             started_at: micros(row.try_get(4)?).timestamp(),
             seen_at: micros(row.try_get(5)?).timestamp(),
+            has_manual_clock: row.try_get(6)?,
         })
     };
     Ok(session.read(sql, with()).await?.iter().map(read).collect::<Result<_, _>>()?)
@@ -90,7 +91,9 @@ pub(super) async fn prune(session: &Session, from: Micros, most: usize) -> Resul
          gone AS (DELETE FROM chime.jobs WHERE ctid = ANY (ARRAY (
              SELECT ctid FROM chime.jobs WHERE ctid = ANY (ARRAY (SELECT place FROM first))
                  AND (forget_at <= (SELECT chime.clock())) IS TRUE FOR UPDATE SKIP LOCKED)) RETURNING id, forget_at),
-         undefined AS (DELETE FROM chime.definitions WHERE id = ANY (ARRAY (SELECT id FROM gone)))
+         undefined AS (DELETE FROM chime.definitions WHERE id = ANY (ARRAY (SELECT id FROM gone))),
+         steps AS (DELETE FROM chime.steps WHERE job_id = ANY (ARRAY (SELECT id FROM gone))),
+         signals AS (DELETE FROM chime.signals WHERE job_id = ANY (ARRAY (SELECT id FROM gone)))
          SELECT count(*), coalesce(max(forget_at), $1) FROM gone",
         names = with_finished_names(jobs),
         has_messages = has_messages("jobs"),

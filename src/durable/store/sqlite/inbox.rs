@@ -46,7 +46,7 @@ pub(super) fn messages(
     has_real_clock: bool,
 ) -> Result<Vec<Result<Message, JobKey>>> {
     let mut of_job = db.prepare_cached(
-        "SELECT id, sent_at, action, priority, job_group, run_at, delay_us, spec, payload
+        "SELECT id, sent_at, action, priority, job_group, run_at, delay_us, spec, payload, signal, signal_id, details
          FROM chime_inbox INDEXED BY chime_inbox_job WHERE name = ?1 AND key = ?2 ORDER BY id",
     )?;
     let (mut messages, mut bytes) = (Vec::new(), 0);
@@ -60,12 +60,7 @@ pub(super) fn messages(
                 break;
             }
             let (body, ticket) = (body(row).map_err(|_| GARBLED.to_owned()), row.get(1)?);
-            bytes += body
-                .iter()
-                .flat_map(|it| [&it.spec, &it.payload])
-                .flatten()
-                .map(String::len)
-                .sum::<usize>();
+            bytes += body.as_ref().map_or(0, MessageBody::weight);
             let sent_at = has_real_clock.then_some(Micros(ticket));
             messages.push(Ok(Message { id: row.get(0)?, job: job.clone(), sent_at, ticket, body }));
         }
@@ -87,7 +82,38 @@ fn body(row: &Row<'_>) -> Result<MessageBody> {
         delay_us: row.get(6)?,
         spec: text(7)?,
         payload: text(8)?,
+        signal: text(9)?,
+        signal_id: text(10)?,
+        details: text(11)?,
     })
+}
+
+pub(super) fn has_messages(db: &Connection, job: &JobKey) -> Result<bool> {
+    db.prepare_cached("SELECT 1 FROM chime_inbox WHERE name = ?1 AND key = ?2")?
+        .exists([&job.name, &job.key])
+}
+
+pub(super) fn send(db: &Connection, job: &JobKey, body: &MessageBody) -> Result<()> {
+    let sql = "INSERT INTO chime_inbox (name, key, action, priority, job_group, run_at, delay_us, spec, payload, signal,
+                   signal_id, details) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+    let MessageBody {
+        action,
+        priority,
+        job_group,
+        run_at,
+        delay_us,
+        spec,
+        payload,
+        signal,
+        signal_id,
+        details,
+    } = body;
+    let (name, key) = (&job.name, &job.key);
+    let values = params![
+        name, key, action, priority, job_group, run_at, delay_us, spec, payload, signal, signal_id,
+        details
+    ];
+    db.prepare_cached(sql)?.execute(values).map(drop)
 }
 
 pub(super) fn refuse(db: &Connection, id: i64, reason: &str) -> Result<()> {

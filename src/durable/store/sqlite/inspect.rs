@@ -1,11 +1,17 @@
 //! Listings, counts and history.
 
-use rusqlite::{Connection, Result, params_from_iter};
+use rusqlite::{Connection, OptionalExtension, Result, params_from_iter};
 
-use super::rows::{self, columns, literal, read, through, time};
+use super::{
+    inbox,
+    rows::{self, columns, literal, read, through, time},
+};
 use crate::durable::{
     format::{JobKey, Micros, Record, Rows, RunOutcome, Scope, Stage},
-    store::scan::{self, Condition, HistoryScan, Scan, Tally},
+    store::{
+        database::ResultRead,
+        scan::{self, Condition, HistoryScan, Scan, Tally},
+    },
 };
 
 /// The time is in the statement's text, so these are not worth a place in the cache.
@@ -28,6 +34,21 @@ pub(super) fn scan(db: &Connection, scan: &Scan, now: Micros) -> Result<Rows> {
     let (sql, condition) =
         scan.page(columns, through, &literal(now), is_near(db, scan, Some(scan.limit))?);
     query(db, &sql, &condition, read)
+}
+
+pub(super) fn result(db: &Connection, job: &JobKey, now: Micros) -> Result<ResultRead> {
+    let (has_messages, columns) = (inbox::has_messages(db, job)?, columns!("false"));
+    let sql = format!(
+        "SELECT job.*, {} FROM (SELECT {columns} FROM chime_jobs AS jobs
+             WHERE name = ?1 AND key = ?2 AND coalesce(forget_at > ?3, true)) AS job",
+        scan::result_of_job("chime_steps")
+    );
+    let mut statement = db.prepare_cached(&sql)?;
+    let last = statement.column_count() - 1;
+    let found =
+        statement.query_row((&job.name, &job.key, now.0), |row| Ok((read(row)?.1, row.get(last)?)));
+    let (row, result) = found.optional()?.unzip();
+    Ok(ResultRead { has_messages, row, result: result.flatten() })
 }
 
 pub(super) fn count(db: &Connection, scan: &Scan, now: Micros) -> Result<u64> {
@@ -108,7 +129,7 @@ mod tests {
              INSERT INTO chime_jobs (name, key, state, priority, generation, job_group)
              SELECT 'mail', n, iif(n % 2000, 'finished', 'running'), 0, n, iif(n % 2000, NULL, 'rare')
              FROM numbers;
-             INSERT INTO chime_definitions SELECT id, '', '' FROM chime_jobs",
+             INSERT INTO chime_definitions (id, spec, payload) SELECT id, '', '' FROM chime_jobs",
         )
         .unwrap();
         let all = || Scan::of(Scope::all(), 50);

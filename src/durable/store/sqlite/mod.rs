@@ -8,13 +8,16 @@ mod controls;
 mod fault;
 mod inbox;
 mod inspect;
+mod memory;
 mod rows;
 mod schema;
+mod signals;
 mod tables;
 mod upkeep;
 mod write;
 
 use std::{
+    hash::{BuildHasher, RandomState},
     ops::Range,
     path::PathBuf,
     sync::Arc,
@@ -22,12 +25,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::future::{self, BoxFuture};
+use futures::{
+    TryFutureExt,
+    future::{self, BoxFuture},
+};
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::Mutex;
 
 use super::{
-    database::{Database, Listener, Outlook, Pruned, Reply, Retention, Traits, User},
+    database::{Database, Listener, Outlook, Pruned, Reply, ResultRead, Retention, Traits, User},
     inbox::{InboxPage, InboxScan, RefusedRow},
     migrations::check_format,
     scan::{HistoryCursor, HistoryScan, Scan, Tally},
@@ -38,52 +44,66 @@ use crate::{
     durable::{
         claim::{Budgets, budgets_of},
         error::StoreError,
-        format::{Control, JobKey, Leased, Micros, Record, ReplicaInfo, Rows, Scope},
+        format::{Control, JobKey, Leased, Micros, Record, ReplicaInfo, Rows, RunKey, Scope},
         model::{ControlChange, ControlRead},
-        transaction::{Applied, Transaction},
+        transaction::{Announcement, Applied, StepRows, Transaction},
     },
 };
 
 use fault::fault;
+pub(super) use memory::Memory;
+use schema::SharedConnection;
 use tables::{FileTables, at_once};
 
 /// Another process on the same file cannot announce what it stores.
 const POLL: Duration = Duration::from_secs(1);
 
+pub(super) enum Medium {
+    File(PathBuf),
+    Memory(Memory),
+}
+
 pub(super) struct Sqlite {
-    /// Tokio's mutex is fair, so neither callers nor the runner can starve the other.
-    writer: Arc<Mutex<Connection>>,
+    writer: SharedConnection,
     /// The same, for a store in memory.
-    reader: Arc<Mutex<Connection>>,
+    reader: SharedConnection,
     /// For counts, which read every row and would hold up listings.
-    counter: Arc<Mutex<Connection>>,
+    counter: SharedConnection,
     timers: Timers,
     timeout: Duration,
-    shared: bool,
+    memory: Option<Memory>,
+    /// Tells this replica from the others on a store in memory.
+    id: u64,
 }
 
 impl Sqlite {
     pub(super) async fn open(
-        path: Option<PathBuf>,
+        medium: Medium,
         timers: &Timers,
         timeout: Duration,
     ) -> Result<Self, StoreError> {
-        let shared = path.is_some();
+        let (path, memory) = match medium {
+            Medium::File(path) => (Some(path), None),
+            Medium::Memory(memory) => (None, Some(memory)),
+        };
         let version = rusqlite::version();
-        if shared && schema::has_wal_reset_bug(rusqlite::version_number()) {
+        if path.is_some() && schema::has_wal_reset_bug(rusqlite::version_number()) {
             tracing::warn!(
                 version,
                 "this SQLite can corrupt a file that two processes write at once: use 3.51.3 or later"
             );
         }
-        let store_time = timers.clone();
+        let (store_time, shared) = (timers.clone(), memory.clone());
         let open = move || {
             let connect = || retry_while_locked(timeout, || schema::open(path.as_deref()));
-            let mut writer = connect()?;
-            let patience = retry_while_locked(timeout, || schema::patience(&writer, timeout))?;
-            let now = || Micros::reading(store_time.wall_time());
-            retry_while_locked(patience, || schema::migrate(&mut writer, now()))?;
-            let writer = Arc::new(Mutex::new(writer));
+            let prepare = || {
+                let mut writer = connect()?;
+                let patience = retry_while_locked(timeout, || schema::patience(&writer, timeout))?;
+                let now = || Micros::reading(store_time.wall_time());
+                retry_while_locked(patience, || schema::migrate(&mut writer, now()))?;
+                Ok(Arc::new(Mutex::new(writer)))
+            };
+            let writer = shared.map_or_else(prepare, |memory| memory.connection(prepare))?;
             let another = || match &path {
                 Some(_) => connect().map(|it| Arc::new(Mutex::new(it))),
                 None => Ok(writer.clone()),
@@ -91,7 +111,12 @@ impl Sqlite {
             Ok((another()?, another()?, writer))
         };
         let (reader, counter, writer) = blocking(open).await?;
-        Ok(Sqlite { writer, reader, counter, timers: timers.clone(), timeout, shared })
+        let id = RandomState::new().hash_one(());
+        Ok(Sqlite { writer, reader, counter, timers: timers.clone(), timeout, memory, id })
+    }
+
+    fn announce(&self, news: &[Announcement]) {
+        self.memory.iter().for_each(|memory| memory.announce(self.id, news));
     }
 
     fn write<T: Send + 'static>(&self, user: User, work: impl Work<T>) -> Reply<'_, T> {
@@ -108,7 +133,7 @@ impl Sqlite {
 
     fn run<T: Send + 'static>(
         &self,
-        (connection, behavior): (&Arc<Mutex<Connection>>, TransactionBehavior),
+        (connection, behavior): (&SharedConnection, TransactionBehavior),
         user: User,
         work: impl Work<T>,
     ) -> Reply<'_, T> {
@@ -160,14 +185,20 @@ fn retry_while_locked<T>(
 
 impl Database for Sqlite {
     fn traits(&self) -> Traits {
-        Traits { poll: self.shared.then_some(POLL), local_clock: true, writers: 1 }
+        let announces = self.memory.is_some();
+        Traits { poll: (!announces).then_some(POLL), local_clock: true, writers: 1, announces }
     }
 
     fn transact(&self, transaction: Arc<Transaction>, user: User) -> Reply<'_, Applied> {
         let has_real_clock = !self.timers.clock().is_manual();
-        self.write(user, move |db, now| {
-            at_once(transaction.run(&FileTables { db, now, has_real_clock }))
-        })
+        let committing = self.write(user, move |db, now| {
+            let tables = FileTables { has_real_clock, ..FileTables::new(db, now) };
+            at_once(transaction.run(&tables)).map(|applied| (applied, tables.news.take()))
+        });
+        Box::pin(committing.map_ok(|(applied, news)| {
+            self.announce(&news);
+            applied
+        }))
     }
 
     fn outlook(&self) -> Reply<'_, Outlook> {
@@ -180,6 +211,14 @@ impl Database for Sqlite {
 
     fn scan(&self, scan: Scan) -> Reply<'_, Rows> {
         self.read(move |db, now| inspect::scan(db, &scan, now))
+    }
+
+    fn result(&self, job: JobKey) -> Reply<'_, ResultRead> {
+        self.read(move |db, now| inspect::result(db, &job, now))
+    }
+
+    fn steps(&self, job: i64, run: RunKey) -> Reply<'_, StepRows> {
+        self.read(move |db, _| rows::steps(db, job, run))
     }
 
     fn leased(&self) -> Reply<'_, Vec<Leased>> {
@@ -222,10 +261,7 @@ impl Database for Sqlite {
 
     fn budgets(&self, scope: Scope) -> Reply<'_, (Micros, Budgets)> {
         self.read(move |db, now| {
-            Ok((
-                now,
-                at_once(budgets_of(&FileTables { db, now, has_real_clock: true }, &scope, now))?,
-            ))
+            Ok((now, at_once(budgets_of(&FileTables::new(db, now), &scope, now))?))
         })
     }
 
@@ -238,11 +274,23 @@ impl Database for Sqlite {
     }
 
     fn control(&self, change: ControlChange) -> Reply<'_, bool> {
-        self.write(User::Caller, move |db, now| controls::change(db, &change, now))
+        let news = [change.announcement()];
+        let changing = self.write(User::Caller, move |db, now| controls::change(db, &change, now));
+        Box::pin(
+            changing.inspect_ok(move |&has_changed| self.announce(&news[..has_changed.into()])),
+        )
     }
 
-    fn listen(&self, _: Listener, _: Option<Hold>) -> BoxFuture<'_, ()> {
-        Box::pin(future::pending())
+    fn listen(&self, listener: Listener, _: Option<Hold>) -> BoxFuture<'_, ()> {
+        let listener = Arc::new(listener);
+        if let Some(memory) = &self.memory {
+            memory.listen(self.id, &listener);
+            listener(Announcement::Anything);
+        }
+        Box::pin(async move {
+            let _listener = listener;
+            future::pending().await
+        })
     }
 
     fn check_in(&self, replica: &ReplicaInfo, alive_for: Option<Duration>) -> Reply<'_, ()> {

@@ -2,8 +2,9 @@
 
 use crate::durable::{
     claim::Head,
-    format::{JobKey, Leased, Micros, QueueId, Row, Stage},
+    format::{JobKey, Leased, Micros, QueueId, Row, RunKey, Stage},
     store::{database::Outlook, scan},
+    transaction::StepRows,
 };
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
@@ -16,7 +17,8 @@ macro_rules! columns {
              CASE WHEN ",
             $payload,
             " THEN (SELECT payload FROM chime_definitions WHERE id = jobs.id) END, id,
-             EXISTS (SELECT 1 FROM chime_inbox WHERE name = jobs.name AND key = jobs.key)"
+             EXISTS (SELECT 1 FROM chime_inbox WHERE name = jobs.name AND key = jobs.key),
+             (SELECT successor FROM chime_definitions WHERE id = jobs.id)"
         )
     };
 }
@@ -58,8 +60,17 @@ pub(super) fn read(row: &rusqlite::Row<'_>) -> Result<(JobKey, Row)> {
         id: row.get(18)?,
         place: row.get(18)?,
         has_messages: row.get(19)?,
+        successor: row.get(20)?,
     };
     Ok((key, row))
+}
+
+pub(super) fn steps(db: &Connection, job: i64, run: RunKey) -> Result<StepRows> {
+    let sql =
+        "SELECT name, value FROM chime_steps WHERE job_id = ?1 AND generation = ?2 AND due_us = ?3";
+    db.prepare_cached(sql)?
+        .query_map([job, run.generation, run.due.0], |row| row.try_into())?
+        .collect()
 }
 
 pub(super) fn read_leased(row: &rusqlite::Row<'_>) -> Result<Leased> {

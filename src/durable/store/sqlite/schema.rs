@@ -1,6 +1,6 @@
 //! Opening a file: checking that it is ours before anything is written, and migrating it.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior, config::DbConfig};
@@ -21,12 +21,15 @@ const MIGRATION_PATIENCE: Duration = Duration::from_secs(600);
 const ADOPT: &str = include_str!("../migrations/sqlite/adopt.sql");
 const OLD_REPLICAS: &str = include_str!("../migrations/sqlite/old_replicas.sql");
 
+/// Tokio's mutex is fair, so neither callers nor the runner can starve the other.
+pub(super) type SharedConnection = Arc<tokio::sync::Mutex<Connection>>;
+
 pub(super) fn open(path: Option<&Path>) -> Result<Connection, StoreError> {
     let db = match path {
         Some(path) => open_file(path)?,
         None => Connection::open_in_memory().map_err(fault)?,
     };
-    db.set_prepared_statement_cache_capacity(96);
+    db.set_prepared_statement_cache_capacity(128);
     Ok(db)
 }
 

@@ -1,20 +1,22 @@
 //! A transaction on a file. It holds the whole file, so nothing is ever locked by another.
 
-use std::sync::Arc;
+use std::{cell::Cell, sync::Arc};
 
 use super::{
     controls, inbox,
     rows::{self, read, read_leased, select, through},
-    write,
+    signals, write,
 };
 use crate::durable::{
-    claim::{ClaimReader, FrontJob, GroupId, Head, LockedJobs, QueueRead, Snapshot, TakenTurn},
+    claim::{
+        ClaimReader, FrontJob, GroupId, Head, LockedJobs, QueueRead, SignalId, Snapshot, TakenTurn,
+    },
     format::{
         Control, JobKey, Leased, MOST_WEIGHT, Message, Micros, QueueId, RateDebt, Rows, RunKey,
-        Scope,
+        Scope, StoredSignal,
     },
     store::scan,
-    transaction::{Announcement, Tables, Write},
+    transaction::{Announcement, StepRows, Tables, Write},
 };
 use futures::FutureExt;
 use rusqlite::{Connection, Error, OptionalExtension, Params, Result, params};
@@ -24,6 +26,8 @@ pub(super) struct FileTables<'a> {
     pub(super) now: Micros,
     /// Whether the store goes by the clock that SQL reads.
     pub(super) has_real_clock: bool,
+    /// What the transaction has for the other replicas, once it has committed.
+    pub(super) news: Cell<Vec<Announcement>>,
 }
 
 /// For a future that awaits only a [`FileTables`].
@@ -33,7 +37,11 @@ pub(super) fn at_once<T>(reads: impl Future<Output = T>) -> T {
     std::iter::repeat_with(|| reads.as_mut().now_or_never()).flatten().next().expect("it repeats")
 }
 
-impl FileTables<'_> {
+impl<'a> FileTables<'a> {
+    pub(super) fn new(db: &'a Connection, now: Micros) -> Self {
+        FileTables { db, now, has_real_clock: true, news: Cell::default() }
+    }
+
     /// Runs a statement for each of its sets of parameters, and takes at most so many rows of it.
     fn each<P: Params, T>(
         &self,
@@ -91,15 +99,21 @@ impl Tables for FileTables<'_> {
         queues.iter().map(|(queue, _)| rows::head(self.db, queue, now)).collect()
     }
 
-    async fn checkpoints(&self, runs: &[(i64, RunKey)]) -> Result<Vec<Option<Arc<str>>>> {
-        let sql = "SELECT (SELECT value FROM chime_steps WHERE job_id = ?1 AND generation = ?2 AND due_us = ?3 AND name = '')";
-        self.each(sql, runs.iter().map(|(id, run)| ([*id, run.generation, run.due.0], 1)), |row| {
-            row.get(0)
-        })
+    async fn steps(&self, runs: &[(i64, RunKey)]) -> Result<Vec<StepRows>> {
+        runs.iter().map(|&(job, run)| rows::steps(self.db, job, run)).collect()
     }
 
-    /// Its caller commits, and nothing can be told to another process.
-    async fn commit(&self, _: Vec<Announcement>) -> Result<()> {
+    async fn signals(&self, jobs: &[&JobKey]) -> Result<Vec<Vec<StoredSignal>>> {
+        jobs.iter().map(|job| signals::pending(self.db, job)).collect()
+    }
+
+    async fn has_signals(&self, ids: &[SignalId]) -> Result<Vec<bool>> {
+        ids.iter().map(|id| signals::exists(self.db, id)).collect()
+    }
+
+    /// Its caller commits.
+    async fn commit(&self, news: Vec<Announcement>) -> Result<()> {
+        self.news.set(news);
         Ok(())
     }
 }
@@ -121,9 +135,10 @@ impl ClaimReader for FileTables<'_> {
     }
 
     async fn lock(&self, keys: &[(&JobKey, bool)]) -> Result<LockedJobs> {
-        let mut of_key = self.db.prepare_cached(select!("?3", "WHERE name = ?1 AND key = ?2"))?;
-        let mut messages =
-            self.db.prepare_cached("SELECT 1 FROM chime_inbox WHERE name = ?1 AND key = ?2")?;
+        let mut of_key = self.db.prepare_cached(select!(
+            "?3 OR EXISTS (SELECT 1 FROM chime_inbox WHERE name = ?1 AND key = ?2)",
+            "WHERE name = ?1 AND key = ?2"
+        ))?;
         let (mut found, mut weight) = (LockedJobs::default(), 0);
         for &(job, payload) in keys {
             if weight >= MOST_WEIGHT {
@@ -136,9 +151,7 @@ impl ClaimReader for FileTables<'_> {
                     weight += row.weight();
                     found.locked.push((key, row));
                 }
-                None if messages.exists([&job.name, &job.key])? => {
-                    found.only_messages.push(job.clone())
-                }
+                None if inbox::has_messages(self.db, job)? => found.only_messages.push(job.clone()),
                 None => {}
             }
         }

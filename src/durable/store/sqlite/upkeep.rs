@@ -28,20 +28,20 @@ pub(super) fn check_in(
     db.prepare_cached("DELETE FROM chime_replicas WHERE id = ?1 OR expires_at < ?2")?
         .execute([replica.id, now.0])?;
     let Some(alive_for) = alive_for else { return Ok(()) };
-    let ReplicaInfo { id, name, version, handlers, started_at, .. } = replica;
+    let ReplicaInfo { id, name, version, handlers, started_at, has_manual_clock, .. } = replica;
     let (handlers, started_at) =
         (serde_json::json!(handlers).to_string(), started_at.as_microsecond());
     db.prepare_cached(
-        "INSERT INTO chime_replicas (id, name, version, format, handlers, started_at, seen_at, expires_at)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+        "INSERT INTO chime_replicas (id, name, version, format, handlers, started_at, seen_at, expires_at, has_manual_clock)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
     )?
-    .execute(params![id, name, version, FORMAT, handlers, started_at, now.0, now.plus(alive_for).0])
+    .execute(params![id, name, version, FORMAT, handlers, started_at, now.0, now.plus(alive_for).0, has_manual_clock])
     .map(drop)
 }
 
 pub(super) fn replicas(db: &Connection) -> Result<Vec<ReplicaInfo>> {
     let mut alive = db.prepare_cached(
-        "SELECT id, name, version, handlers, started_at, seen_at FROM chime_replicas
+        "SELECT id, name, version, handlers, started_at, seen_at, has_manual_clock FROM chime_replicas
          WHERE expires_at >= ?1 ORDER BY name, started_at",
     )?;
     let read = |row: &rusqlite::Row<'_>| {
@@ -52,6 +52,7 @@ pub(super) fn replicas(db: &Connection) -> Result<Vec<ReplicaInfo>> {
             handlers: serde_json::from_str(&row.get::<_, String>(3)?).unwrap_or_default(),
             started_at: Micros(row.get(4)?).timestamp(),
             seen_at: Micros(row.get(5)?).timestamp(),
+            has_manual_clock: row.get(6)?,
         })
     };
     alive.query_map([Timestamp::now().as_microsecond()], read)?.collect()

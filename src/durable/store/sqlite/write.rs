@@ -6,7 +6,7 @@
 
 use rusqlite::{Connection, Params, Result, Statement, params};
 
-use super::inbox;
+use super::{inbox, signals};
 use crate::durable::{
     claim::GroupTurn,
     format::{JobKey, Micros, Record, Row},
@@ -60,21 +60,31 @@ pub(super) fn write(db: &Connection, write: &Write<'_>, now: Micros) -> Result<(
                 .chunk_by(|a, b| a.0 == b.0)
                 .try_for_each(|alike| update_jobs(db, alike))
         }
+        Write::RenameJobs(jobs) => for_each(
+            db,
+            "UPDATE chime_jobs SET key = ?3 WHERE name = ?1 AND key = ?2",
+            jobs.iter().map(|(job, key)| (&job.name, &job.key, key)),
+        ),
         Write::Redefine(jobs) => for_each(
             db,
-            "UPDATE chime_definitions SET spec = ?2, payload = ?3 WHERE id = ?1",
-            jobs.iter().map(|(id, spec, payload)| (id, spec, payload)),
+            "UPDATE chime_definitions SET spec = ?2, payload = coalesce(?3, payload), successor = ?4 WHERE id = ?1",
+            jobs.iter().map(|it| (it.id, &it.spec, &it.payload, &it.successor)),
         ),
         Write::DeleteSteps(runs) => for_each(
             db,
             "DELETE FROM chime_steps WHERE job_id = ?1 AND generation = ?2 AND due_us = ?3",
             runs.iter().map(|(id, run)| (id, run.generation, run.due.0)),
         ),
-        Write::SaveCheckpoints(runs) => for_each(
+        Write::SaveSteps(steps) => for_each(
             db,
-            "INSERT OR REPLACE INTO chime_steps (job_id, generation, due_us, name, value) VALUES (?1, ?2, ?3, '', ?4)",
-            runs.iter().map(|(id, run, value)| (id, run.generation, run.due.0, value)),
+            "INSERT OR REPLACE INTO chime_steps (job_id, generation, due_us, name, value) VALUES (?1, ?2, ?3, ?4, ?5)",
+            steps.iter().map(|(id, run, name, value)| (id, run.generation, run.due.0, name, value)),
         ),
+        Write::AddSignals(added) => added.iter().try_for_each(|(job, it)| signals::add(db, job, it)),
+        Write::TakeSignals(taken) => taken.iter().try_for_each(|&(id, n)| signals::take(db, id, n)),
+        Write::DropTopics(topics) => topics.iter().try_for_each(|(id, it)| signals::drop_topic(db, *id, it)),
+        Write::ReturnSignals(jobs) => jobs.iter().try_for_each(|&(id, job)| signals::send_back(db, id, job)),
+        Write::SendMessages(sent) => sent.iter().try_for_each(|(job, body)| inbox::send(db, job, body)),
         Write::AddHistory(history) => add_history(db, history),
         Write::AddTurns(turns) => for_each(
             db,
@@ -88,7 +98,7 @@ pub(super) fn write(db: &Connection, write: &Write<'_>, now: Micros) -> Result<(
                     wake_at.map(|at| at.0),
                     is_blocked,
                     debt.map(|it| it.until.0),
-debt.and_then(|it| it.per_second),
+                    debt.and_then(|it| it.per_second),
                 )
             }),
         ),
@@ -113,6 +123,7 @@ fn for_each(db: &Connection, sql: &str, rows: impl IntoIterator<Item = impl Para
 pub(super) fn delete_job(db: &Connection, id: i64) -> Result<()> {
     for_each(db, "DELETE FROM chime_jobs WHERE id = ?1", [[id]])?;
     for_each(db, "DELETE FROM chime_definitions WHERE id = ?1", [[id]])?;
+    for_each(db, "DELETE FROM chime_signals WHERE job_id = ?1", [[id]])?;
     for_each(db, "DELETE FROM chime_steps WHERE job_id = ?1", [[id]])
 }
 
@@ -132,8 +143,8 @@ fn update_jobs(db: &Connection, rows: &[(ChangedColumns, &Row)]) -> Result<()> {
 }
 
 fn insert_jobs(db: &Connection, rows: &[(&JobKey, Row)]) -> Result<()> {
-    insert(db, "chime_definitions", &["spec", "payload"], rows, |(_, row)| {
-        [Text(Some(&row.spec)), Text(row.payload.as_deref())]
+    insert(db, "chime_definitions", &["spec", "payload", "successor"], rows, |(_, row)| {
+        [Some(&*row.spec), row.payload.as_deref(), row.successor.as_deref()].map(Text)
     })?;
     // Under AUTOINCREMENT, each row gets the id after the one before.
     let ids = db.last_insert_rowid() - rows.len() as i64 + 1..;

@@ -6,6 +6,7 @@ use std::{
 };
 
 mod edits;
+pub(crate) mod saved;
 pub(crate) mod table;
 
 use table::Table;
@@ -17,7 +18,7 @@ use super::{
 use crate::{
     durable::{
         claim::{Breadth, Want, WantedName},
-        format::{JobKey, Micros, Row, Stage},
+        format::{JobKey, Micros, Progress, Row, Stage, StoredStep, to_json},
         model::{Claim, DECODED, Definition, Ending, Mode, Rules, Timing},
     },
     schedule::{Cadence, Missed, Overlap, Plan, Retry, When},
@@ -31,6 +32,7 @@ pub(crate) fn rules() -> Rules {
         lease: 5 * SECOND,
         remember: 86_400 * SECOND,
         max_takeovers: u32::MAX,
+        names: Arc::default(),
     }
 }
 
@@ -76,7 +78,7 @@ impl Table {
     pub(super) fn finish(&mut self, claims: &[Claim]) {
         let end = |it: &Claim| Op::End {
             token: it.token,
-            ending: Ending::Done,
+            ending: Ending::Done(None),
             timing: Timing::default(),
         };
         self.change(claims.iter().map(end));
@@ -120,6 +122,22 @@ fn the_stored_forms_are_those_of_format_3() {
     );
     assert_eq!(&*row.spec, spec);
     assert_eq!(row.progress.as_deref(), Some(r#"{"left":9,"end":999999000000}"#));
+}
+
+#[test]
+fn the_stored_forms_are_those_of_format_3_for_workflows_too() {
+    let step = concat!(
+        r#"{"number":2,"round":1,"began":5,"at":7,"failures":1,"state":{"received":{"topic":"paid","signal":[null]}},"#,
+        r#""failed":{"round":1,"before":3},"endings":{"t":[[0,{"finished":1.50}],[1,{"failed":"no"}],[2,"cancelled"]]}}"#,
+    );
+    assert_eq!(to_json(&serde_json::from_str::<StoredStep>(step).unwrap()), step);
+    let progress = concat!(
+        r#"{"runs":[{"generation":4,"due":0,"round":1,"step_bytes":2048,"awaits":{"steps":["pay"],"topics":{"paid":1}}}],"#,
+        r#""ties":{"parent":{"job":{"name":"a","key":"b"},"topic":"t","index":3},"#,
+        r#""children":[[{"generation":4,"due":0},{"topic":"u","name":"c","prefix":"d/","count":2}]],"#,
+        r#""pending":{"u":[1,20]},"last_signal":1}}"#,
+    );
+    assert_eq!(Progress::parse(Some(progress)).unwrap().to_json().unwrap(), progress);
 }
 
 #[test]

@@ -10,13 +10,15 @@ use std::{
 use foldhash::HashSet;
 use futures::executor::block_on;
 
+use super::saved::SavedTables;
 use crate::durable::{
     claim::{
-        ClaimReader, FrontJob, GroupId, GroupTurn, Head, LockedJobs, QueueRead, Snapshot, TakenTurn,
+        ClaimReader, FrontJob, GroupId, GroupTurn, Head, LockedJobs, QueueRead, SignalId, Snapshot,
+        TakenTurn,
     },
     format::{
-        Control, JobKey, Leased, Message, MessageBody, Micros, QueueId, RateDebt, Row, Rows,
-        RunKey, Scope, Stage,
+        CompletedStep, Control, JobKey, Leased, Message, MessageBody, MessageDetails, Micros,
+        Progress, QueueId, RateDebt, Row, Rows, RunKey, Scope, Stage, StoredSignal,
     },
     model::{ControlChange, ControlWrite},
     store::{InboxPage, InboxScan},
@@ -24,7 +26,7 @@ use crate::durable::{
         applied::Applied,
         news::Announcement,
         op::Transaction,
-        run::Tables,
+        run::{StepRows, Tables},
         write::{NeededTurn, Write},
     },
 };
@@ -34,7 +36,7 @@ pub(crate) struct Table {
     pub(crate) now: Micros,
     pub(crate) seed: u64,
     pub(crate) rows: BTreeMap<JobKey, Row>,
-    pub(crate) checkpoints: BTreeMap<(i64, RunKey), Arc<str>>,
+    pub(crate) saved: SavedTables,
     pub(crate) turns: RefCell<Vec<GroupTurn>>,
     pub(crate) controls: BTreeMap<Scope, Control>,
     pub(crate) inbox: BTreeMap<i64, Message>,
@@ -123,7 +125,14 @@ impl Table {
     fn read(&self, key: &JobKey, with_payload: bool) -> (JobKey, Row) {
         let (row, has_messages) =
             (self.rows[key].clone(), self.has_messages(key) && !self.hides_messages);
-        (key.clone(), Row { payload: row.payload.filter(|_| with_payload), has_messages, ..row })
+        (
+            key.clone(),
+            Row {
+                payload: row.payload.filter(|_| with_payload || has_messages),
+                has_messages,
+                ..row
+            },
+        )
     }
 
     /// Appends a message, as the application's transaction does, and returns its id.
@@ -132,6 +141,19 @@ impl Table {
         let (id, sent_at) = (self.last_id, Some(self.now));
         self.inbox.insert(id, Message { id, job, sent_at, ticket: id, body: Ok(body) });
         id
+    }
+
+    /// Does as the inbox's trigger. Returns the message's id, unless the statement is refused.
+    pub(crate) fn complete(&mut self, job: &JobKey, step: CompletedStep) -> Option<i64> {
+        let row = self.rows.get(job)?;
+        let runs = Progress::leases_of(row.progress.as_deref()).runs;
+        runs.iter().find(|run| {
+            run.generation == row.generation && run.lease.as_ref().unwrap().token == step.token
+        })?;
+        let steps = self.saved.steps.entry((row.id?, step.run)).or_default();
+        steps.insert(step.name.as_str().into(), "null".into()).is_none().then_some(())?;
+        let details = MessageDetails { completed: Some(step), ..MessageDetails::default() };
+        Some(self.send(job.clone(), MessageBody::of(MessageBody::COMPLETE).with(&details)))
     }
 
     pub(crate) fn list_inbox(&self, scan: &InboxScan) -> InboxPage {
@@ -154,7 +176,7 @@ impl Table {
         match write {
             Write::DeleteJobs(rows) => {
                 self.rows.retain(|_, row| rows.iter().all(|it| it.id != row.id));
-                self.checkpoints.retain(|(id, _), _| rows.iter().all(|it| it.id != Some(*id)));
+                rows.iter().for_each(|row| self.saved.delete_job(row.id));
             }
             Write::InsertJobs(rows) => {
                 for (key, row) in rows {
@@ -166,19 +188,48 @@ impl Table {
             Write::UpdateJobs(rows) => {
                 for (old, new) in rows {
                     let row = self.by_id(old.id);
-                    *row =
-                        Row { spec: row.spec.clone(), payload: row.payload.take(), ..new.clone() };
+                    *row = Row {
+                        spec: row.spec.clone(),
+                        payload: row.payload.take(),
+                        successor: row.successor.take(),
+                        ..new.clone()
+                    };
                 }
             }
             Write::Redefine(jobs) => {
-                for (id, spec, payload) in jobs {
-                    let row = self.by_id(Some(*id));
-                    (row.spec, row.payload) = (spec.clone(), Some(payload.clone()));
+                for job in jobs {
+                    let row = self.by_id(Some(job.id));
+                    (row.spec, row.successor) = (job.spec.clone(), job.successor.clone());
+                    row.payload = job.payload.clone().or(row.payload.take());
                 }
             }
-            Write::DeleteSteps(runs) => self.checkpoints.retain(|run, _| !runs.contains(run)),
-            Write::SaveCheckpoints(runs) => {
-                self.checkpoints.extend(runs.iter().map(|(id, run, it)| ((*id, *run), it.clone())))
+            Write::RenameJobs(jobs) => {
+                for (job, key) in jobs {
+                    let row = self.rows.remove(job).unwrap();
+                    self.rows.insert(JobKey { name: job.name.clone(), key: key.clone() }, row);
+                }
+            }
+            Write::AddSignals(added) => {
+                added
+                    .iter()
+                    .for_each(|(job, it)| self.saved.add_signal(self.rows[job].id.unwrap(), it));
+            }
+            Write::ReturnSignals(jobs) => {
+                for &(id, job) in jobs {
+                    self.saved
+                        .return_signals(id)
+                        .into_iter()
+                        .for_each(|it| _ = self.send(job.clone(), it));
+                }
+            }
+            Write::SendMessages(sent) => {
+                sent.iter().for_each(|(job, body)| _ = self.send(job.clone(), body.clone()));
+            }
+            Write::DeleteSteps(_)
+            | Write::SaveSteps(_)
+            | Write::TakeSignals(_)
+            | Write::DropTopics(_) => {
+                self.saved.write(write);
             }
             Write::AddHistory(_) | Write::RefuseMessages(_) => {}
             Write::AddTurns(turns) => self.turns.get_mut().extend(turns.iter().cloned()),
@@ -262,11 +313,19 @@ impl Tables for Open<'_> {
         Ok(queues.iter().map(|(queue, since)| self.0.borrow().head(queue, *since)).collect())
     }
 
-    async fn checkpoints(
-        &self,
-        runs: &[(i64, RunKey)],
-    ) -> Result<Vec<Option<Arc<str>>>, Infallible> {
-        Ok(runs.iter().map(|run| self.0.borrow().checkpoints.get(run).cloned()).collect())
+    async fn steps(&self, runs: &[(i64, RunKey)]) -> Result<Vec<StepRows>, Infallible> {
+        let steps =
+            |run| self.0.borrow().saved.steps.get(run).cloned().into_iter().flatten().collect();
+        Ok(runs.iter().map(steps).collect())
+    }
+
+    async fn signals(&self, jobs: &[&JobKey]) -> Result<Vec<Vec<StoredSignal>>, Infallible> {
+        let table = self.0.borrow();
+        Ok(jobs.iter().map(|job| table.saved.pending(table.rows[job].id.unwrap())).collect())
+    }
+
+    async fn has_signals(&self, ids: &[SignalId]) -> Result<Vec<bool>, Infallible> {
+        Ok(ids.iter().map(|id| self.0.borrow().saved.ids.contains(id)).collect())
     }
 
     async fn commit(&self, news: Vec<Announcement>) -> Result<(), Infallible> {

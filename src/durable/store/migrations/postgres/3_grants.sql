@@ -10,8 +10,8 @@ BEGIN
         WHERE oid = 'chime.old_jobs'::regclass
     LOOP
         EXECUTE format('GRANT SELECT ON chime.migrations TO %s', item.role);
-        EXECUTE format('GRANT %s ON chime.jobs, chime.definitions, chime.steps, chime.inbox, chime.refused_messages
-            TO %s', item.privilege_type, item.role);
+        EXECUTE format('GRANT %s ON chime.jobs, chime.definitions, chime.steps, chime.signals, chime.inbox,
+            chime.refused_messages TO %s', item.privilege_type, item.role);
         IF (SELECT applied_at IS NOT NULL FROM chime.migrations WHERE number = 2) THEN
             EXECUTE format('GRANT %s ON chime.history, chime.replicas, chime.controls, chime.turns TO %s',
                 item.privilege_type, item.role);
@@ -22,7 +22,7 @@ BEGIN
         FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
         WHERE oid = 'chime.enqueue'::regproc
     LOOP
-        EXECUTE format('GRANT EXECUTE ON FUNCTION chime.enqueue_in_group, chime.put TO %s', item.role);
+        EXECUTE format('GRANT EXECUTE ON FUNCTION chime.enqueue_in_group, chime.signal, chime.put TO %s', item.role);
     END LOOP;
 END
 $$;

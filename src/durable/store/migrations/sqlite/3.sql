@@ -3,12 +3,15 @@
 
 -- Step: copying schedules and payloads
 DELETE FROM chime_replicas;
+ALTER TABLE chime_replicas ADD COLUMN has_manual_clock INTEGER NOT NULL DEFAULT 0;
 
 -- A job's id is drawn here, and is never used again.
 CREATE TABLE chime_definitions (
     id      INTEGER PRIMARY KEY AUTOINCREMENT,
     spec    TEXT NOT NULL,
-    payload TEXT NOT NULL
+    payload TEXT NOT NULL,
+    -- The job that is to follow this one under its key.
+    successor TEXT
 );
 INSERT INTO chime_definitions (id, spec, payload)
 SELECT rowid, iif(substr(spec, 1, 6) IN ('{"v":1', '{"v":2'), 
@@ -93,6 +96,18 @@ UPDATE chime_jobs SET progress = json_replace(progress, '$.runs', json((
 WHERE id IN (SELECT job_id FROM chime_steps);
 UPDATE chime_jobs SET progress = json_patch(progress, '{"failed":{"run":{"checkpoint":null,"has_steps":true}}}')
 WHERE id IN (SELECT job_id FROM chime_steps) AND json_type(progress, '$.failed.run.checkpoint') IS NOT NULL;
+
+-- Step: creating the table of signals
+-- What has been sent to a job. One that has been received stays, without its payload, if it has an id.
+CREATE TABLE chime_signals (
+    job_id  INTEGER NOT NULL,
+    number  INTEGER NOT NULL,
+    topic   TEXT NOT NULL,
+    id      TEXT,
+    payload TEXT,
+    PRIMARY KEY (job_id, number)
+);
+CREATE INDEX chime_signals_id ON chime_signals (job_id, id, topic) WHERE id IS NOT NULL;
 
 -- Step: moving the successes that jobs held themselves to the history
 INSERT INTO chime_history (name, key, outcome, count, attempt, due_at, started_at, ended_at, replica)

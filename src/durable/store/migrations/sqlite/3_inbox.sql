@@ -18,7 +18,10 @@ CREATE TABLE chime_inbox (
         CHECK (length(CAST(job_group AS BLOB)) BETWEEN 1 AND 256),
     spec      TEXT,
     payload   TEXT CONSTRAINT "a payload is at most 262144 bytes of JSON"
-        CHECK (length(CAST(payload AS BLOB)) <= 262144)
+        CHECK (length(CAST(payload AS BLOB)) <= 262144 OR action IN ('job_failed', 'child_ended')),
+    signal    TEXT CONSTRAINT "a signal's name is 1 to 128 bytes" CHECK (length(CAST(signal AS BLOB)) BETWEEN 1 AND 128),
+    signal_id TEXT CONSTRAINT "a signal's id is 1 to 128 bytes" CHECK (length(CAST(signal_id AS BLOB)) BETWEEN 1 AND 128),
+    details   TEXT
 );
 CREATE INDEX chime_inbox_job ON chime_inbox (name, key);
 
@@ -29,6 +32,19 @@ CREATE TRIGGER chime_inbox_sent AFTER INSERT ON chime_inbox BEGIN
         (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) + 1) * 1000,
         coalesce((SELECT sent_at + 1 FROM chime_inbox WHERE id < new.id ORDER BY id DESC LIMIT 1), 0))
     WHERE id = new.id;
+END;
+
+-- Completes a step or a run in the application's transaction, if the attempt still has its lease. The step's
+-- row is unique, so only one transaction can.
+CREATE TRIGGER chime_inbox_complete BEFORE INSERT ON chime_inbox WHEN new.action = 'complete' BEGIN
+    SELECT RAISE(ABORT, 'actix-chime: the attempt is no longer the job''s') WHERE NOT EXISTS (
+        SELECT 1 FROM chime_jobs AS job, json_each(job.progress, '$.runs') AS run
+        WHERE job.name = new.name AND job.key = new.key AND json_extract(run.value, '$.generation') = job.generation
+            AND json_extract(run.value, '$.lease.token') = json_extract(new.details, '$.completed.token'));
+    INSERT INTO chime_steps (job_id, generation, due_us, name, value)
+    SELECT id, json_extract(new.details, '$.completed.run.generation'), json_extract(new.details, '$.completed.run.due'),
+        json_extract(new.details, '$.completed.name'), new.payload
+    FROM chime_jobs WHERE name = new.name AND key = new.key;
 END;
 
 -- The messages that the model has refused, with why.
@@ -44,5 +60,8 @@ CREATE TABLE chime_refused_messages (
     job_group TEXT,
     spec      TEXT,
     payload   TEXT,
+    signal    TEXT,
+    signal_id TEXT,
+    details   TEXT,
     reason    TEXT NOT NULL
 );

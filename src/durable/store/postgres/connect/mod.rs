@@ -221,8 +221,14 @@ impl Connector {
                 }
             }
         });
-        let mut session =
-            Session { client, connection, is_direct: false, prepared: None, prepares: false };
+        let mut session = Session {
+            client,
+            connection,
+            is_direct: false,
+            prepared: None,
+            prepares: false,
+            manual_time: None,
+        };
         let survey = "SELECT current_setting('transaction_read_only'), pg_backend_pid()";
         let columns = session.simple(survey).await?;
         if columns[0] != "off" {

@@ -1,0 +1,252 @@
+//! Steps that run users' code.
+
+use std::{
+    fmt,
+    marker::PhantomData,
+    panic::AssertUnwindSafe,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use fastrand::Rng;
+use futures::{FutureExt, future::LocalBoxFuture};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::entered::{Deferred, EnteredStep, as_work};
+use crate::{
+    durable::{
+        api::{
+            completion::Completion,
+            context::RunContext,
+            encode::{decode_output, encode_output},
+            run::Run,
+        },
+        error::StoreError,
+        journal::{Journal, Progressed, Worked, halted},
+    },
+    job::{Attempt, JobError, JobFailureKind, JobResult, Outcome, TimeLimit},
+    panic::panic_message,
+    schedule::{Attempts, Retry},
+};
+
+/// One try at a [step](Run::step) whose result is an `O`, as its body gets it.
+pub struct Step<O> {
+    context: Arc<RunContext>,
+    name: Arc<str>,
+    failures: u32,
+    retry: Retry,
+    has_statement: Arc<AtomicBool>,
+    output: PhantomData<fn(O)>,
+}
+
+impl<O: Serialize> Step<O> {
+    /// The step's idempotency key: its run's [id](Run::id), a dash and its name. It is the same for every try.
+    ///
+    /// A crash after the body's effect and before the step's commit runs the body again, so give this to whatever
+    /// must happen only once.
+    pub fn id(&self) -> String {
+        format!("{}-{}", self.context.claim().run, self.name)
+    }
+
+    /// Which try this is, from 1. Only those that failed are counted.
+    pub fn attempt(&self) -> u32 {
+        self.failures.saturating_add(1)
+    }
+
+    /// Whether a failure of this try would be final, by the step's retry policy.
+    pub fn is_last_attempt(&self) -> bool {
+        !Attempt::may_be_retried(&self.retry, self.failures)
+    }
+
+    /// The statement that records this result for the step, inside the application's transaction. Once that has
+    /// committed, the step has succeeded, whatever its body goes on to return. Return the same result.
+    ///
+    /// [`Completion`] has an example.
+    ///
+    /// # Errors
+    ///
+    /// [`StoreError::Output`] for a result that is refused.
+    pub fn completion(&self, output: &O) -> Result<Completion, StoreError> {
+        self.has_statement.store(true, Relaxed);
+        Completion::new(&self.context, &self.name, output)
+    }
+}
+
+impl<O> fmt::Debug for Step<O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Step").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+struct StepSettings<'a, O> {
+    context: Arc<RunContext>,
+    name: Arc<str>,
+    attempts: Attempts,
+    body: Box<dyn FnOnce(Step<O>) -> LocalBoxFuture<'a, JobResult<O>> + 'a>,
+}
+
+/// The future of a [step](Run::step).
+#[must_use = "a step does nothing until it is awaited"]
+pub struct StepFuture<'a, O>(Deferred<'a, StepSettings<'a, O>, JobResult<O>>);
+
+impl<T> Run<T> {
+    /// Runs `body`, commits its result, and returns that. A later attempt at this run gets the result without running
+    /// the body. That makes the handler a *workflow*: it starts from the top after each crash and each wait, so
+    /// whatever has an effect, or could come out differently, belongs in a step.
+    ///
+    /// Steps are found by their names, so a deploy may add, remove or reorder them, and they may run side by side
+    /// under `join!`. A name is 1 to 128 bytes, and is used once in a run: in a loop, give each its own.
+    ///
+    /// A body that fails, panics or times out is tried again by the step's own policy, and the workflow holds no
+    /// worker meanwhile.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// const ORDER: JobName<u64, String> = JobName::new("order").with_output();
+    ///
+    /// async fn order(run: Run<u64>) -> JobResult<String> {
+    ///     let shelf = run.step("reserve", async |_| Ok(17)).await?;
+    ///     let charge = run.step("charge", async |step| -> JobResult {
+    ///         assert!(step.id().ends_with("-charge") && step.is_last_attempt() == (step.attempt() == 3));
+    ///         Err(JobError::new("the gateway is down"))
+    ///     });
+    ///     if let Err(error) = charge.retry(Retry::attempts(3)).timeout(Duration::from_secs(30)).await {
+    ///         run.step("release", async |_| Ok(())).await?;
+    ///         return Ok(format!("shelf {shelf} released: {error}"));
+    ///     }
+    ///     Ok("charged".into())
+    /// }
+    ///
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(ORDER, order).start().await?;
+    /// jobs.schedule(ORDER, "7", Schedule::after(Duration::ZERO), &4200).await?;
+    /// clock.advance(Duration::from_secs(60)).await;
+    /// assert_eq!(jobs.result(ORDER, "7").await?, "shelf 17 released: the gateway is down");
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Only the body's last error, once the step has failed for good. It has that error's text and kind, and a replay
+    /// gets the same. It is permanent, so returning it fails the job.
+    ///
+    /// A mistake in the workflow, such as a name that is used twice or a result past
+    /// [`MAX_RESULT`](crate::durable::MAX_RESULT), fails the job without returning. A recorded result that no longer
+    /// decodes holds the run for a replica that can read it.
+    ///
+    /// # Panics
+    ///
+    /// In a blocking handler, as does every part of a workflow.
+    pub fn step<'a, O, F>(
+        &self,
+        name: impl AsRef<str>,
+        body: impl FnOnce(Step<O>) -> F + 'a,
+    ) -> StepFuture<'a, O>
+    where
+        O: Serialize + DeserializeOwned + 'a,
+        F: Future<Output = JobResult<O>> + 'a,
+    {
+        StepFuture(Deferred::new(StepSettings {
+            context: self.context.clone(),
+            name: name.as_ref().into(),
+            attempts: Attempts::default(),
+            body: Box::new(|step| async { body(step).await }.boxed_local()),
+        }))
+    }
+}
+
+impl<O> StepFuture<'_, O> {
+    /// How the step is tried again. The default is its job's policy, with a count of its own.
+    pub fn retry(self, retry: Retry) -> Self {
+        let mut settings = self.0.into_settings();
+        settings.attempts.retry = Some(retry);
+        StepFuture(Deferred::new(settings))
+    }
+
+    /// How long each try may take, after which its body is dropped. The job's own timeout holds as well: by default,
+    /// an hour since a step last ended or progress was reported.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        let mut settings = self.0.into_settings();
+        settings.attempts.timeout = Some(timeout);
+        StepFuture(Deferred::new(settings))
+    }
+}
+
+impl<'a, O: Serialize + DeserializeOwned + 'a> Future for StepFuture<'a, O> {
+    type Output = JobResult<O>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<JobResult<O>> {
+        self.0.poll(StepSettings::run, cx)
+    }
+}
+
+impl<O> fmt::Debug for StepFuture<'_, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StepFuture").finish_non_exhaustive()
+    }
+}
+
+impl<O: Serialize + DeserializeOwned> StepSettings<'_, O> {
+    async fn run(self) -> JobResult<O> {
+        let name = self.name.clone();
+        let mut step = EnteredStep::enter(self.context.clone(), name.clone()).await;
+        step.or_halt(self.attempts.check().map_err(|cause| halted(&name, cause))).await;
+        let mut worked = step.resolve(false, |journal, _| journal.work(&name)).await;
+        if let Worked::Run { failures } = worked {
+            let (began, has_statement) = (step.now(), Arc::<AtomicBool>::default());
+            let outcome = self.try_once(failures, has_statement.clone()).await;
+            let outcome =
+                outcome.try_map(|output| encode_output(&output).map_err(|it| halted(&name, it)));
+            let mut outcome = Some(step.or_halt(outcome).await);
+            let ask = |journal: &mut Journal, _| match outcome.take() {
+                Some(it) => Ok(Progressed::Save(journal.worked(
+                    &name,
+                    it,
+                    began,
+                    has_statement.load(Relaxed),
+                ))),
+                None => journal.work(&name),
+            };
+            worked = step.resolve(false, ask).await;
+        }
+        match worked {
+            Worked::Finished(json) => Ok(step
+                .or_halt(decode_output(&json).map_err(|it| Journal::unreadable(&name, it)))
+                .await),
+            Worked::Failed(error) => Err(error),
+            Worked::Run { .. } => unreachable!("an attempt tries a step once"),
+        }
+    }
+
+    async fn try_once(self, failures: u32, has_statement: Arc<AtomicBool>) -> Outcome<O> {
+        let StepSettings { context, name, attempts, body } = self;
+        let timers = context.timers().cloned();
+        let retry = attempts.retry.or(context.claim().attempts.retry).filter(|_| timers.is_some());
+        let retry = retry.unwrap_or(Retry::never());
+        let step = Step { context, name, failures, retry, has_statement, output: PhantomData };
+        let body = as_work(AssertUnwindSafe(body(step)).catch_unwind());
+        let result = match timers.zip(attempts.timeout) {
+            Some((timers, timeout)) => timers.timeout(timeout, body).await.ok(),
+            None => Some(body.await),
+        };
+        let timed_out = result.is_none().then_some(TimeLimit::Start);
+        let error = match result {
+            Some(Ok(Ok(output))) => return Outcome::Finished(output),
+            Some(Ok(Err(error))) => Some(error),
+            Some(Err(panic)) => {
+                Some(JobError::of(JobFailureKind::Panicked, panic_message(&*panic)))
+            }
+            None => None,
+        };
+        Attempt { retry, failures, timed_out, stop: None }.outcome(error, &mut Rng::new())
+    }
+}
