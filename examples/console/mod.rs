@@ -86,7 +86,8 @@ async fn obey(
     apply(jobs, &words).await.map_err(|error| format!("{}: {error}", words.join(" ")))
 }
 
-fn report(answer: Result<String, String>) {
+/// Prints an answer, or an error.
+pub fn report(answer: Result<String, String>) {
     // With nobody left to read the answers, the jobs still matter.
     match answer {
         Ok(answer) if answer.is_empty() => None,

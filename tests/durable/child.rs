@@ -1,10 +1,12 @@
-//! Real processes: this test program started again, as the `reminders` example or as a replica
+//! Real processes: this test program started again, as an example or as a replica
 //! whose jobs take time, or to count its own threads and descriptors.
 
 use std::{
     env,
+    fs::File,
     io::{self, BufRead, BufReader, Write},
     os::unix::process::CommandExt,
+    path::Path,
     process::{self, ChildStdin, Command, ExitCode, Stdio},
     sync::{Arc, Mutex},
     thread,
@@ -39,6 +41,11 @@ mod example;
 #[path = "../../examples/webhooks.rs"]
 mod webhooks;
 
+#[expect(dead_code, reason = "its `main` reads arguments, which here are the test runner's")]
+#[expect(clippy::duplicate_mod, reason = "each example has the module `console`")]
+#[path = "../../examples/orders.rs"]
+mod orders;
+
 /// The lease of the program `replica`.
 const LEASE: Duration = secs(2);
 
@@ -58,7 +65,12 @@ fn main() {
         let arguments = options.split_whitespace().map(String::from).chain([store]);
         process::exit(i32::from(webhooks::run(arguments) != ExitCode::SUCCESS));
     }
+    if let Some(options) = program.strip_prefix("example orders") {
+        let arguments = [store].into_iter().chain(options.split_whitespace().map(String::from));
+        process::exit(i32::from(orders::run(arguments) != ExitCode::SUCCESS));
+    }
     match program.as_str() {
+        "creditor" => actix::System::new().block_on(crate::exactly_once::creditor(&store)),
         "cycles" => actix::System::new().block_on(crate::resources::cycles(&store)),
         "cancels" => actix::System::new().block_on(crate::resources::cancels(&store)),
         "orders" => crate::enqueue::place_orders(&store),
@@ -153,15 +165,28 @@ impl Child {
         Child::of(Command::new(env::current_exe().unwrap()), program, store)
     }
 
+    /// It appends what it prints to a file.
+    pub fn logging(program: &str, store: &str, log: &Path) -> Child {
+        let log = File::options().create(true).append(true).open(log).unwrap();
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.stdout(log.try_clone().unwrap()).stderr(log);
+        let mut process = Child::spawn(command, program, store);
+        Child { input: process.stdin.take(), process, lines: Arc::default(), reader: None }
+    }
+
+    fn spawn(mut command: Command, program: &str, store: &str) -> process::Child {
+        command.args(["child::main", "--exact", "--ignored", "--nocapture", "--quiet"]);
+        command.env("CHILD_PROGRAM", program).env("CHILD_STORE", store).stdin(Stdio::piped());
+        // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+        unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
+        command.spawn().unwrap()
+    }
+
     /// `command` is this test program, or a release's.
     pub fn of(mut command: Command, program: &str, store: &str) -> Child {
         let (output, writer) = io::pipe().unwrap();
-        command.args(["child::main", "--exact", "--ignored", "--nocapture", "--quiet"]);
-        command.env("CHILD_PROGRAM", program).env("CHILD_STORE", store);
-        command.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer);
-        // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
-        unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
-        let mut process = command.spawn().unwrap();
+        command.stdout(writer.try_clone().unwrap()).stderr(writer);
+        let mut process = Child::spawn(command, program, store);
         let lines = Arc::<Mutex<Vec<_>>>::default();
         let sink = lines.clone();
         let reader = thread::spawn(move || {

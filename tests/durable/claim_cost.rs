@@ -150,7 +150,7 @@ async fn groups_that_have_nothing_to_run_cost_a_few_commits_and_then_nothing() {
             };
             let first = cost_of(world, run_for(0)).await;
             let (clock, timers) = manual_timers(START).await;
-            let world = World { sql: place.sql().await, place, clock, timers, log: Log::default() };
+            let world = World::on(place, clock, timers).await;
             costs.push((first.commits, cost_of(world, run_for(9)).await.reads));
         }
         let [(few_commits, few_reads), (commits, reads)] = costs[..] else { unreachable!() };

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use actix_chime::durable::{Enqueue, Store};
+use actix_chime::durable::{Completion, Enqueue, Signal, Store};
 use tempfile::TempDir;
 use tokio_postgres::Client;
 
@@ -31,7 +31,7 @@ pub enum Kind {
 pub struct Place {
     /// A path or a URL.
     pub location: String,
-    folder: Option<TempDir>,
+    _folder: Option<TempDir>,
 }
 
 pub fn store(location: &str) -> Store {
@@ -45,11 +45,11 @@ impl Place {
         }
         let folder = tempfile::tempdir().unwrap();
         let location = folder.path().join("jobs.db").to_str().unwrap().to_owned();
-        Place { location, folder: Some(folder) }
+        Place { location, _folder: Some(folder) }
     }
 
     pub async fn on(server: &Server) -> Place {
-        Place { location: server.database().await, folder: None }
+        Place { location: server.database().await, _folder: None }
     }
 
     /// A store as a release of this format left it, at `START`, when its replica died.
@@ -68,9 +68,13 @@ impl Place {
         place
     }
 
-    /// The same database on a server.
+    /// The same database, which this does not keep from being deleted.
     pub fn again(&self) -> Place {
-        Place { location: self.location.clone(), folder: None }
+        Place::at(&self.location)
+    }
+
+    pub fn at(location: &str) -> Place {
+        Place { location: location.into(), _folder: None }
     }
 
     pub fn store(&self) -> Store {
@@ -79,7 +83,7 @@ impl Place {
 
     /// A connection of its own, on which the tables have no prefix in either store.
     pub async fn sql(&self) -> Sql {
-        if self.folder.is_some() {
+        if !self.location.contains("://") {
             return Sql::Sqlite(rusqlite::Connection::open(&self.location).unwrap());
         }
         let client = connect(&self.location).await;
@@ -118,9 +122,15 @@ fn prefixed(sql: &str) -> String {
 
 impl Sql {
     pub async fn execute(&self, sql: &str) {
+        self.try_execute(sql).await.unwrap();
+    }
+
+    pub async fn try_execute(&self, sql: &str) -> Result<(), String> {
         match self {
-            Sql::Sqlite(db) => db.execute_batch(&prefixed(sql)).unwrap(),
-            Sql::Postgres(client) => client.batch_execute(sql).await.unwrap(),
+            Sql::Sqlite(db) => db.execute_batch(&prefixed(sql)).map_err(|it| it.to_string()),
+            Sql::Postgres(client) => {
+                client.batch_execute(sql).await.map_err(|it| format!("{it:?}"))
+            }
         }
     }
 
@@ -133,11 +143,27 @@ impl Sql {
 
     /// Runs the statement of an `Enqueue`.
     pub async fn send(&self, job: &Enqueue) {
+        self.run([job.sqlite_sql(), job.sql()], job.parameter()).await.unwrap();
+    }
+
+    pub async fn signal(&self, it: &Signal) {
+        self.run([it.sqlite_sql(), it.sql()], it.parameter()).await.unwrap();
+    }
+
+    pub async fn complete(&self, it: &Completion) -> Result<(), String> {
+        self.run([it.sqlite_sql(), it.sql()], it.parameter()).await
+    }
+
+    async fn run(&self, [sqlite, postgres]: [&str; 2], parameter: String) -> Result<(), String> {
         match self {
-            Sql::Sqlite(db) => _ = db.execute(job.sqlite_sql(), [job.parameter()]).unwrap(),
-            Sql::Postgres(client) => {
-                _ = client.execute(job.sql(), &[&job.parameter()]).await.unwrap()
+            Sql::Sqlite(db) => {
+                db.execute(sqlite, [parameter]).map(drop).map_err(|it| it.to_string())
             }
+            Sql::Postgres(client) => client
+                .execute(postgres, &[&parameter])
+                .await
+                .map(drop)
+                .map_err(|it| format!("{it:?}")),
         }
     }
 

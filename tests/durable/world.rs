@@ -14,14 +14,19 @@ use actix_chime::{
     durable::{History, JobInfo, JobName, JobState, Jobs, JobsBuilder, Run, RunId, Store},
 };
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::place::{Kind, PATIENCE, Place, Sql};
+use crate::{
+    place::{Kind, PATIENCE, Place, Sql},
+    trail::Trail,
+};
 
 pub const WORK: JobName<Script> = JobName::new("work");
 
 /// 2027-03-27T12:00:00Z, the day before Berlin's clocks go forward.
 pub const START: Timestamp = Timestamp::constant(1_806_148_800, 0);
+
+pub const DAY: u64 = 86_400;
 
 pub const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -186,6 +191,7 @@ pub struct World {
     pub clock: ManualClock,
     pub timers: Timers,
     pub log: Log,
+    pub trail: Trail,
 }
 
 impl World {
@@ -218,12 +224,43 @@ impl World {
         let (clock, timers) = manual_timers(START).await;
         let creator = Jobs::builder(&timers, place.store()).call_timeout(PATIENCE);
         creator.start().await.unwrap().shutdown_now().await;
+        World::on(place, clock, timers).await
+    }
+
+    pub async fn on(place: Place, clock: ManualClock, timers: Timers) -> World {
         let sql = place.sql().await;
-        World { place, sql, clock, timers, log: Log::default() }
+        World { place, sql, clock, trail: Trail::new(&timers), timers, log: Log::default() }
     }
 
     pub fn builder(&self) -> JobsBuilder {
-        self.log.builder(&self.timers, self.place.store())
+        self.log.builder(&self.timers, self.place.store()).state(self.trail.clone())
+    }
+
+    /// With the default settings, under which days pass quickly.
+    pub fn plain_builder(&self) -> JobsBuilder {
+        Jobs::builder(&self.timers, self.place.store())
+            .call_timeout(PATIENCE)
+            .state(self.trail.clone())
+    }
+
+    /// A replica of those settings, with one handler.
+    pub async fn running<T, O, F>(
+        &self,
+        name: JobName<T, O>,
+        handler: impl Fn(Run<T>) -> F + Send + Sync + 'static,
+    ) -> Jobs
+    where
+        T: DeserializeOwned + 'static,
+        O: Serialize + 'static,
+        F: Future<Output = JobResult<O>> + 'static,
+    {
+        self.plain_builder().handler(name, handler).start().await.unwrap()
+    }
+
+    /// Moves time from each timer to the next, and returns what the handlers have said.
+    pub async fn advance(&self, seconds: u64) -> Vec<String> {
+        self.clock.advance(secs(seconds)).await;
+        self.trail.take()
     }
 
     pub async fn start(&self) -> Jobs {

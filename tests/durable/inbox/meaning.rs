@@ -202,7 +202,10 @@ async fn a_key_stays_taken_for_a_message_that_was_sent_before_its_job_was_forgot
     let (sql, holder) = (place.sql().await, place.sql().await);
     sql.send(&job("key", 0, &note("again")).if_absent()).await;
     sql.fill(1, "0", "'null'").await;
-    sql.execute("UPDATE jobs SET state = 'finished', next_at = NULL, wake_at = NULL, forget_at = now()").await;
+    sql.execute(
+        "UPDATE jobs SET state = 'finished', next_at = NULL, wake_at = NULL, forget_at = now()",
+    )
+    .await;
     // The replica gets to prune before it can apply the message.
     holder.execute("BEGIN; SELECT FROM inbox FOR UPDATE").await;
     let _replica = log.builder(&timers, place.store()).start().await.unwrap();

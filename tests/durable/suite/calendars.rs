@@ -13,8 +13,6 @@ on_both_stores![
     new_exclusions_do_not_make_a_rate_run_at_once,
 ];
 
-const DAY: u64 = 86_400;
-
 fn utc(text: &str) -> Calendar {
     text.parse().unwrap()
 }
