@@ -15,7 +15,7 @@ pub enum Row {
 /// A rate or a time, and on PostgreSQL the WAL bytes and the writing transactions for each job.
 type Figures = [f64; 3];
 
-fn rounds() -> usize {
+pub fn rounds() -> usize {
     env::var("CHIME_ROUNDS").map_or(3, |it| it.parse().expect("CHIME_ROUNDS is a number"))
 }
 
@@ -29,13 +29,19 @@ async fn with_cost(place: &Place, count: usize, work: impl Future<Output = f64>)
     [figure, wal, commits]
 }
 
-fn print(side: &str, rounds: &[Figures]) -> f64 {
+pub fn print(side: &str, rounds: &[Figures]) -> f64 {
     let [figure, wal, commits] =
         [0, 1, 2].map(|index| median(rounds.iter().map(|it| it[index]).collect()));
     let cost = (wal > 0.0).then(|| format!("  {wal:.0} B of WAL and {commits:.4} commits a job"));
     let all = Vec::from_iter(rounds.iter().map(|it| it[0]));
     println!("  {side:<20} {figure:>9.2}  {all:.2?}{}", cost.unwrap_or_default());
     figure
+}
+
+/// A rate must reach its target, and a time must stay within it.
+pub fn verdict(ratio: f64, of: &str, target: f64, is_rate: bool) {
+    let is_met = if is_rate { ratio >= target } else { ratio <= target };
+    println!("  {ratio:.2} of {of}, target {target}: {}", if is_met { "met" } else { "MISSED" });
 }
 
 impl Row {
@@ -81,14 +87,6 @@ impl Row {
         with_cost(&place, count, async { step(measured).await[0] }).await
     }
 
-    fn verdict(self, ratio: f64, of: &str, target: f64) {
-        let is_met = if self == Row::Start { ratio <= target } else { ratio >= target };
-        println!(
-            "  {ratio:.2} of {of}, target {target}: {}",
-            if is_met { "met" } else { "MISSED" }
-        );
-    }
-
     pub async fn alone(self, setup: Setup, is_postgres: bool) {
         let mut figures = Vec::new();
         for _ in 0..rounds() {
@@ -113,7 +111,7 @@ impl Row {
         }
         let (ours, others) = (print("ours", &own), peers.iter().map(|it| print(it.0, &it.2)));
         let best = others.reduce(if self == Row::Start { f64::min } else { f64::max }).unwrap();
-        self.verdict(ours / best, "the best peer", target);
+        verdict(ours / best, "the best peer", target, self != Row::Start);
     }
 
     /// Against ours with the same load, done the plain way.
@@ -123,6 +121,6 @@ impl Row {
             own.push(self.ours(setup, is_postgres).await);
             plain.push(self.ours(Setup::of(setup.load), is_postgres).await);
         }
-        self.verdict(print("ours", &own) / print("plain", &plain), "plain", target);
+        verdict(print("ours", &own) / print("plain", &plain), "plain", target, true);
     }
 }

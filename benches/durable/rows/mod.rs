@@ -2,6 +2,8 @@
 
 mod compare;
 mod far;
+#[path = "../peers/src/flows.rs"]
+mod flows;
 mod footprint;
 mod lookups;
 mod ours;
@@ -13,6 +15,7 @@ mod server;
 mod sql;
 #[path = "../peers/src/work.rs"]
 mod work;
+mod workflows;
 
 use std::{env, time::Duration};
 
@@ -123,6 +126,11 @@ async fn measure(store: &str, wanted: impl Fn(&str) -> bool) {
             Row::Run.alone(Setup { replicas, ..empty }, is_postgres).await;
         }
     }
+    for row in workflows::ROWS {
+        if begins(&format!("workflow_{}", row.0)) {
+            workflows::compare(row, is_postgres).await;
+        }
+    }
     let server = || is_postgres.then(|| Server::start("", &[]));
     if let Some(name) = named("lookups") {
         lookups::measure(&name, server().as_ref()).await;
@@ -158,6 +166,8 @@ pub fn main() {
     actix::System::new().block_on(async {
         if let Ok(location) = env::var(footprint::PROBE) {
             return footprint::probe(&location).await;
+        } else if let Ok(task) = env::var(workflows::SIDE) {
+            return workflows::our_side(&task).await;
         }
         let filters = Vec::from_iter(env::args().skip(1).filter(|it| !it.starts_with('-')));
         let wanted = |name: &str| filters.is_empty() || filters.iter().any(|it| name.contains(it));

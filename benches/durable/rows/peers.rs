@@ -1,20 +1,25 @@
 //! The peers, each a program in `benches/durable/peers` that does one step and prints its figures.
 
-use std::{fs, path::Path, process::Command};
+use std::{
+    fs,
+    path::Path,
+    process::{Command, Stdio},
+};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/durable/peers");
 const BUILDS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/peers");
 
-fn output(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+pub fn output(command: &mut Command) -> String {
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
+    assert!(output.status.success(), "{command:?} has failed");
     String::from_utf8(output.stdout).unwrap()
 }
 
 pub fn install() {
     output(
         Command::new(env!("CARGO"))
-            .args(["build", "--release", "--locked", "--target-dir", BUILDS])
+            .args(["build", "--quiet", "--release", "--locked", "--target-dir", BUILDS])
             .current_dir(SOURCES),
     );
     for file in ["package.json", "graphile.js"] {

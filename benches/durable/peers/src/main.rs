@@ -10,9 +10,14 @@
 //! | `service_fill` | stores such jobs 4,000 at a time | jobs a second |
 //! | `service_run` | runs those | jobs a second |
 //! | `steady` | stores 1,000 such jobs a second and runs them, for `COUNT` minutes | for each minute, jobs a second and the p99 in milliseconds until one starts |
+//!
+//! For `dbos` and `durare`, a step is a row of [`flows`].
 
 mod apalis;
 mod awa;
+mod dbos;
+mod durare;
+mod flows;
 mod river;
 mod work;
 
@@ -148,12 +153,19 @@ async fn steady(peer: &impl Peer, caller: &impl Peer, minutes: usize) -> Result<
 async fn main() -> Result<()> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
     let [peer, step, url, count] = &arguments[..] else {
-        bail!("usage: durable-peers (river|apalis|awa) STEP URL COUNT");
+        bail!("usage: durable-peers (river|apalis|awa|dbos|durare) STEP URL COUNT");
     };
     match &**peer {
         "river" => measure::<river::River>(step, url, count.parse()?).await,
         "apalis" => measure::<apalis::Apalis>(step, url, count.parse()?).await,
         "awa" => measure::<awa::Awa>(step, url, count.parse()?).await,
+        "dbos" => print_flows(dbos::Dbos::open(url).await?, step, count.parse()?).await,
+        "durare" => print_flows(durare::Durare::open(url).await?, step, count.parse()?).await,
         _ => bail!("no such peer"),
     }
+}
+
+async fn print_flows(engine: impl flows::Engine, row: &str, count: usize) -> Result<()> {
+    println!("{}", flows::measure(&engine, row, count).await);
+    Ok(())
 }
