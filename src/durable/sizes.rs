@@ -36,3 +36,6 @@ pub(crate) const MAX_PENDING_BYTES: usize = 16 << 20;
 
 /// The most steps of one run whose children have not all been awaited.
 pub(crate) const MAX_OPEN_STARTS: usize = 1000;
+
+/// The most children that those steps have. Cancelling their parent sends each a message, in one commit.
+pub(crate) const MAX_OPEN_CHILDREN: usize = 50_000;

@@ -137,7 +137,7 @@ impl JobsBuilder {
     ///
     /// Awaiting `next` runs the handler, and gives every way in which it ends, a timeout and a panic too. What the
     /// middleware returns is the attempt's outcome, but it cannot change an error that is
-    /// [no failure](crate::JobError::is_failure). It runs within the attempt's timeout, and gets ten seconds more
+    /// [no failure](crate::JobError::is_failure), or succeed without the result that a name needs. It runs within the attempt's timeout, and gets ten seconds more
     /// after that. A span around `next` covers any handler, and a task-local value covers those that do not block.
     ///
     /// ```

@@ -18,11 +18,11 @@ use crate::durable::{
 ///
 /// The statement fails if the attempt has lost its lease, if its job was cancelled or replaced, or if another
 /// transaction has completed the same. Return that error, and let the transaction roll back. On PostgreSQL the
-/// commit can fail for the same reasons. It locks nothing that a replica needs.
+/// commit can fail for the same reasons. It locks the job only for the moment of the commit.
 ///
-/// Under `REPEATABLE READ` or `SERIALIZABLE`, make it the transaction's first statement, since an old snapshot
-/// does not show that the lease has been renewed. An attempt that freezes with its transaction open holds up
-/// the attempt that takes over, so set `idle_in_transaction_session_timeout`.
+/// Under `REPEATABLE READ` or `SERIALIZABLE`, the commit also fails if the job has changed since the transaction
+/// began, as it does when its lease is renewed, so keep that short. An attempt that freezes with its transaction open
+/// holds up the attempt that takes over, so set `idle_in_transaction_session_timeout`.
 ///
 /// ```
 /// # #[cfg(feature = "sqlite")]

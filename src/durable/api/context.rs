@@ -8,13 +8,15 @@ use std::{
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::{jobs::Jobs, replay::Replay};
 use crate::{
     actor::Timers,
     clock::Clock,
     durable::{
-        model::{Claim, Notes},
+        format::Micros,
+        model::{Claim, Notes, StepNote},
         runner::{Input, SavedSender},
         service::StartingClaim,
     },
@@ -84,6 +86,13 @@ impl RunContext {
 
     pub(super) fn note(&self, notes: Notes, saved: Option<SavedSender>) {
         (self.attempt.runner)(Input::Noted { token: self.claim().token, notes, saved });
+    }
+
+    /// Call this under the journal's lock, so that notes are sent in the order of their numbers.
+    pub(super) fn save_step(&self, note: Arc<StepNote>) -> oneshot::Receiver<Micros> {
+        let (saved, is_saved) = oneshot::channel();
+        self.note(Notes { steps: vec![note], ..Notes::default() }, Some(saved));
+        is_saved
     }
 }
 

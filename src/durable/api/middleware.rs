@@ -1,7 +1,7 @@
 //! What goes around every attempt: the application's middleware, and inside that a workflow's driver.
 
 use std::{
-    any::Any,
+    any::{Any, TypeId},
     cell::Cell,
     fmt,
     pin::Pin,
@@ -49,13 +49,13 @@ pub(super) struct AroundAttempt {
 }
 
 impl AroundAttempt {
-    /// An attempt that has not failed and has not succeeded stays so, whatever middleware makes of its error.
+    /// An attempt that has not failed and has not succeeded stays so, whatever middleware makes of its error. Nor can
+    /// middleware make a success of one that has no result, if its name has an output.
     async fn through_middleware(self: Arc<Self>, attempt: InnerAttempt) -> JobResult {
-        let unfinished = Rc::<Cell<Option<JobError>>>::default();
-        let seen = unfinished.clone();
-        let handler = drive(self.context.clone(), attempt).inspect(move |result| {
-            seen.set(result.as_ref().err().filter(|error| !error.is_failure()).cloned());
-        });
+        let inner = Rc::<Cell<Option<JobResult>>>::default();
+        let seen = inner.clone();
+        let handler =
+            drive(self.context.clone(), attempt).inspect(move |it| seen.set(Some(it.clone())));
         let wrap = |next, index: usize| {
             let this = self.clone();
             Next(Box::pin(
@@ -63,7 +63,14 @@ impl AroundAttempt {
             ))
         };
         let result = (0..self.middleware.len()).rev().fold(Next(handler.boxed_local()), wrap).await;
-        unfinished.take().map_or(result, Err)
+        let needs_result = result.is_ok() && self.context.kind.output.0 != TypeId::of::<()>();
+        match inner.take() {
+            Some(Err(error)) if needs_result || !error.is_failure() => Err(error),
+            None if needs_result => Err(JobError::permanent(
+                "middleware has skipped the handler, so there is no result",
+            )),
+            _ => result,
+        }
     }
 }
 

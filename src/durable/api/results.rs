@@ -72,6 +72,7 @@ impl JobEnd {
             JobEnd::Finished(json) => Ok(json),
             JobEnd::Failed(error) => Err(ResultError::Failed(error)),
             JobEnd::Cancelled => Err(ResultError::Cancelled),
+            JobEnd::LeftOut => Err(ResultError::NotFound),
         }
     }
 }

@@ -31,6 +31,8 @@ pub enum StepState {
     TimedOut,
     /// Its body has failed for good.
     Failed,
+    /// The handler has gone on without it, as `select!` does with the branches that lose.
+    Dropped,
 }
 
 /// One step that a workflow has recorded. A step whose first try is still running is not recorded yet.
@@ -51,6 +53,8 @@ impl StepInfo {
     /// Where it stands.
     pub fn state(&self) -> StepState {
         match self.step.state {
+            _ if self.step.is_dropped => StepState::Dropped,
+            StepStage::Begun => StepState::Dropped,
             StepStage::Waiting { .. } => StepState::Waiting,
             StepStage::Retrying { .. } => StepState::Retrying,
             StepStage::Failed { .. } => StepState::Failed,
@@ -75,7 +79,7 @@ impl StepInfo {
 
     /// When its next try is due, or its sleep or its timeout ends.
     pub fn due_time(&self) -> Option<Timestamp> {
-        self.step.due().map(Micros::timestamp)
+        self.step.due().filter(|_| !self.step.is_dropped).map(Micros::timestamp)
     }
 
     /// How many of its tries have failed.

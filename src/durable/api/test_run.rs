@@ -91,6 +91,7 @@ impl<T: Serialize> TestRun<T> {
             payload: json(&payload),
             group: None,
             own_key: None,
+            gathers: false,
             number: 1,
             at: now,
             round: 0,

@@ -42,6 +42,8 @@ pub(crate) enum JobEnd {
     Finished(Json),
     Failed(String),
     Cancelled,
+    /// A child's result or error did not fit among those that wait for its parent.
+    LeftOut,
 }
 
 impl ChildEnding {
@@ -53,7 +55,7 @@ impl ChildEnding {
         24 + match &self.1 {
             JobEnd::Finished(json) => json.get().len(),
             JobEnd::Failed(error) => error.len(),
-            JobEnd::Cancelled => 0,
+            JobEnd::Cancelled | JobEnd::LeftOut => 0,
         }
     }
 }

@@ -52,6 +52,9 @@ pub(crate) struct StoredStep {
     /// Set if the handler was given an error: the step's own, or that of a child which has failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) failed: Option<FailurePlace>,
+    /// The handler has gone on without its outcome, as `select!` does, so a replay must not get one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_dropped: bool,
     /// The endings of children that it has received, by their topic.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) endings: BTreeMap<Arc<str>, Vec<ChildEnding>>,
@@ -60,6 +63,8 @@ pub(crate) struct StoredStep {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum StepStage {
+    /// It was dropped before it had anything to record.
+    Begun,
     Finished(Json),
     /// Its next try is due so long after it was saved. A snooze has no error.
     Retrying {

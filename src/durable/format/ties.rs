@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    json::is_default,
+    json::{is_default, to_json},
     key::{JobKey, RunKey},
     time::Micros,
 };
@@ -47,6 +47,9 @@ pub(crate) struct ParentLink {
     pub(crate) topic: Arc<str>,
     /// The child's place in its batch.
     pub(crate) index: u32,
+    /// The key that the parent gets if it is set aside, which only a job that gathers can be.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) aside: Option<Arc<str>>,
     /// The parent has been sent the child's ending.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_told: bool,
@@ -88,10 +91,12 @@ pub(crate) struct Awaited {
 }
 
 /// The job that is to follow the one that has its key, since that had begun when a call coalesced. It is the
-/// column `successor` of the definition.
+/// column `successor` of the definition: a line of JSON, and then the payload, to which an item can so be added
+/// without parsing it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Successor {
     pub(crate) spec: Arc<str>,
+    #[serde(skip)]
     pub(crate) payload: Arc<str>,
     pub(crate) priority: i8,
     pub(crate) group: Option<Arc<str>>,
@@ -100,4 +105,15 @@ pub(crate) struct Successor {
     /// As in `Ties`.
     pub(crate) latest: Option<Micros>,
     pub(crate) gathers: bool,
+}
+
+impl Successor {
+    pub(crate) fn to_text(&self) -> String {
+        [&to_json(self), "\n", &self.payload].concat()
+    }
+
+    pub(crate) fn parse(text: &str) -> serde_json::Result<Self> {
+        let (head, payload) = text.split_once('\n').unwrap_or_default();
+        Ok(Successor { payload: payload.into(), ..serde_json::from_str(head)? })
+    }
 }

@@ -9,7 +9,8 @@ use crate::{
             ChildBatch, ChildEnding, JobEnd, JobKey, MessageBody, MessageDetails, OWN_MARK,
             ParentLink, StepStage, key_stem,
         },
-        sizes::{MAX_CHILDREN, MAX_OPEN_STARTS, MAX_PENDING_BYTES},
+        model::StepNote,
+        sizes::{MAX_CHILDREN, MAX_OPEN_CHILDREN, MAX_OPEN_STARTS, MAX_PENDING_BYTES},
     },
     job::JobResult,
 };
@@ -24,28 +25,26 @@ pub(super) struct PendingEndings {
     pub(super) missing: usize,
 }
 
-impl ChildBatch {
-    fn message(&self, parent: &JobKey, index: u32, body: MessageBody) -> (JobKey, MessageBody) {
-        let link =
-            ParentLink { job: parent.clone(), topic: self.topic.clone(), index, is_told: false };
+impl Journal {
+    fn to_child(&self, batch: &ChildBatch, index: u32, body: MessageBody) -> (JobKey, MessageBody) {
+        let (job, aside) = self.job.clone();
+        let link = ParentLink { job, topic: batch.topic.clone(), index, aside, is_told: false };
         (
-            self.child(index),
+            batch.child(index),
             body.with(&MessageDetails { parent: Some(link), ..MessageDetails::default() }),
         )
     }
-}
 
-impl Journal {
     /// Whether nothing has been recorded for a step.
     pub(crate) fn is_new(&self, name: &str) -> Progressed<bool> {
         Progressed::Done(!self.steps.contains_key(name))
     }
 
-    /// Starts children of the job `parent`, given their name and the message that stores each. Those count only
+    /// Starts children, given their name and the message that stores each. Those count only
     /// if the step is new. `nonce` is a random number.
     pub(crate) fn start(
         &mut self,
-        (name, parent): (&Arc<str>, &JobKey),
+        name: &Arc<str>,
         (nonce, is_detached): (u64, bool),
         (job_name, bodies): (&str, Vec<MessageBody>),
     ) -> JobResult<Progressed<ChildBatch>> {
@@ -54,31 +53,39 @@ impl Journal {
             Some(_) => return Err(Journal::unreadable(name, "it did not start children")),
             None => {}
         }
+        // Once a later step has begun, no retry reopens a wait for children that have failed.
+        let is_received = |topic: &Arc<str>, count: &mut u32| {
+            self.endings.get(topic).is_some_and(|known| known.len() == *count as usize)
+        };
+        let closes =
+            Vec::from_iter(self.open_batches.extract_if(is_received).map(|(topic, _)| topic));
+        let open: usize = self.open_batches.values().map(|&count| count as usize).sum();
         let payloads = bodies.iter().flat_map(|it| &it.payload).map(String::len);
         if bodies.len() > MAX_CHILDREN || payloads.sum::<usize>() > MAX_PENDING_BYTES {
             let why = format!(
                 "a step starts at most {MAX_CHILDREN} children, with {MAX_PENDING_BYTES} bytes of payloads"
             );
             return Err(halted(name, why));
-        } else if self.open_batches.len() >= MAX_OPEN_STARTS {
+        } else if self.open_batches.len() >= MAX_OPEN_STARTS
+            || open + bodies.len() > MAX_OPEN_CHILDREN
+        {
             let why = format!(
-                "{MAX_OPEN_STARTS} steps have children that were not awaited: start many with start_all"
+                "a run has at most {MAX_OPEN_CHILDREN} children that it has not awaited, from at most \
+                 {MAX_OPEN_STARTS} steps: start many with start_all"
             );
             return Err(halted(name, why));
         }
         let batch = ChildBatch {
             topic: format!("{OWN_MARK}{nonce:016x}").into(),
             name: job_name.into(),
-            prefix: format!("{}/{name}/{nonce:016x}/", key_stem(&parent.key)).into(),
+            prefix: format!("{}/{name}/{nonce:016x}/", key_stem(&self.job.0.key)).into(),
             count: bodies.len() as u32,
             is_detached,
         };
-        self.open_batches.extend((batch.count > 0).then(|| batch.topic.clone()));
-        let messages = (0..).zip(bodies).map(|(index, body)| batch.message(parent, index, body));
+        self.open_batches.extend((batch.count > 0).then(|| (batch.topic.clone(), batch.count)));
+        let messages = (0..).zip(bodies).map(|(index, body)| self.to_child(&batch, index, body));
         let (messages, step) = (messages.collect(), self.step_in(name, StepStage::Started(batch)));
-        let mut note = self.write(name, step);
-        note.messages = messages;
-        Ok(Progressed::Save(note.into()))
+        Ok(Progressed::Save(StepNote { messages, closes, ..self.write(name, step) }.into()))
     }
 
     /// Gathers what the steps that were loaded have received.
@@ -88,7 +95,9 @@ impl Journal {
             known.extend(endings.iter().map(|ChildEnding(index, end)| (*index, end.clone())));
         }
         let open = self.steps.values().filter_map(|step| match &step.state {
-            StepStage::Started(batch) if !self.is_settled(batch) => Some(batch.topic.clone()),
+            StepStage::Started(batch) if !self.is_settled(batch) => {
+                Some((batch.topic.clone(), batch.count))
+            }
             _ => None,
         });
         self.open_batches = open.collect();
@@ -136,7 +145,6 @@ impl Journal {
     /// The messages that retry these children of a batch, but for those that have ended again already.
     pub(super) fn retry_children(
         &self,
-        parent: &JobKey,
         batch: &ChildBatch,
         children: &[(Arc<str>, u32)],
     ) -> Vec<(JobKey, MessageBody)> {
@@ -146,7 +154,7 @@ impl Journal {
             .iter()
             .filter(|(topic, index)| *topic == batch.topic && !ended.contains(index));
         own.map(|&(_, index)| {
-            batch.message(parent, index, MessageBody::of(MessageBody::RETRY_CHILD))
+            self.to_child(batch, index, MessageBody::of(MessageBody::RETRY_CHILD))
         })
         .collect()
     }

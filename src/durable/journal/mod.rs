@@ -14,6 +14,7 @@
 //!   *reopened*. One that later steps have followed stays, since they may have undone the work before it.
 
 mod children;
+mod dropped;
 mod record;
 mod suspension;
 mod waits;

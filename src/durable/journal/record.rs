@@ -12,10 +12,10 @@ use foldhash::{HashMap, HashSet};
 use crate::{
     durable::{
         format::{
-            FailurePlace, JobEnd, Json, Micros, OWN_MARK, StepStage, StoredSignal, StoredStep,
-            check_label,
+            FailurePlace, JobEnd, JobKey, Json, Micros, OWN_MARK, StepStage, StoredSignal,
+            StoredStep, TakenSignals, check_label,
         },
-        model::{Claim, StepNote},
+        model::{Claim, StepNote, aside_key},
         sizes::{MAX_STEP_BYTES, MAX_STEPS},
     },
     job::{JobError, JobFailure, JobFailureKind, JobResult},
@@ -26,18 +26,31 @@ pub(crate) enum Progressed<V> {
     /// Commit this, call [`Journal::saved`], and ask again.
     Save(Arc<StepNote>),
     Park(Parked),
+    /// A wait could end. Ask again when no other is ending, since `select!` keeps the outcome of only one.
+    AwaitTurn,
 }
+
+/// Any of these topics will do, once it has so many signals pending.
+pub(super) type NeededSignals = Vec<(Arc<str>, u32)>;
 
 /// What one step waits for.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Parked {
     pub(crate) until: Option<Micros>,
-    /// Any of these, once it has so many signals pending.
-    pub(crate) topics: Vec<(Arc<str>, u32)>,
+    pub(crate) topics: NeededSignals,
     pub(crate) can_hurry: bool,
     /// Why it waits for another try, and if that failure was in this attempt, the failure and the pause.
     pub(super) error: Option<String>,
     pub(super) failure: Option<(JobFailure, Duration)>,
+}
+
+impl Parked {
+    /// Another step has received these endings, which count for a wait for all of their batch too.
+    pub(crate) fn count_in(&mut self, taken: &TakenSignals) {
+        for (_, needed) in self.topics.iter_mut().filter(|(topic, _)| *topic == taken.topic) {
+            *needed = needed.saturating_sub(taken.numbers.len() as u32).max(1);
+        }
+    }
 }
 
 /// Ends the attempt for a mistake in the workflow, which no retry would mend.
@@ -61,8 +74,10 @@ pub(crate) struct Journal {
     pub(super) signals: HashMap<Arc<str>, VecDeque<StoredSignal>>,
     /// For each batch of children, the endings that have been received.
     pub(super) endings: HashMap<Arc<str>, BTreeMap<u32, JobEnd>>,
-    /// The batches whose endings the run may still want.
-    pub(super) open_batches: HashSet<Arc<str>>,
+    /// The batches whose endings the run may still want, and the size of each.
+    pub(super) open_batches: HashMap<Arc<str>, u32>,
+    /// The job, and the key that it gets if it is set aside.
+    pub(super) job: (JobKey, Option<Arc<str>>),
     pub(super) claimed_at: Micros,
     pub(super) is_hurried: bool,
     round: u32,
@@ -84,7 +99,8 @@ impl Journal {
             reopened: HashMap::default(),
             signals: HashMap::default(),
             endings: HashMap::default(),
-            open_batches: HashSet::default(),
+            open_batches: HashMap::default(),
+            job: (claim.job.clone(), claim.gathers.then(|| aside_key(&claim.job, claim.run))),
             claimed_at: claim.at,
             is_hurried: claim.is_hurried,
             round: claim.round,
@@ -112,7 +128,8 @@ impl Journal {
             self.committed.insert(name.into(), Json::parse(value)?);
         } else {
             let step: StoredStep = serde_json::from_str(value)?;
-            self.next_number = self.next_number.max(step.number + 1);
+            let next = step.failed.map_or(step.number + 1, |place| place.before);
+            self.next_number = self.next_number.max(next).max(step.number + 1);
             self.steps.insert(name.clone(), step);
         }
         Ok(())
@@ -179,6 +196,7 @@ impl Journal {
             failures: old.map_or(0, |it| it.failures),
             state,
             failed: None,
+            is_dropped: false,
             endings: old.map(|it| it.endings.clone()).unwrap_or_default(),
         }
     }
@@ -208,6 +226,7 @@ impl Journal {
     /// For a made-up run: has the time of a step's wait or retry come.
     pub(crate) fn skip_wait(&mut self, name: &str) {
         self.fresh.remove(name);
+        self.failures.remove(name);
         self.claimed_at = self.claimed_at.max(self.steps[name].due().unwrap_or_default());
     }
 

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use super::{
     children::PendingEndings,
-    record::{Journal, Parked, Progressed, halted},
+    record::{Journal, NeededSignals, Parked, Progressed, halted},
     suspension::UnreadSignal,
 };
 use crate::{
     durable::{
         format::{
-            ChildBatch, ChildEnding, JobKey, Json, Micros, Moment, StepStage, StoredSignal,
+            ChildBatch, ChildEnding, JobEnd, Json, Micros, Moment, StepStage, StoredSignal,
             TakenSignals,
         },
         model::StepNote,
+        sizes::MAX_PENDING_BYTES,
     },
     job::{JobError, JobFailureKind, JobResult},
 };
@@ -50,7 +51,7 @@ impl Journal {
     /// recorded, and so does an error in it. `now` is a time that the store's clock has reached.
     pub(crate) fn wait(
         &mut self,
-        (name, job): (&Arc<str>, &JobKey),
+        (name, has_turn): (&Arc<str>, bool),
         sources: &[WaitSource],
         until: Result<Option<Moment>, &str>,
         now: Micros,
@@ -66,13 +67,14 @@ impl Journal {
             let mut note = self.begin_wait(name, sources, until?);
             for source in sources {
                 if let WaitSource::Children { batch, .. } = source {
-                    note.messages.extend(self.retry_children(job, batch, &children));
+                    note.messages.extend(self.retry_children(batch, &children));
                 }
             }
             return save(note);
         }
-        let topics = match self.receive(name, sources)? {
-            Ok(note) => return save(note),
+        let topics = match self.first_ready(name, sources)? {
+            Ok(_) if !has_turn => return Ok(Progressed::AwaitTurn),
+            Ok((source, pending)) => return save(self.take(name, source, pending)?),
             Err(topics) => topics,
         };
         // A deploy may have given the wait a timeout, or taken that away.
@@ -81,6 +83,9 @@ impl Journal {
         };
         let is_sleep = sources.is_empty();
         if self.is_due(name, due, is_sleep) || is_sleep && due.is_some_and(|due| due <= now) {
+            if !has_turn {
+                return Ok(Progressed::AwaitTurn);
+            }
             let step =
                 self.step_in(name, if is_sleep { StepStage::Slept } else { StepStage::TimedOut });
             return save(self.write(name, step));
@@ -132,12 +137,12 @@ impl Journal {
         })
     }
 
-    /// Takes the signals of the source that was ready first. If none is, says what would make each ready.
-    fn receive(
-        &mut self,
+    /// The source that was ready first. If none is, says what would make each ready.
+    fn first_ready<'a>(
+        &self,
         name: &Arc<str>,
-        sources: &[WaitSource],
-    ) -> JobResult<Result<StepNote, Vec<(Arc<str>, u32)>>> {
+        sources: &'a [WaitSource],
+    ) -> JobResult<Result<(&'a WaitSource, PendingEndings), NeededSignals>> {
         let (mut ready, mut needed) = (Vec::new(), Vec::new());
         for source in sources {
             let signals = self.signals.get(source.topic());
@@ -158,10 +163,8 @@ impl Journal {
                 missing => needed.push((source.topic().clone(), (count + missing) as u32)),
             }
         }
-        match ready.into_iter().min_by_key(|(last, ..)| *last) {
-            Some((_, source, pending)) => self.take(name, source, pending).map(Ok),
-            None => Ok(Err(needed)),
-        }
+        let first = ready.into_iter().min_by_key(|(last, ..)| *last);
+        Ok(first.map(|(_, source, pending)| (source, pending)).ok_or(needed))
     }
 
     fn take(
@@ -170,6 +173,12 @@ impl Journal {
         source: &WaitSource,
         pending: PendingEndings,
     ) -> JobResult<StepNote> {
+        if pending.new.iter().any(|ending| ending.1 == JobEnd::LeftOut) {
+            let why = format!(
+                "the results of children that have not been received are over {MAX_PENDING_BYTES} bytes"
+            );
+            return Err(halted(name, why));
+        }
         let topic = source.topic().clone();
         let queue = self.signals.entry(topic.clone()).or_default();
         let signals: Vec<StoredSignal> = queue.drain(..pending.signals).collect();
@@ -191,14 +200,16 @@ impl Journal {
             WaitSource::Children { .. } => None,
         };
         let mut step = self.step_in(name, StepStage::Received { topic: topic.clone(), signal });
-        let mut closes = None;
+        let mut closes = Vec::new();
         if let WaitSource::Children { batch, .. } = source {
             step.failed =
                 pending.new.iter().any(ChildEnding::has_failed).then(|| self.failure_place());
             let known = self.endings.entry(topic.clone()).or_default();
             known.extend(pending.new.iter().map(|ChildEnding(index, end)| (*index, end.clone())));
             step.endings.entry(topic.clone()).or_default().extend(pending.new);
-            closes = self.is_settled(batch).then(|| self.open_batches.take(&topic)).flatten();
+            if self.is_settled(batch) && self.open_batches.remove(&topic).is_some() {
+                closes.push(topic);
+            }
         }
         let takes = Some(takes).filter(|it| !it.numbers.is_empty());
         Ok(StepNote { takes, closes, ..self.write(name, step) })

@@ -218,7 +218,7 @@ impl DecodedJob {
         }
     }
 
-    /// Ends a schedule that an older revision declared. An attempt that is running goes on. Returns
+    /// Ends a schedule that an older revision declared. An attempt or a workflow that has begun goes on. Returns
     /// whether it did.
     pub(crate) fn retire(&mut self, revision: u32) -> bool {
         let revision = i64::from(revision);
@@ -228,7 +228,7 @@ impl DecodedJob {
         (self.row.revision, self.progress.end, self.progress.backfill) =
             (Some(revision), Some(RETIRED), None);
         self.progress.cut_at = self.row.next_at.take().or(self.progress.cut_at);
-        self.progress.runs.retain(|run| run.lease.is_some());
+        self.progress.runs.retain(|run| run.lease.is_some() || run.step_bytes > 0);
         true
     }
 }

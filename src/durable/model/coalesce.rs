@@ -18,7 +18,7 @@ use super::{
 };
 use crate::durable::{
     error::StoreError,
-    format::{JobKey, Micros, Moment, Progress, Row, Spec, Stage, Successor, key_stem, to_json},
+    format::{JobKey, Micros, Moment, Progress, Row, RunKey, Spec, Stage, Successor, key_stem},
     sizes::MAX_PAYLOAD,
 };
 
@@ -140,14 +140,21 @@ impl DecodedJob {
     }
 
     fn successor(&self) -> Result<Option<Successor>, StoreError> {
-        let json = self.row.successor.as_deref();
-        json.map(serde_json::from_str).transpose().map_err(StoreError::unreadable)
+        self.row
+            .successor
+            .as_deref()
+            .map(Successor::parse)
+            .transpose()
+            .map_err(StoreError::unreadable)
     }
 
     /// The successor, if the job has ended and that is to take its place.
     pub(crate) fn take_successor(&mut self) -> Option<Successor> {
-        let has_ended = || matches!(self.stage(), Stage::Finished | Stage::Failed);
-        let successor = self.successor().ok().flatten().filter(|_| has_ended())?;
+        if self.row.successor.is_none() || !matches!(self.stage(), Stage::Finished | Stage::Failed)
+        {
+            return None;
+        }
+        let successor = self.successor().ok()??;
         self.row.successor = None;
         Some(successor)
     }
@@ -164,7 +171,7 @@ impl DecodedJob {
                 (_, Err(error)) => return Err(error),
             },
         };
-        self.row.successor = Some(to_json(&successor).into());
+        self.row.successor = Some(successor.to_text().into());
         Ok(stored)
     }
 }
@@ -195,6 +202,9 @@ pub(crate) fn set_aside(job: &JobKey, row: &Row) -> Option<(Arc<str>, Row)> {
     let run = progress.failed.as_ref()?.run.key();
     let ties = progress.ties.as_mut().filter(|it| it.gathers && it.own_key.is_none())?;
     ties.own_key = Some(job.key.clone());
-    let key = format!("{}/{run}", key_stem(&job.key));
-    Some((key.into(), Row { progress: progress.to_json(), ..row.clone() }))
+    Some((aside_key(job, run), Row { progress: progress.to_json(), ..row.clone() }))
+}
+
+pub(crate) fn aside_key(job: &JobKey, run: RunKey) -> Arc<str> {
+    format!("{}/{run}", key_stem(&job.key)).into()
 }

@@ -247,7 +247,8 @@ impl DecodedJob {
             let of_kind =
                 &mut has_earlier[usize::from(run.is_extra()) + usize::from(run.backfilled)];
             let is_behind = !self.retries_aside(run) && std::mem::replace(of_kind, true);
-            may_start(self.spec.overlap(), is_running || is_behind)
+            // A workflow that has begun keeps its times, even if an earlier run is retried meanwhile.
+            may_start(self.spec.overlap(), is_running || is_behind && run.step_bytes == 0)
         })
     }
 

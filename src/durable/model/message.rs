@@ -22,7 +22,7 @@ pub(crate) enum MessageCall {
     Cancel,
     Signal(SentSignal),
     Complete(CompletedStep, Json),
-    ChildEnded(Arc<str>, ChildEnding),
+    ChildEnded(Arc<str>, ChildEnding, Option<ParentLink>),
     RetryChild(ParentLink),
 }
 
@@ -66,7 +66,7 @@ impl Message {
             }
             MessageBody::CHILD_ENDED => {
                 let ending = serde_json::from_str(payload).map_err(text)?;
-                return Ok(MessageCall::ChildEnded(name.into(), ending));
+                return Ok(MessageCall::ChildEnded(name.into(), ending, details.parent));
             }
             MessageBody::RETRY_CHILD => {
                 return Ok(MessageCall::RetryChild(details.parent.ok_or(lacking)?));

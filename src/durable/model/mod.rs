@@ -51,7 +51,7 @@ mod upcoming;
 pub(super) use actions::remove;
 pub(super) use attempts::{Ending, Timing};
 pub(super) use change::SideEffect;
-pub(super) use coalesce::set_aside;
+pub(super) use coalesce::{aside_key, set_aside};
 pub(super) use controls::{ControlChange, ControlPage, ControlRead, ControlWrite, DeclaredLimits};
 pub use definition::Stored;
 pub(super) use definition::{Coalesce, Definition, Mode, check_payload};

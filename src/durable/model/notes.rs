@@ -28,8 +28,8 @@ pub(crate) struct StepNote {
     /// The bytes of all the run's steps.
     pub(crate) total_bytes: usize,
     pub(crate) takes: Option<TakenSignals>,
-    /// The topic of a batch of children of which the run wants no more.
-    pub(crate) closes: Option<Arc<str>>,
+    /// The topics of batches of children of which the run wants no more.
+    pub(crate) closes: Vec<Arc<str>>,
     pub(crate) messages: Vec<(JobKey, MessageBody)>,
 }
 
@@ -45,7 +45,8 @@ impl Notes {
 
 impl StepNote {
     fn starts(&self) -> Option<&ChildBatch> {
-        if let StepStage::Started(batch) = &self.step.state { Some(batch) } else { None }
+        let StepStage::Started(batch) = &self.step.state else { return None };
+        Some(batch).filter(|_| !self.messages.is_empty())
     }
 }
 
@@ -77,7 +78,8 @@ impl DecodedJob {
         run.step_bytes = note.total_bytes.next_power_of_two().max(FIRST_STEP_BYTES);
 
         let lease = run.lease.as_mut().expect("it is leased");
-        let does_more = note.takes.is_some() || note.closes.is_some() || !note.messages.is_empty();
+        let does_more =
+            note.takes.is_some() || !note.closes.is_empty() || !note.messages.is_empty();
         if !does_more || note.serial <= lease.noted {
             return;
         }

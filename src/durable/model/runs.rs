@@ -39,6 +39,8 @@ pub(crate) struct Claim {
     pub(crate) group: Option<Arc<str>>,
     /// The key that the job had, if it has been set aside.
     pub(crate) own_key: Option<Arc<str>>,
+    /// Whether it would be set aside, if it failed and more items came.
+    pub(crate) gathers: bool,
     /// Which occurrence it is, from 1, or 0 for a run beside the schedule.
     pub(crate) number: u64,
     /// The store's time.
@@ -175,6 +177,11 @@ impl DecodedJob {
             payload: self.row.payload.clone().expect("a due row is read with its payload"),
             group: self.row.group.clone(),
             own_key: self.own_key().cloned(),
+            gathers: self
+                .progress
+                .ties
+                .as_ref()
+                .is_some_and(|it| it.gathers && it.own_key.is_none()),
             number: if self.spec.repeats() { run.number } else { 1 },
             at: now,
             round: run.round,

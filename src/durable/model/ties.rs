@@ -11,8 +11,9 @@ use crate::{
     durable::{
         error::StoreError,
         format::{
-            ChildEnding, JobEnd, Json, MessageBody, Micros, OWN_MARK, ParentLink, Progress, Row,
-            RunKey, Stage, StoredRun, StoredSignal, TakenSignals, Ties, check_label, to_json,
+            ChildEnding, JobEnd, Json, MessageBody, MessageDetails, Micros, OWN_MARK, ParentLink,
+            Progress, Row, RunKey, Stage, StoredRun, StoredSignal, TakenSignals, Ties, check_label,
+            to_json,
         },
         sizes::{MAX_PAYLOAD, MAX_PENDING_BYTES, MAX_SIGNALS},
     },
@@ -52,7 +53,18 @@ impl ParentLink {
     pub(crate) fn tell(&self, end: JobEnd) -> SideEffect {
         let payload = to_json(&ChildEnding(self.index, end)).into();
         let signal = SentSignal { topic: self.topic.clone(), id: None, payload };
-        SideEffect::Send(self.job.clone(), signal.to_message(MessageBody::CHILD_ENDED))
+        let mut body = signal.to_message(MessageBody::CHILD_ENDED);
+        if self.aside.is_some() {
+            body = body
+                .with(&MessageDetails { parent: Some(self.clone()), ..MessageDetails::default() });
+        }
+        SideEffect::Send(self.job.clone(), body)
+    }
+
+    /// For a parent that is no longer under its key.
+    pub(crate) fn tell_aside(mut self, end: JobEnd) -> Option<SideEffect> {
+        self.job.key = self.aside.take()?;
+        Some(self.tell(end))
     }
 }
 
@@ -124,23 +136,27 @@ impl DecodedJob {
         Ok(())
     }
 
-    /// Keeps the ending of a child, if a run still wants it. That is never refused, since the run waits for it.
-    pub(crate) fn child_ended(&mut self, topic: &Arc<str>, ending: &ChildEnding, now: Micros) {
+    /// Keeps the ending of a child, and returns true, if a run still wants it. That is never refused, since the run
+    /// waits for it.
+    pub(crate) fn child_ended(
+        &mut self,
+        topic: &Arc<str>,
+        ending: &ChildEnding,
+        now: Micros,
+    ) -> bool {
         let mut batches = self.progress.ties.iter().flat_map(|ties| &ties.children);
         if !batches.any(|(_, batch)| batch.topic == *topic) {
-            return;
+            return false;
         }
         let mut payload = to_json(ending);
-        if !self.has_room_for(&payload) && payload.len() > 200 {
-            let error = format!(
-                "its result is left out: those that wait for its parent are over {MAX_PENDING_BYTES} bytes"
-            );
-            payload = to_json(&ChildEnding(ending.0, JobEnd::Failed(error)));
+        if !self.has_room_for(&payload) {
+            payload = to_json(&ChildEnding(ending.0, JobEnd::LeftOut));
         }
         self.keep_signal(
             SentSignal { topic: topic.clone(), id: None, payload: payload.into() },
             now,
         );
+        true
     }
 
     fn has_room_for(&self, payload: &str) -> bool {

@@ -38,8 +38,11 @@ impl Handled {
     }
 
     pub(crate) fn runs(&self, name: &str) -> bool {
-        !self.is_draining.load(Ordering::Relaxed)
-            && self.pools.get(name).is_some_and(|it| it.is_open())
+        !self.is_draining() && self.pools.get(name).is_some_and(|it| it.is_open())
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        self.is_draining.load(Ordering::Relaxed)
     }
 
     pub(crate) fn drain(&self) {

@@ -74,10 +74,13 @@ impl<'a> Decider<'a> {
                 self.open(key, &job.row);
             }
             let remember = rules.of_name(&key.name).remember.unwrap_or(rules.remember);
-            let successor = job.take_successor();
+            let (successor, paused_at) = (job.take_successor(), job.row.paused_at);
             draft.row = Some(job.encode(self.now, remember));
             match successor.map(|it| it.begin(draft.row(), self.now, self.random.fork())) {
-                Some(Ok(next)) => self.replace(draft, next, true),
+                Some(Ok(mut next)) => {
+                    next.row.paused_at = paused_at;
+                    self.replace(draft, next, true);
+                }
                 Some(Err(error)) => self.applied.faults.push((key.clone(), error)),
                 None => {}
             }

@@ -60,8 +60,14 @@ impl<'a> Decider<'a> {
                 _ = self.answer(draft, &Op::Act(Action::Cancel, Filter::All), at)?
             }
             MessageCall::Signal(signal) => _ = self.signal(draft, &signal)?,
-            MessageCall::ChildEnded(topic, ending) => {
-                self.job(draft)?.into_iter().for_each(|job| job.child_ended(&topic, &ending, now));
+            MessageCall::ChildEnded(topic, ending, parent) => {
+                if !self.job(draft)?.is_some_and(|job| job.child_ended(&topic, &ending, now)) {
+                    self.follow(
+                        draft,
+                        None,
+                        Vec::from_iter(parent.and_then(|it| it.tell_aside(ending.1))),
+                    );
+                }
             }
             MessageCall::Complete(step, output) => self.complete(draft, &step, &output)?,
             MessageCall::RetryChild(parent) => self.retry_child(draft, &parent),

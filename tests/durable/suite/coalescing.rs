@@ -2,7 +2,7 @@
 
 use actix_chime::{
     JobError, JobResult, Retry, Schedule,
-    durable::{Enqueue, JobName, JobState, Jobs, MAX_PAYLOAD, Query, Run, StoreError},
+    durable::{Action, Enqueue, JobName, JobState, Jobs, MAX_PAYLOAD, Query, Run, StoreError},
 };
 use futures::future::join_all;
 
@@ -15,6 +15,8 @@ on_both_stores![
     the_items_of_a_failed_run_are_kept_beside_later_ones,
     items_from_several_processes_are_each_in_one_run,
     items_that_fit_no_run_are_refused,
+    thousands_of_items_come_in_one_transaction_during_a_run,
+    a_pause_holds_for_the_run_that_follows,
     a_repeating_job_is_not_coalesced_with,
 ];
 
@@ -169,4 +171,35 @@ async fn a_repeating_job_is_not_coalesced_with(kind: Kind) {
     let refused = jobs.gather(JOB, "a", after(0), &2).await;
     assert!(matches!(refused, Err(StoreError::CannotCoalesce { .. })), "{refused:?}");
     assert_eq!(world.advance(60).await, ["60 [1]"]);
+}
+
+async fn thousands_of_items_come_in_one_transaction_during_a_run(kind: Kind) {
+    const TEXTS: JobName<Vec<String>> = JobName::new("texts");
+    let world = World::new(kind).await;
+    let jobs = world.running(TEXTS, async |run| {
+        say(&run, run.payload().len());
+        toil(&run, 5).await;
+        Ok(())
+    });
+    let (jobs, item) = (jobs.await, "\"x".repeat(20));
+    jobs.gather(TEXTS, "a", after(0), &item).await.unwrap();
+    world.advance(1).await;
+    world.sql.execute("BEGIN").await;
+    for _ in 0..4000 {
+        world.sql.send(&Enqueue::gather(TEXTS, "a", after(0), &item).unwrap()).await;
+    }
+    world.sql.execute("COMMIT").await;
+    assert_eq!(world.advance(10).await, ["5 4000"]);
+}
+
+async fn a_pause_holds_for_the_run_that_follows(kind: Kind) {
+    for it in Sender::both(kind).await {
+        it.unless_waiting(0, 1).await;
+        it.world.advance(1).await;
+        it.unless_waiting(0, 2).await;
+        it.jobs.act(JOB, "a", Action::Pause).await.unwrap();
+        assert_eq!(it.world.advance(59).await, [""; 0]);
+        it.jobs.act(JOB, "a", Action::Resume).await.unwrap();
+        assert_eq!(it.world.advance(1).await, ["60 [2]"]);
+    }
 }

@@ -217,11 +217,6 @@ async fn an_open_transaction_holds_up_no_replica_and_its_late_commit_fails() {
         let jobs = jobs.await;
         assert_eq!(world.advance(31).await, ["30 again"]);
         assert_eq!(job_a(&jobs, CREDIT).await.state(), JobState::Running);
-        // Either the old commit fails, or it stands and shuts out the new attempt's.
-        let has_committed = open.try_execute("COMMIT").await.is_ok();
-        assert_eq!(credits(&world).await, i64::from(has_committed));
-        assert!(!has_committed || level != "READ COMMITTED");
-        world.advance(200).await;
-        assert_eq!(jobs.result(CREDIT, "a").await == Ok(1), has_committed, "{level}");
+        assert!(open.try_execute("COMMIT").await.is_err() && credits(&world).await == 0, "{level}");
     }
 }

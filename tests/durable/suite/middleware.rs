@@ -12,7 +12,7 @@ use crate::{place::Kind, trail::*, world::*};
 on_both_stores![
     it_sees_every_outcome_of_every_kind_of_handler,
     the_first_is_outermost_and_its_result_counts,
-    it_cannot_end_a_job_that_snoozes_or_waits,
+    it_cannot_finish_a_job_that_snoozes_waits_or_has_no_result,
     a_fault_in_it_is_the_fault_of_the_attempt,
     events_can_be_read_as_a_stream,
 ];
@@ -113,15 +113,13 @@ async fn the_first_is_outermost_and_its_result_counts(kind: Kind) {
     assert_eq!(job_a(&jobs, JOB).await.error(), Some("refused"));
 }
 
-async fn it_cannot_end_a_job_that_snoozes_or_waits(kind: Kind) {
+async fn it_cannot_finish_a_job_that_snoozes_waits_or_has_no_result(kind: Kind) {
     let world = World::new(kind).await;
     let swallow = async |_, next: Next| next.await.or(Ok(()));
     let jobs = world.plain_builder().middleware(swallow).handler(JOB, work).start().await.unwrap();
-    for (how, state) in [
-        ("snooze", JobState::Scheduled),
-        ("sleep", JobState::Waiting),
-        ("error", JobState::Finished),
-    ] {
+    for (how, state) in
+        [("snooze", JobState::Scheduled), ("sleep", JobState::Waiting), ("error", JobState::Failed)]
+    {
         begin(&jobs, JOB, how.into()).await;
         world.advance(10).await;
         assert_eq!(job_a(&jobs, JOB).await.state(), state);

@@ -11,6 +11,9 @@ use crate::{place::Kind, trail::*, world::*};
 on_both_stores![
     a_parent_leaves_the_only_worker_to_its_children_and_gets_each_end,
     they_are_received_as_they_end,
+    two_waits_for_the_same_children_both_end,
+    results_past_the_limit_fail_the_parent_and_no_child,
+    a_parent_that_was_set_aside_still_hears_of_its_children,
     ten_thousand_are_started_once_and_wake_their_parent_once,
     they_obey_the_limits_of_their_name_in_the_group_of_their_parent,
     a_cancel_reaches_every_generation_but_not_the_detached,
@@ -182,4 +185,53 @@ async fn a_retry_of_the_parent_retries_only_the_children_that_failed(kind: Kind)
         (world.advance(60).await, result(&jobs).await),
         (vec!["3600 13".into()], "18".into())
     );
+}
+
+async fn two_waits_for_the_same_children_both_end(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = start(world.plain_builder(), async |run| {
+        let parts = run.start_all("parts", PART, [30, 10, 20]).await;
+        let (all, first) =
+            futures::join!(run.wait("all", parts.all()), run.wait("first", parts.first()));
+        Ok(format!("{} {}", text(all), first.unwrap().0))
+    });
+    let jobs = jobs.await;
+    begin(&jobs, FLOW, 0).await;
+    world.advance(30).await;
+    assert_eq!(result(&jobs).await, "[Ok(30), Ok(10), Ok(20)] 1");
+}
+
+async fn results_past_the_limit_fail_the_parent_and_no_child(kind: Kind) {
+    const LARGE: JobName<(), String> = JobName::new("large").with_output();
+    let world = World::new(kind).await;
+    let builder = world.plain_builder().handler(LARGE, async |_| Ok("x".repeat(250_000)));
+    let jobs = start(builder, async |run| {
+        let parts = run.start_all("parts", LARGE, [(); 70]).await;
+        Ok(run.wait("all", parts.all()).await.len().to_string())
+    });
+    let jobs = jobs.await;
+    begin(&jobs, FLOW, 0).await;
+    world.advance(60).await;
+    assert!(result(&jobs).await.contains("are over 16777216 bytes"));
+    assert_eq!(jobs.count(Query::in_state(JobState::Finished)).await, Ok(70));
+}
+
+async fn a_parent_that_was_set_aside_still_hears_of_its_children(kind: Kind) {
+    const DIGEST: JobName<Vec<u32>, u32> = JobName::new("digest").with_output();
+    let world = World::new(kind).await;
+    let builder = world.plain_builder().handler(PART, part).handler(DIGEST, async |run| {
+        let slow = run.start("slow", PART, 100).await;
+        let parts = run.start_all("parts", PART, run.payload().clone()).await;
+        let sum: JobResult<u32> = run.wait("all", parts.all()).await.into_iter().sum();
+        Ok(sum? + run.wait("last", slow.result()).await?)
+    });
+    let jobs = builder.start().await.unwrap();
+    for (item, seconds) in [(13, 20), (1, 3600)] {
+        jobs.gather(DIGEST, "a", after(0), &item).await.unwrap();
+        world.advance(seconds).await;
+    }
+    let failed = jobs.list(Query::in_state(JobState::Failed).name(DIGEST)).await.unwrap();
+    jobs.retry(DIGEST, failed.jobs()[0].key()).await.unwrap();
+    world.advance(60).await;
+    assert_eq!(jobs.result(DIGEST, failed.jobs()[0].key()).await, Ok(113));
 }

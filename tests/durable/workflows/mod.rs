@@ -1,7 +1,9 @@
 //! Workflows on either store, on the manual clock. `orders` runs them in real processes.
 
+mod branches;
 mod children;
 mod deploys;
+mod interruptions;
 mod limits;
 mod operating;
 mod signals;

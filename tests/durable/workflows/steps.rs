@@ -16,6 +16,7 @@ on_both_stores![
     steps_belong_to_one_run,
     a_cancelled_workflow_begins_no_further_step,
     a_mistake_in_the_workflow_fails_its_job_and_cannot_be_caught,
+    a_step_in_the_wrong_place_or_with_an_unreadable_result_is_a_mistake,
 ];
 
 fn steady(attempts: u32, pause: u64) -> Retry {
@@ -174,6 +175,26 @@ async fn a_mistake_in_the_workflow_fails_its_job_and_cannot_be_caught(kind: Kind
     for (mistake, cause) in (0..).zip(["used twice", "its name", "its name", "its name"]) {
         begin(&jobs, FLOW, mistake).await;
         assert_eq!(world.advance(60).await, [""; 0]);
+        let job = job_a(&jobs, FLOW).await;
+        assert!(job.state() == JobState::Failed && job.error().unwrap().contains(cause), "{job:?}");
+    }
+}
+
+async fn a_step_in_the_wrong_place_or_with_an_unreadable_result_is_a_mistake(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.running(FLOW, async |run| {
+        let own = run.clone();
+        let _ignored = match run.payload() {
+            0 => run.step("outer", async |_| step(&run, "inner").await).await.is_ok(),
+            1 => actix::spawn(async move { step(&own, "spawned").await }).await.is_ok(),
+            _ => run.step("average", async |_| Ok(f64::NAN)).await.is_ok(),
+        };
+        step(&run, "refund").await.map(|()| String::new())
+    });
+    let jobs = jobs.await;
+    for (mistake, cause) in (0..).zip(["inside another step", "spawn", "average"]) {
+        begin(&jobs, FLOW, mistake).await;
+        assert_eq!(world.advance(0).await, [""; 0]);
         let job = job_a(&jobs, FLOW).await;
         assert!(job.state() == JobState::Failed && job.error().unwrap().contains(cause), "{job:?}");
     }

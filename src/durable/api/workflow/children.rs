@@ -50,7 +50,8 @@ impl<O: DeserializeOwned + 'static> Children<O> {
     /// The end of them all, with each one's result in the order of their payloads. The parent is woken once for it.
     ///
     /// The error of a child that has failed or was cancelled is permanent, and its cause is a
-    /// [`ResultError`](crate::durable::ResultError).
+    /// [`ResultError`](crate::durable::ResultError). If the results that wait for the parent come to more than 16 MiB,
+    /// the parent fails, with that cause.
     pub fn all(&self) -> Wait<Vec<JobResult<O>>> {
         self.wait(true).map(|ends| ends.into_iter().map(|(_, result)| result).collect())
     }
@@ -123,6 +124,7 @@ impl<T> Run<T> {
     ///
     /// The child is a job like any other, under its own name's limits, and in its parent's group and priority.
     /// It is cancelled if this run is cancelled, replaced or dismissed. If this run succeeds first, it goes on.
+    /// A run has at most 50,000 children that it has not awaited, from at most 1,000 steps.
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
@@ -245,20 +247,17 @@ impl<P: Serialize + DeserializeOwned, C> StartSettings<'_, P, C> {
     async fn run(mut self) -> C {
         let (context, name) = (self.context.clone(), self.name.clone());
         let mut step = EnteredStep::enter(context.clone(), name.clone()).await;
-        let (parent, mut children) = (&context.claim().job, None);
+        let mut children = None;
         // Users' code makes the payloads, so that is not done under the journal's lock.
         if step.resolve(false, |journal, _| Ok(journal.is_new(&name))).await {
             children = Some(step.or_halt(self.messages().map_err(|it| halted(&name, it))).await);
         }
         let how = (RandomState::new().hash_one(()), self.is_detached);
         let ask = |journal: &mut Journal, _| {
-            journal.start(
-                (&name, parent),
-                how,
-                (self.job.as_str(), children.take().unwrap_or_default()),
-            )
+            journal.start(&name, how, (self.job.as_str(), children.take().unwrap_or_default()))
         };
-        (self.handle)(step.resolve(false, ask).await)
+        let batch = step.resolve(false, ask).await;
+        step.deliver((self.handle)(batch))
     }
 
     /// It stops one past the limit, which the journal then refuses.

@@ -6,6 +6,7 @@
 //! else is pending. If one is, the handler gets a little longer, since that may never end.
 
 use std::{
+    collections::BTreeMap,
     future::poll_fn,
     sync::{
         Arc,
@@ -18,8 +19,12 @@ use std::{
 use futures::FutureExt;
 
 use crate::{
-    durable::{api::context::RunContext, journal::Suspension},
-    job::JobResult,
+    durable::{
+        api::{context::RunContext, replay::ReplayState},
+        format::Micros,
+        journal::{Progressed, Suspension},
+    },
+    job::{JobFailureKind, JobResult},
     pool::InnerAttempt,
     time::Sleep,
 };
@@ -42,13 +47,22 @@ impl Wake for Probe {
 struct WorkflowDriver {
     context: Arc<RunContext>,
     attempt: InnerAttempt,
-    /// The steps' activity when the lingering began, and its end.
-    linger: Option<(u64, Sleep)>,
+    linger: Option<Linger>,
 }
 
-impl Drop for WorkflowDriver {
+struct Linger {
+    /// That of the steps, when it began.
+    activity: u64,
+    end: Sleep,
+    suspension: Suspension,
+}
+
+/// Says that the handler is being polled, until this is dropped.
+struct PollingFlag<'a>(&'a AtomicBool);
+
+impl Drop for PollingFlag<'_> {
     fn drop(&mut self) {
-        self.context.replay.has_ended.store(true, Ordering::Relaxed);
+        self.0.store(false, Ordering::Relaxed);
     }
 }
 
@@ -59,33 +73,81 @@ pub(in crate::durable::api) async fn drive(
 ) -> JobResult {
     let mut driver = WorkflowDriver { context, attempt, linger: None };
     let result = poll_fn(|cx| driver.poll(cx)).await;
-    let halt = driver.context.replay.state.lock().as_mut().and_then(|state| state.halt.take());
-    halt.map_or(result, Err)
+    let mut state = driver.context.replay.state.lock();
+    let Some(state) = state.as_mut() else { return result };
+    // A step's error that the handler has passed on is permanent.
+    let is_late = result
+        .as_ref()
+        .is_err_and(|it| it.kind() == JobFailureKind::TimedOut && !it.0.is_permanent());
+    let suspension = is_late.then(|| driver.time_out(state)).flatten();
+    state.halt.take().or(suspension.map(Suspension::into_error)).map_or(result, Err)
 }
 
 impl WorkflowDriver {
+    /// The attempt's timeout is that of the bodies that were running, which so fail by their own policies. If none
+    /// was, and the handler was only lingering, it is no failure.
+    fn time_out(&self, state: &mut ReplayState) -> Option<Suspension> {
+        let (journal, mut parked) = (state.journal.as_mut().ok()?, BTreeMap::new());
+        if state.tries.is_empty() {
+            return self.linger.as_ref().map(|it| it.suspension.clone());
+        }
+        for (name, this_try) in &state.tries {
+            drop(self.context.save_step(this_try.record(journal, name, this_try.failed(None))));
+            if let Ok(Progressed::Park(it)) = journal.work(name) {
+                parked.insert(name.clone(), it);
+            }
+        }
+        Some(Suspension { until: Some(Micros(0)), ..Suspension::of(&parked) })
+    }
+
+    fn poll_attempt(&mut self, cx: &mut Context<'_>) -> Poll<JobResult> {
+        let polling = PollingFlag(&self.context.replay.is_polling);
+        polling.0.store(true, Ordering::Relaxed);
+        self.attempt.poll_unpin(cx)
+    }
+
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<JobResult> {
         self.context.replay.driver.register(cx.waker());
-        let poll = self.attempt.poll_unpin(cx);
-        if poll.is_ready()
-            || !self.context.replay.state.lock().as_ref().is_some_and(|it| it.is_idle())
+        let (mut poll, mut awaits_more) = (self.poll_attempt(cx), true);
+        if poll.is_pending()
+            && self.context.replay.state.lock().as_ref().is_some_and(|it| it.is_idle())
         {
+            (poll, awaits_more) = self.probe(cx);
+        }
+        if poll.is_ready() {
             return poll;
         }
-        let (poll, awaits_more) = self.probe(cx);
-        let state = self.context.replay.state.lock();
-        let Some(state) = state.as_ref().filter(|it| poll.is_pending() && it.is_idle()) else {
+        let (replay, linger) = (&self.context.replay, self.linger.take());
+        let state = replay.state.lock();
+        let Some(state) = state.as_ref() else { return poll };
+        if state.is_idle() && state.held > 0 && state.halt.is_none() && !awaits_more {
+            state.resume.notify_waiters();
+            cx.waker().wake_by_ref();
             return poll;
-        };
-        let suspension = Suspension::of(&state.parked);
-        if awaits_more && state.halt.is_none() {
-            self.linger.take_if(|(activity, _)| *activity != state.activity);
-            let (_, linger) = self.linger.get_or_insert_with(|| {
+        }
+        // Steps that have been woken, and that the handler does not poll, will not end by themselves.
+        if !state.must_stop() || replay.woken.load(Ordering::SeqCst) < state.working as isize {
+            return poll;
+        }
+        let (suspension, activity) =
+            (Suspension::of(&state.parked), replay.activity.load(Ordering::Relaxed));
+        if state.working > 0 || awaits_more && state.halt.is_none() {
+            let mut linger = linger.filter(|it| it.activity == activity).unwrap_or_else(|| {
                 let now = state.time(self.context.clock.instant());
-                let longest = suspension.until.map_or(LINGER, |until| until.since(now).min(LINGER));
-                (state.activity, self.context.timers().expect("it is a stored job").sleep(longest))
+                let until = suspension.until.filter(|_| state.working == 0);
+                let longest = until.map_or(LINGER, |until| until.since(now).min(LINGER));
+                let end = self.context.timers().expect("it is a stored job").sleep(longest);
+                Linger { activity, end, suspension: suspension.clone() }
             });
-            std::task::ready!(linger.poll_unpin(cx));
+            if linger.end.poll_unpin(cx).is_pending() {
+                self.linger = Some(linger);
+                return poll;
+            } else if suspension.until.is_none() && state.halt.is_none() {
+                tracing::warn!(
+                    steps = ?suspension.awaited.steps,
+                    "a workflow waits with no timeout, and drops what else it awaits: if that is a timer, use the wait's own timeout"
+                );
+            }
         }
         Poll::Ready(Err(suspension.into_error()))
     }
@@ -95,7 +157,7 @@ impl WorkflowDriver {
         let probe = Arc::new(Probe { task: cx.waker().clone(), is_woken: false.into() });
         let waker = Waker::from(probe.clone());
         self.context.replay.set_probe(Some(&waker));
-        let poll = self.attempt.poll_unpin(&mut Context::from_waker(&waker));
+        let poll = self.poll_attempt(&mut Context::from_waker(&waker));
         self.context.replay.set_probe(None);
         drop(waker);
         // The count comes first: a clone that has gone by then has set the flag, if it was woken.

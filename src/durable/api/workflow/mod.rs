@@ -8,6 +8,7 @@ mod entered;
 mod step;
 mod until;
 mod wait;
+mod working;
 
 pub use children::{Child, Children, Start};
 pub(super) use driver::drive;

@@ -2,34 +2,36 @@
 
 use std::{
     fmt,
+    future::poll_fn,
     marker::PhantomData,
     panic::AssertUnwindSafe,
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
     time::Duration,
 };
 
-use fastrand::Rng;
 use futures::{FutureExt, future::LocalBoxFuture};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::entered::{Deferred, EnteredStep, as_work};
+use super::{
+    entered::{Deferred, EnteredStep, stopped},
+    working::as_work,
+};
 use crate::{
     durable::{
         api::{
             completion::Completion,
             context::RunContext,
             encode::{decode_output, encode_output},
+            replay::StepTry,
             run::Run,
         },
         error::StoreError,
+        format::Json,
         journal::{Journal, Progressed, Worked, halted},
     },
-    job::{Attempt, JobError, JobFailureKind, JobResult, Outcome, TimeLimit},
+    job::{Attempt, JobError, JobFailureKind, JobResult, Outcome},
     panic::panic_message,
     schedule::{Attempts, Retry},
 };
@@ -38,9 +40,7 @@ use crate::{
 pub struct Step<O> {
     context: Arc<RunContext>,
     name: Arc<str>,
-    failures: u32,
-    retry: Retry,
-    has_statement: Arc<AtomicBool>,
+    this_try: StepTry,
     output: PhantomData<fn(O)>,
 }
 
@@ -55,12 +55,12 @@ impl<O: Serialize> Step<O> {
 
     /// Which try this is, from 1. Only those that failed are counted.
     pub fn attempt(&self) -> u32 {
-        self.failures.saturating_add(1)
+        self.this_try.failures.saturating_add(1)
     }
 
     /// Whether a failure of this try would be final, by the step's retry policy.
     pub fn is_last_attempt(&self) -> bool {
-        !Attempt::may_be_retried(&self.retry, self.failures)
+        !Attempt::may_be_retried(&self.this_try.retry, self.this_try.failures)
     }
 
     /// The statement that records this result for the step, inside the application's transaction. Once that has
@@ -72,7 +72,7 @@ impl<O: Serialize> Step<O> {
     ///
     /// [`StoreError::Output`] for a result that is refused.
     pub fn completion(&self, output: &O) -> Result<Completion, StoreError> {
-        self.has_statement.store(true, Relaxed);
+        self.this_try.has_statement.store(true, Relaxed);
         Completion::new(&self.context, &self.name, output)
     }
 }
@@ -100,7 +100,8 @@ impl<T> Run<T> {
     /// whatever has an effect, or could come out differently, belongs in a step.
     ///
     /// Steps are found by their names, so a deploy may add, remove or reorder them, and they may run side by side
-    /// under `join!`. A name is 1 to 128 bytes, and is used once in a run: in a loop, give each its own.
+    /// under `join!`. A name is 1 to 128 bytes, and is used once in a run: in a loop, give each its own. A step that
+    /// the handler drops, as `select!` and `try_join!` do, stays pending at a replay, so that takes the same branch.
     ///
     /// A body that fails, panics or times out is tried again by the step's own policy, and the workflow holds no
     /// worker meanwhile.
@@ -139,9 +140,9 @@ impl<T> Run<T> {
     /// Only the body's last error, once the step has failed for good. It has that error's text and kind, and a replay
     /// gets the same. It is permanent, so returning it fails the job.
     ///
-    /// A mistake in the workflow, such as a name that is used twice or a result past
-    /// [`MAX_RESULT`](crate::durable::MAX_RESULT), fails the job without returning. A recorded result that no longer
-    /// decodes holds the run for a replica that can read it.
+    /// A mistake in the workflow, such as a name that is used twice, a step inside another step or in a spawned task,
+    /// a result past [`MAX_RESULT`](crate::durable::MAX_RESULT), or more than 64 MiB of results in one run, fails the
+    /// job without returning. A recorded result that no longer decodes holds the run for a replica that can read it.
     ///
     /// # Panics
     ///
@@ -172,8 +173,8 @@ impl<O> StepFuture<'_, O> {
         StepFuture(Deferred::new(settings))
     }
 
-    /// How long each try may take, after which its body is dropped. The job's own timeout holds as well: by default,
-    /// an hour since a step last ended or progress was reported.
+    /// How long each try may take, after which its body is dropped. The job's own timeout holds as well, and counts
+    /// as the timeout of each body that is running: by default, an hour since a step last ended or progress was reported.
     pub fn timeout(self, timeout: Duration) -> Self {
         let mut settings = self.0.into_settings();
         settings.attempts.timeout = Some(timeout);
@@ -202,51 +203,84 @@ impl<O: Serialize + DeserializeOwned> StepSettings<'_, O> {
         step.or_halt(self.attempts.check().map_err(|cause| halted(&name, cause))).await;
         let mut worked = step.resolve(false, |journal, _| journal.work(&name)).await;
         if let Worked::Run { failures } = worked {
-            let (began, has_statement) = (step.now(), Arc::<AtomicBool>::default());
-            let outcome = self.try_once(failures, has_statement.clone()).await;
-            let outcome =
-                outcome.try_map(|output| encode_output(&output).map_err(|it| halted(&name, it)));
+            let this_try = self.begin(&mut step, failures).await;
+            let outcome = self.try_once(&step, &this_try).await;
             let mut outcome = Some(step.or_halt(outcome).await);
+            step.with(|state| state.tries.remove(&name));
             let ask = |journal: &mut Journal, _| match outcome.take() {
-                Some(it) => Ok(Progressed::Save(journal.worked(
-                    &name,
-                    it,
-                    began,
-                    has_statement.load(Relaxed),
-                ))),
+                Some(it) => Ok(Progressed::Save(this_try.record(journal, &name, it))),
                 None => journal.work(&name),
             };
             worked = step.resolve(false, ask).await;
         }
-        match worked {
+        let result = match worked {
             Worked::Finished(json) => Ok(step
                 .or_halt(decode_output(&json).map_err(|it| Journal::unreadable(&name, it)))
                 .await),
             Worked::Failed(error) => Err(error),
-            Worked::Run { .. } => unreachable!("an attempt tries a step once"),
-        }
+            // An attempt tries a step once. Only a made-up run skips the wait after a snooze.
+            Worked::Run { .. } => Err(JobError::permanent("the step has snoozed")),
+        };
+        step.deliver(result)
     }
 
-    async fn try_once(self, failures: u32, has_statement: Arc<AtomicBool>) -> Outcome<O> {
+    /// Never returns if the replica is draining, since the end of its grace could cut the body off.
+    async fn begin(&self, step: &mut EnteredStep, failures: u32) -> StepTry {
+        let context = &self.context;
+        let jobs = context.environment.jobs.get().filter(|_| context.timers().is_some());
+        if jobs.is_some_and(|jobs| jobs.0.handled.is_draining()) {
+            return step.or_halt(Err(stopped())).await;
+        }
+        // This step may undo one that was dropped, which a replay must then not run.
+        if let Some(dropping) = step.with(|state| state.dropping.clone()) {
+            step.committed(dropping).await;
+        }
+        let retry = self.attempts.retry.or(context.claim().attempts.retry);
+        let retry = retry.filter(|_| context.timers().is_some()).unwrap_or(Retry::never());
+        let this_try =
+            StepTry { retry, failures, began: step.now(), has_statement: Arc::default() };
+        step.with(|state| state.tries.insert(self.name.clone(), this_try.clone()));
+        this_try
+    }
+
+    /// An error ends the attempt, with nothing recorded.
+    async fn try_once(self, entered: &EnteredStep, this_try: &StepTry) -> JobResult<Outcome<Json>> {
         let StepSettings { context, name, attempts, body } = self;
-        let timers = context.timers().cloned();
-        let retry = attempts.retry.or(context.claim().attempts.retry).filter(|_| timers.is_some());
-        let retry = retry.unwrap_or(Retry::never());
-        let step = Step { context, name, failures, retry, has_statement, output: PhantomData };
-        let body = as_work(AssertUnwindSafe(body(step)).catch_unwind());
-        let result = match timers.zip(attempts.timeout) {
+        let step = Step {
+            context: context.clone(),
+            name,
+            this_try: this_try.clone(),
+            output: PhantomData,
+        };
+        let mut body = AssertUnwindSafe(body(step)).catch_unwind();
+        let body = poll_fn(|cx| {
+            context.replay.is_in_body.store(true, Relaxed);
+            let poll = body.poll_unpin(cx);
+            let has_no_step = context.replay.is_in_body.swap(false, Relaxed);
+            if has_no_step || poll.is_ready() { poll.map(Ok) } else { Poll::Ready(Err(stopped())) }
+        });
+        let body = as_work(&context, body);
+        let result = match context.timers().zip(attempts.timeout) {
             Some((timers, timeout)) => timers.timeout(timeout, body).await.ok(),
             None => Some(body.await),
         };
-        let timed_out = result.is_none().then_some(TimeLimit::Start);
-        let error = match result {
-            Some(Ok(Ok(output))) => return Outcome::Finished(output),
+        let error = match result.transpose()? {
+            Some(Ok(Ok(output))) => {
+                // A result that would not decode at a replay is refused now.
+                let json =
+                    encode_output(&output).and_then(|json| decode_output::<O>(&json).map(|_| json));
+                return json.map(Outcome::Finished).map_err(|it| halted(&entered.name, it));
+            }
+            // An error is most likely the body's way of stopping.
+            Some(Ok(Err(error))) if entered.is_told_to_stop() && !error.0.is_permanent() => {
+                return Err(stopped());
+            }
             Some(Ok(Err(error))) => Some(error),
             Some(Err(panic)) => {
                 Some(JobError::of(JobFailureKind::Panicked, panic_message(&*panic)))
             }
             None => None,
         };
-        Attempt { retry, failures, timed_out, stop: None }.outcome(error, &mut Rng::new())
+        Ok(this_try.failed(error))
     }
 }

@@ -10,7 +10,7 @@ use std::{
 use serde::de::DeserializeOwned;
 
 use super::{
-    entered::{Deferred, EnteredStep},
+    entered::{Deferred, EnteredStep, StepMoment},
     until::Until,
 };
 use crate::durable::{
@@ -65,8 +65,8 @@ impl<V: 'static> Wait<V> {
         Wait { sources: self.sources, finish: Box::new(|waited| (self.finish)(waited).map(map)) }
     }
 
-    /// Waits for whichever comes first, and takes only that. The choice is recorded. Use this in place of `select!`,
-    /// which could choose differently at a replay.
+    /// Waits for whichever comes first, and takes only that. It is one step, and if several have come it
+    /// takes the earliest, where `select!` would take any.
     pub fn or(mut self, other: impl Into<Wait<V>>) -> Self {
         let (own, other) = (self.sources.len(), other.into());
         self.sources.extend(other.sources);
@@ -158,8 +158,9 @@ impl<T> Run<T> {
     /// holds no worker, lease or memory meanwhile.
     ///
     /// While other steps of the run are working, the wait goes on until they have ended. Any other future that the
-    /// handler awaits beside it gets three seconds, and is then dropped with the handler: put that in a step. A signal
-    /// whose value does not decode holds the run, until a replica can read it or it is
+    /// handler awaits beside it gets three seconds, and is then dropped with the handler: put that in a step. So a
+    /// `tokio::time::timeout` around a wait never fires: use [`WaitFuture::timeout`]. A signal whose value
+    /// does not decode holds the run, until a replica can read it or it is
     /// [dismissed](crate::durable::Jobs::dismiss).
     ///
     /// [`WaitFuture::timeout`] has an example.
@@ -230,12 +231,14 @@ impl<V> WaitSettings<V> {
                 .await;
             }
         }
-        let ask = |journal: &mut Journal, now| {
+        let ask = |journal: &mut Journal, StepMoment { now, has_turn }| {
             let moment =
                 || until.as_ref().map_or(Ok(None), |it| it.moment(now, context.clock.instant()));
-            journal.wait((&name, &context.claim().job), &sources, moment(), now)
+            journal.wait((&name, has_turn), &sources, moment(), now)
         };
         let waited = step.resolve(sources.is_empty(), ask).await;
-        step.or_halt(finish(waited).map_err(|why| Journal::unreadable(&name, why))).await
+        let value =
+            step.or_halt(finish(waited).map_err(|why| Journal::unreadable(&name, why))).await;
+        step.deliver(value)
     }
 }

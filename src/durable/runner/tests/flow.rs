@@ -75,13 +75,14 @@ impl Flow {
                     saved: Some(saved),
                 })
             }
+            Progressed::AwaitTurn => unreachable!("each wait has the turn"),
             Progressed::Park(parked) => waits(Suspension::of([(&step.into(), &parked)])),
         })
     }
 
     /// It is done with `None` once it has run a body.
     fn ask(&mut self, name: &Arc<str>) -> Progressed<Option<String>> {
-        let (step, now) = ((name, &self.claim.job), self.claim.at);
+        let now = self.claim.at;
         let (sources, until) = match &**name {
             "work 1" | "work 2" => return self.work(name),
             "start" => {
@@ -90,7 +91,7 @@ impl Flow {
                     ..MessageBody::of(MessageBody::ENQUEUE)
                 };
                 let started = self.journal.start(
-                    step,
+                    name,
                     (self.claim.token as u64, false),
                     ("hook", vec![child; CHILDREN]),
                 );
@@ -104,7 +105,7 @@ impl Flow {
             }
             _ => (vec![WaitSource::Signal { topic: "news".into(), check: |_| Ok(()) }], None),
         };
-        map(self.journal.wait(step, &sources, Ok(until), now).unwrap(), |waited| {
+        map(self.journal.wait((name, true), &sources, Ok(until), now).unwrap(), |waited| {
             Some(match waited {
                 Waited::Elapsed => String::new(),
                 Waited::Signal(_, value) => value.get().into(),
@@ -141,6 +142,7 @@ fn map<V, W>(progressed: Progressed<V>, map: impl FnOnce(V) -> W) -> Progressed<
         Progressed::Done(value) => Progressed::Done(map(value)),
         Progressed::Save(note) => Progressed::Save(note),
         Progressed::Park(parked) => Progressed::Park(parked),
+        Progressed::AwaitTurn => Progressed::AwaitTurn,
     }
 }
 

@@ -114,8 +114,9 @@ fn parse(payload: &str, own: i64) -> Option<Announcement> {
         Ok(NoticePayload::Changed(sender, name, key)) => {
             (sender, Announcement::Changed(JobKey { name: name.into(), key: key.into() }))
         }
-        Ok(NoticePayload::Ended(sender, name, key)) => {
-            (sender, Announcement::Ended(JobKey { name: name.into(), key: key.into() }))
+        // The answer to the commit of a replica's own end may have been lost.
+        Ok(NoticePayload::Ended(_, name, key)) => {
+            return Some(Announcement::Ended(JobKey { name: name.into(), key: key.into() }));
         }
         Ok(NoticePayload::Opened(sender, name, priority, of_groups, at)) => (
             sender,

@@ -1,6 +1,6 @@
 //! The statements on the table of signals.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use rusqlite::{Connection, Result, params};
 
@@ -37,14 +37,18 @@ pub(super) fn add(db: &Connection, job: &JobKey, signal: &StoredSignal) -> Resul
         .map(drop)
 }
 
-pub(super) fn take(db: &Connection, job: i64, number: i64) -> Result<()> {
+/// Takes signals, given the id of the job and the number of each.
+pub(super) fn take(db: &Connection, taken: &[(i64, i64)]) -> Result<()> {
     let forget = "DELETE FROM chime_signals WHERE job_id = ?1 AND number <= ?2 AND payload IS NULL";
-    db.prepare_cached(forget)?.execute([job, number - REMEMBERED_IDS])?;
+    for (job, last) in BTreeMap::from_iter(taken.iter().copied()) {
+        db.prepare_cached(forget)?.execute([job, last - REMEMBERED_IDS])?;
+    }
     for sql in [
         "DELETE FROM chime_signals WHERE job_id = ?1 AND number = ?2 AND id IS NULL",
         "UPDATE chime_signals SET payload = NULL WHERE job_id = ?1 AND number = ?2",
     ] {
-        db.prepare_cached(sql)?.execute([job, number])?;
+        let mut statement = db.prepare_cached(sql)?;
+        taken.iter().try_for_each(|&signal| statement.execute(signal).map(drop))?;
     }
     Ok(())
 }

@@ -81,7 +81,7 @@ pub(super) fn write(db: &Connection, write: &Write<'_>, now: Micros) -> Result<(
             steps.iter().map(|(id, run, name, value)| (id, run.generation, run.due.0, name, value)),
         ),
         Write::AddSignals(added) => added.iter().try_for_each(|(job, it)| signals::add(db, job, it)),
-        Write::TakeSignals(taken) => taken.iter().try_for_each(|&(id, n)| signals::take(db, id, n)),
+        Write::TakeSignals(taken) => signals::take(db, taken),
         Write::DropTopics(topics) => topics.iter().try_for_each(|(id, it)| signals::drop_topic(db, *id, it)),
         Write::ReturnSignals(jobs) => jobs.iter().try_for_each(|&(id, job)| signals::send_back(db, id, job)),
         Write::SendMessages(sent) => sent.iter().try_for_each(|(job, body)| inbox::send(db, job, body)),

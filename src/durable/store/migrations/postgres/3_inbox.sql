@@ -56,14 +56,19 @@ END
 $$;
 CREATE TRIGGER receive BEFORE INSERT ON chime.inbox FOR EACH ROW EXECUTE FUNCTION chime.receive();
 
--- Completes a step or a run in the application's transaction, with no lock on its job. The step's row is unique,
--- so only one transaction can, and the attempt must have its lease at the statement and again at the commit.
+-- Completes a step or a run in the application's transaction, which locks its job only while it commits. The step's
+-- row is unique, so only one transaction can, and the attempt must have its lease at the statement and at the commit.
 CREATE FUNCTION chime.complete() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
     step jsonb := new.details::jsonb -> 'completed';
     job bigint;
     lease_end bigint;
 BEGIN
+    IF TG_WHEN = 'AFTER' THEN
+        -- A replica that ends the attempt so either comes first, which fails this commit, or else sees the commit.
+        -- Under an old snapshot, the update itself fails if the row has changed.
+        UPDATE chime.jobs SET state = state WHERE name = new.name AND key = new.key;
+    END IF;
     SELECT id, jsonb_path_query_first(progress::jsonb,
         '$.runs[*] ? (@.lease.token == $token && @.generation == $generation).lease.until',
         jsonb_build_object('token', step -> 'token', 'generation', generation))

@@ -1,0 +1,55 @@
+//! Steps that the handler has gone on without, as the losers of a `select!` and the rest of a `try_join!`.
+//!
+//! A replay holds such a step back, so that the handler takes the same branch. Only if it then has nothing else to
+//! await, as after a retry or a deploy, does the step go on from where it was.
+
+use std::sync::Arc;
+
+use super::record::{Journal, Progressed};
+use crate::durable::{
+    format::{MessageBody, Moment, StepStage, StoredStep},
+    model::{SentSignal, StepNote},
+};
+
+impl Journal {
+    pub(crate) fn is_dropped(&self, name: &str) -> bool {
+        self.steps.get(name).is_some_and(|step| step.is_dropped)
+    }
+
+    /// Returns the note to commit, unless the step is recorded as dropped already. A signal that it has taken is sent
+    /// to the job again.
+    pub(crate) fn drop_step(&mut self, name: &Arc<str>) -> Option<Arc<StepNote>> {
+        if self.is_dropped(name) {
+            return None;
+        }
+        let mut step =
+            self.steps.get(name).cloned().unwrap_or(self.step_in(name, StepStage::Begun));
+        let mut messages = Vec::new();
+        if let StepStage::Received { topic, signal: Some((payload,)) } = &step.state {
+            let signal =
+                SentSignal { topic: topic.clone(), id: None, payload: payload.get().into() };
+            messages.push((self.job.0.clone(), signal.to_message(MessageBody::SIGNAL)));
+            step.state = StepStage::Begun;
+        }
+        Some(StepNote { messages, ..self.mark(name, step, true) }.into())
+    }
+
+    /// Lets a dropped step go on.
+    pub(crate) fn resume_step(&mut self, name: &Arc<str>) -> Progressed<()> {
+        match self.steps.get(name).filter(|step| step.is_dropped).cloned() {
+            Some(step) if step.state == StepStage::Begun => _ = self.steps.remove(name),
+            Some(step) => return Progressed::Save(self.mark(name, step, false).into()),
+            None => {}
+        }
+        Progressed::Done(())
+    }
+
+    /// A delay counts from when its step was last saved, so it is made a time, or else begins again.
+    fn mark(&mut self, name: &Arc<str>, mut step: StoredStep, is_dropped: bool) -> StepNote {
+        let due = step.due().filter(|_| step.began.is_some());
+        if let (StepStage::Waiting { until, .. }, Some(due)) = (&mut step.state, due) {
+            *until = Some(Moment::AtUs(due));
+        }
+        self.write(name, StoredStep { is_dropped, ..step })
+    }
+}
