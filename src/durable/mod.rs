@@ -72,6 +72,10 @@ pub use store::Store;
 mod manual {
     #[doc = include_str!("../../docs/durable.md")]
     struct StoredJobs;
+    #[doc = include_str!("../../docs/handlers.md")]
+    struct Handlers;
+    #[doc = include_str!("../../docs/workflows.md")]
+    struct Workflows;
     #[doc = include_str!("../../docs/databases.md")]
     struct Databases;
     #[doc = include_str!("../../docs/on-call.md")]

@@ -1,16 +1,17 @@
-//! The rows of workflows, against DBOS and durare. Each side has a new process, a new server and default settings.
+//! The rows of workflows, against DBOS and durare. Each side has a new process and a new server, and default settings
+//! but for our number of workers.
 
 use std::{env, process::Command, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use actix_chime::{
-    JobResult, Schedule, TimerActor,
+    JobResult, Pool, Schedule, TimerActor,
     durable::{JobName, JobState, Jobs, Query, Run, Signal, SignalName},
 };
 
 use super::{
     MONTH, Place,
     compare::{print, rounds, verdict},
-    flows::{self, DAY, DROWSY, Engine, HEARD, STEPS},
+    flows::{self, DAY, DROWSY, Engine, HEARD, STEPS, UNDER_WAY},
     peers,
     server::Server,
     store,
@@ -99,7 +100,10 @@ impl Engine for Chime {
 pub async fn our_side(task: &str) {
     let [row, count, location] = Vec::from_iter(task.splitn(3, ' '))[..] else { panic!("{task}") };
     let timers = TimerActor::builder().start().unwrap();
+    // The peers run as many at once as they are given.
+    let pool = Pool::builder().workers(UNDER_WAY).start_tasks(&timers, "flows").await.unwrap();
     let jobs = Jobs::builder(&timers, store(location))
+        .pool(&pool)
         .handler(COUNT_UP, count_up)
         .handler(LISTEN, listen)
         .handler(CHILD, async |run| run.step("one", async |_| Ok(*run.payload())).await)

@@ -9,7 +9,7 @@ use super::{encode::decode_output, jobs::Jobs, name::JobName};
 use crate::{
     durable::{
         error::StoreError,
-        format::{JobEnd, JobKey, Json, RunOutcome},
+        format::{JobEnd, JobKey, Json, Progress, RunOutcome},
         model::end_of,
         service::{ResultWatch, ServiceStatus},
         store::{HistoryScan, InboxScan, ResultRead},
@@ -18,8 +18,9 @@ use crate::{
     schedule::Deadline,
 };
 
-/// How long a caller hopes that this process itself ends the job, before it asks the store to announce that.
-const LOCAL_PATIENCE: Duration = Duration::from_millis(25);
+/// How long a caller hopes that this process itself ends the job, before it asks the store to announce that: while
+/// the job has yet to begin, and then while this process runs it.
+const LOCAL_PATIENCE: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
 
 /// How often a caller looks again if nothing can be announced, or the store is down.
 const RECHECK: Duration = Duration::from_millis(250);
@@ -147,22 +148,39 @@ impl Jobs {
         }
     }
 
-    async fn read_result(&self, job: &JobKey) -> Result<Json, ResultError> {
-        let read = || {
-            self.ask({
-                let job = job.clone();
-                |database| database.result(job)
+    async fn read_row(&self, job: &JobKey) -> Result<ResultRead, StoreError> {
+        let (waiters, answer) = (self.0.waiters.clone(), self.0.waiters.ask(job));
+        // Another caller's read may bring this one's answer.
+        let _hold = self.0.mailbox.timers.clock().hold();
+        self.ask(|database| {
+            Box::pin(async move {
+                waiters.read(database).await;
+                Ok(())
             })
-        };
-        let mut found = read().await?;
+        })
+        .await?;
+        answer.await.unwrap_or(Err(StoreError::ShutDown))
+    }
+
+    /// The job as it is once its messages have been applied.
+    async fn read_settled(&self, job: &JobKey) -> Result<ResultRead, StoreError> {
+        let found = self.read_row(job).await?;
         if found.has_messages {
             self.apply_messages(InboxScan::of_job(job)).await?;
-            found = read().await?;
         } else if found.row.is_none() {
             // A call of this process that stores the job may be on its way. This one comes after it.
             self.call(job.clone(), Op::ApplyMessages).await?;
-            found = read().await?;
+        } else {
+            return Ok(found);
         }
+        self.read_row(job).await
+    }
+
+    async fn read_result(&self, job: &JobKey) -> Result<Json, ResultError> {
+        self.result_of(job, &self.read_settled(job).await?).await
+    }
+
+    async fn result_of(&self, job: &JobKey, found: &ResultRead) -> Result<Json, ResultError> {
         let ResultRead { row: Some(row), result, .. } = found else {
             let scan =
                 HistoryScan { key: Some(job.key.clone()), ..HistoryScan::of_name(&job.name, 1) };
@@ -172,43 +190,52 @@ impl Jobs {
         };
         let result =
             result.as_deref().map(Json::parse).transpose().map_err(StoreError::unreadable)?;
-        end_of(&row, result).ok_or(ResultError::Unfinished)?.into_result()
+        end_of(row, result).ok_or(ResultError::Unfinished)?.into_result()
     }
 
     async fn watch_result(&self, job: &JobKey) -> Result<Json, ResultError> {
         let mut watch = self.0.waiters.watch(job);
-        let mut may_end_here = self.0.handled.runs(&job.name);
+        let mut patience = LOCAL_PATIENCE.map(|it| self.0.handled.runs(&job.name).then_some(it));
         loop {
-            let waited = match self.read_result(job).await {
-                Err(ResultError::Unfinished) => {
-                    self.await_change(job, &mut watch, &mut may_end_here).await
-                }
-                Err(ResultError::Store(error)) => Err(error),
+            match self.look_and_wait(job, &mut watch, &mut patience).await {
+                Err(ResultError::Unfinished) => {}
+                Err(ResultError::Store(error)) if error.is_outage() => self.sleep(RECHECK).await,
                 result => return result,
-            };
-            match waited {
-                Err(error) if error.is_outage() => self.sleep(RECHECK).await,
-                other => other?,
             }
         }
     }
 
-    /// Waits until the job may have ended.
-    async fn await_change(
+    /// If the job has not ended, waits until it may have, and says that it is unfinished.
+    async fn look_and_wait(
         &self,
         job: &JobKey,
         watch: &mut ResultWatch,
-        may_end_here: &mut bool,
-    ) -> Result<(), StoreError> {
-        if std::mem::take(may_end_here) && self.changes_within(watch, Some(LOCAL_PATIENCE)).await? {
-            return Ok(());
-        }
+        [before, during]: &mut [Option<Duration>; 2],
+    ) -> Result<Json, ResultError> {
+        let found = self.read_settled(job).await?;
+        let result = self.result_of(job, &found).await;
+        let (Err(ResultError::Unfinished), Some(row)) = (&result, &found.row) else {
+            return result;
+        };
+        let patience = match row.has_lease() {
+            true => during.take_if(|_| {
+                Progress::leases_of(row.progress.as_deref()).is_leased_by(&self.0.rules.replica)
+            }),
+            false => before.take(),
+        };
+        let time = match patience {
+            Some(time) => Some(time),
+            None if !self.hears_of_ends().await? => Some(RECHECK),
+            None if self.call(job.clone(), Op::Await).await? == Answer::Done(true) => None,
+            None => return Err(ResultError::Unfinished),
+        };
+        self.changes_within(watch, time).await?;
+        Err(ResultError::Unfinished)
+    }
+
+    async fn hears_of_ends(&self) -> Result<bool, StoreError> {
         let announces = self.ask(|database| Box::pin(async { Ok(database.traits().announces) }));
-        let hears = !self.0.is_poll_only && announces.await?;
-        if !hears || self.call(job.clone(), Op::Await).await? == Answer::Done(true) {
-            self.changes_within(watch, (!hears).then_some(RECHECK)).await?;
-        }
-        Ok(())
+        Ok(!self.0.is_poll_only && announces.await?)
     }
 
     /// The time is real time.
@@ -216,12 +243,12 @@ impl Jobs {
         &self,
         watch: &mut ResultWatch,
         time: Option<Duration>,
-    ) -> Result<bool, StoreError> {
+    ) -> Result<(), StoreError> {
         tokio::select! {
             biased;
-            () = watch.changed() => Ok(true),
+            () = watch.changed() => Ok(()),
             error = ServiceStatus::why_closed(self.0.status.clone()) => Err(error),
-            Some(()) = OptionFuture::from(time.map(|time| self.sleep(time))) => Ok(false),
+            Some(()) = OptionFuture::from(time.map(|time| self.sleep(time))) => Ok(()),
         }
     }
 }

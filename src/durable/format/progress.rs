@@ -238,6 +238,13 @@ impl Progress {
         self.runs.iter().any(|run| run.suspect)
     }
 
+    pub(crate) fn is_leased_by(&self, replica: &str) -> bool {
+        self.runs
+            .iter()
+            .flat_map(|run| &run.lease)
+            .any(|lease| lease.by.as_deref() == Some(replica))
+    }
+
     /// When each lease runs out.
     pub(crate) fn expiries(&self) -> Vec<Micros> {
         self.runs.iter().flat_map(|run| &run.lease).map(|lease| lease.until).collect()

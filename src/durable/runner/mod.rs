@@ -158,6 +158,7 @@ impl Runner {
     pub(super) fn handle(&mut self, input: Input, now: Instant) {
         match input {
             Input::Announced(news) => self.hear(news, now),
+            Input::Unlocked => self.claims.unsent.unlocked(now),
             Input::Attempt { token, report } => self.attempt_reported(token, report, now),
             Input::Noted { token, notes, saved } => self.claims.noted(token, notes, saved, now),
             Input::Returned { token, output } => {

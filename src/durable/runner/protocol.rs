@@ -20,6 +20,8 @@ use crate::{
 
 pub(crate) enum Input {
     Announced(Announcement),
+    /// A call of this process has committed, and so holds no lock any more.
+    Unlocked,
     /// What has become of an attempt.
     Attempt {
         token: i64,

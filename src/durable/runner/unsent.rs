@@ -30,6 +30,10 @@ pub(super) struct Unsent {
     /// The updates that are due later, and when.
     later: Vec<(i64, Update)>,
     later_at: Option<Instant>,
+    /// One of those met a lock.
+    has_met_lock: bool,
+    /// A call of this process has committed since updates were last sent.
+    has_unlocked: bool,
 }
 
 impl Unsent {
@@ -67,7 +71,9 @@ impl Unsent {
         most: usize,
         now: Instant,
     ) -> Vec<(JobKey, Op)> {
+        self.has_unlocked = false;
         if self.later_at.take_if(|at| *at <= now).is_some() {
+            self.has_met_lock = false;
             for (token, update) in std::mem::take(&mut self.later) {
                 claims.get_mut(&token).into_iter().for_each(|held| self.add(token, held, update));
             }
@@ -94,6 +100,13 @@ impl Unsent {
 
     /// The job of an update was busy, and the update changed nothing.
     pub(super) fn was_busy(&mut self, token: i64, update: Update, now: Instant) {
-        self.add_by(token, update, now + RELOCK);
+        self.has_met_lock = true;
+        self.add_by(token, update, if self.has_unlocked { now } else { now + RELOCK });
+    }
+
+    /// A call of this process has committed, and it may have held the lock that an update met.
+    pub(super) fn unlocked(&mut self, now: Instant) {
+        self.has_unlocked = true;
+        self.later_at = earlier(self.later_at, self.has_met_lock.then_some(now));
     }
 }

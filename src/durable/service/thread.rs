@@ -123,8 +123,8 @@ impl Service {
             super::measure::committed(applied);
             events_of(applied).for_each(|event| events.publish(event));
             waiters.committed(applied);
-            let news = applied.announcements().filter(|_| runs_jobs);
-            news.for_each(|news| mailbox.send(Input::Announced(news)));
+            let inputs = applied.announcements().map(Input::Announced).chain([Input::Unlocked]);
+            inputs.filter(|_| runs_jobs).for_each(|input| mailbox.send(input));
         };
         let names = upkeep.handled.names().collect();
         let corrector = Corrector { database: &*database, rules: rules.clone(), names, committed };

@@ -1,19 +1,32 @@
-//! The callers in this process that wait for jobs' results, and waking them.
+//! The callers in this process that wait for jobs' results, reading those, and waking them.
 
-use std::sync::Arc;
+use std::{
+    collections::VecDeque,
+    iter::{from_fn, zip},
+    sync::Arc,
+};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, oneshot, watch};
 
 use crate::durable::{
-    format::{JobKey, RunOutcome},
+    error::StoreError,
+    format::JobKey,
+    store::{Database, ResultRead},
     transaction::{Announcement, Applied},
 };
+
+/// The most results in one read.
+const MOST_READS: usize = 64;
+
+type ReadSender = oneshot::Sender<Result<ResultRead, StoreError>>;
 
 #[derive(Default)]
 pub(crate) struct ResultWaiters {
     by_job: Mutex<HashMap<JobKey, watch::Sender<()>>>,
+    /// The results that are yet to be read, oldest first.
+    asked: Mutex<VecDeque<(JobKey, ReadSender)>>,
     /// A process that runs no jobs listens to the store only from when it first has a waiter.
     pub(super) wanted: Notify,
 }
@@ -32,16 +45,32 @@ impl ResultWaiters {
         ResultWatch { waiters: self.clone(), job: job.clone(), changes }
     }
 
-    /// For a commit of this process.
+    /// Queues the read of a result. The caller then has `read` called, so that reads which wait together share one.
+    pub(crate) fn ask(&self, job: &JobKey) -> oneshot::Receiver<Result<ResultRead, StoreError>> {
+        let (sender, answer) = oneshot::channel();
+        self.asked.lock().push_back((job.clone(), sender));
+        answer
+    }
+
+    pub(crate) async fn read(&self, database: &dyn Database) {
+        let (jobs, senders): (Vec<_>, Vec<_>) = {
+            let mut asked = self.asked.lock();
+            from_fn(|| asked.pop_front()).filter(|(_, it)| !it.is_closed()).take(MOST_READS).unzip()
+        };
+        if !jobs.is_empty() {
+            match database.results(jobs).await {
+                Ok(found) => zip(senders, found).for_each(|(to, it)| _ = to.send(Ok(it))),
+                Err(error) => senders.into_iter().for_each(|to| _ = to.send(Err(error.clone()))),
+            }
+        }
+    }
+
+    /// For a commit of this process. The end of any attempt counts, since the next may be in another process.
     pub(super) fn committed(&self, applied: &Applied) {
-        use RunOutcome::{Cancelled, Failed, Finished};
         let by_job = self.by_job.lock();
         if !by_job.is_empty() {
-            let ended = applied
-                .history
-                .iter()
-                .filter(|(_, it)| matches!(it.outcome, Finished | Failed | Cancelled));
-            let jobs = ended.map(|(job, _)| job).chain(&applied.ended).chain(&applied.changed);
+            let ended = applied.history.iter().map(|(job, _)| job);
+            let jobs = ended.chain(&applied.ended).chain(&applied.changed);
             jobs.filter_map(|job| by_job.get(job)).for_each(|waiters| waiters.send_replace(()));
         }
     }

@@ -47,7 +47,7 @@ pub(crate) trait Database: Send + Sync {
     fn scan(&self, scan: Scan) -> Reply<'_, Rows>;
 
     /// What `result` needs to know of a job, as of one moment.
-    fn result(&self, job: JobKey) -> Reply<'_, ResultRead>;
+    fn results(&self, jobs: Vec<JobKey>) -> Reply<'_, Vec<ResultRead>>;
 
     /// The name and the value of each step of a run of the job with this id.
     fn steps(&self, job: i64, run: RunKey) -> Reply<'_, StepRows>;

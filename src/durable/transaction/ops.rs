@@ -115,8 +115,11 @@ impl<'a> Decider<'a> {
             }
             Op::Signal(ref signal) => Answer::Done(self.signal(draft, signal)?),
             Op::Await => {
-                let goes_on =
-                    self.row(draft).as_ref().is_some_and(|row| end_of(row, None).is_none());
+                let key = draft.key;
+                let row = self.row(draft).as_ref().filter(|row| end_of(row, None).is_none());
+                // A claim may pass the job by while this has it locked.
+                row.filter(|row| !row.has_lease()).inspect(|row| self.announce_again(key, row));
+                let goes_on = row.is_some();
                 Answer::Done(goes_on && self.job(draft)?.map(|job| job.mark_awaited()).is_some())
             }
             Op::Retire { revision } => {
@@ -152,6 +155,7 @@ impl<'a> Decider<'a> {
         let (key, random) = (draft.key, self.random.fork());
         let row = self.row(draft).as_ref();
         if let Some((row, stored)) = row.and_then(|it| Some((it, definition.has_stored(it)?))) {
+            // The answer to its first commit was lost, so this replica's runner has not heard of the job.
             self.announce_again(key, row);
             return Ok(stored);
         }
@@ -237,8 +241,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// The call was sent again after the answer to its commit was lost, so this replica's runner has not
-    /// heard of the job.
+    /// Tells the replicas when the job is due, though that has not changed.
     fn announce_again(&mut self, key: &JobKey, row: &Row) {
         let queue = QueueId { priority: row.priority, name: key.name.clone(), of_groups: false };
         row.wake_at.into_iter().for_each(|at| self.is_sooner(queue.clone(), at));

@@ -58,10 +58,9 @@ async fn the_timeout_of_the_job_is_a_failure_of_the_step_that_hangs(kind: Kind) 
     let jobs = world.running(FLOW, async |run| {
         let charge = run.step("charge", async |step| -> JobResult {
             say(&run, step.attempt());
-            if step.attempt() == 1 {
-                hang(&run).await
-            } else {
-                run.cancelled().await
+            tokio::select! {
+                () = hang(&run) => {}
+                () = run.cancelled(), if step.attempt() == 2 => {}
             }
             Err("told to stop".into())
         });

@@ -12,7 +12,7 @@ use tokio::{sync::Notify, time::sleep};
 
 pub const DAY: Duration = Duration::from_secs(86_400);
 pub const STEPS: [&str; 5] = ["one", "two", "three", "four", "five"];
-const UNDER_WAY: usize = 500;
+pub const UNDER_WAY: usize = 500;
 
 /// Memory is compared with that of so many sleeping workflows.
 pub const FEW: usize = 1000;

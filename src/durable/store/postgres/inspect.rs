@@ -4,6 +4,7 @@ use futures::future::{try_join3, try_join4};
 use tokio_postgres::Row;
 
 use super::{
+    columns::key_columns,
     fault::Fault,
     rows::{self, COLUMNS, jobs, read_key, read_leased, read_rows, whole},
     session::{Session, literal, micros, read_all, text, time, with},
@@ -54,26 +55,25 @@ pub(super) async fn scan(session: &Session, scan: &Scan) -> Result<Rows, Fault> 
     read_rows(&find(session, scan, Some(scan.limit), page).await?)
 }
 
-pub(super) async fn result(session: &Session, job: &JobKey) -> Result<ResultRead, Fault> {
-    let asked = "(SELECT $1 AS name, $2 AS key) AS k";
-    let messages = format!("SELECT {} FROM {asked}", rows::has_messages("k"));
+pub(super) async fn results(session: &Session, jobs: &[JobKey]) -> Result<Vec<ResultRead>, Fault> {
     let found = format!(
-        "SELECT job.*, {} FROM (SELECT {COLUMNS} FROM chime.jobs
-             WHERE name = $1 AND key = $2 AND coalesce(forget_at > {NOW}, true)) AS job",
-        scan::result_of_job("chime.steps")
+        "SELECT job.*, {}, {} FROM unnest($1, $2) WITH ORDINALITY AS k (name, key, number) LEFT JOIN LATERAL (
+             SELECT {COLUMNS} FROM chime.jobs WHERE name = k.name AND key = k.key AND coalesce(forget_at > {NOW}, true)
+             OFFSET 0) AS job ON true",
+        scan::result_of_job("chime.steps"),
+        rows::has_messages("k") + " AS is_sent_to, k.number",
     );
-    let (found, key) =
-        (whole(&found, "false", "true", None), || with().one(&*job.name).one(&*job.key));
-    let (messages, found) = (session.query(&messages, key()), session.query(&found, key()));
-    let (_, messages, found, ()) =
-        try_join4(session.begin(), messages, found, session.commit()).await?;
-    let result =
-        found.first().map(|row| row.try_get::<_, Option<&str>>(rows::WIDTH)).transpose()?;
-    Ok(ResultRead {
-        has_messages: messages[0].try_get(0)?,
-        row: read_rows(&found)?.pop().map(|(_, row)| row),
-        result: result.flatten().map(Into::into),
-    })
+    let mut found =
+        session.read(&whole(&found, "false", "true", None), key_columns(jobs.iter())).await?;
+    found.sort_by_key(|row| row.get::<_, i64>(rows::WIDTH + 2));
+    let read = |row: &tokio_postgres::Row| {
+        Ok(ResultRead {
+            row: read_rows(std::slice::from_ref(row))?.pop().map(|(_, row)| row),
+            result: row.try_get::<_, Option<&str>>(rows::WIDTH)?.map(Into::into),
+            has_messages: row.try_get(rows::WIDTH + 1)?,
+        })
+    };
+    found.iter().map(read).collect()
 }
 
 pub(super) async fn steps(session: &Session, job: i64, run: RunKey) -> Result<StepRows, Fault> {

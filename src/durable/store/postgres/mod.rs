@@ -252,8 +252,8 @@ impl Database for Postgres {
         Box::pin(run!(self, User::Caller, |it| inbox::dismiss(it, id)))
     }
 
-    fn result(&self, job: JobKey) -> Reply<'_, ResultRead> {
-        Box::pin(run!(self, User::Caller, is_batch: true, |it| inspect::result(it, &job)))
+    fn results(&self, jobs: Vec<JobKey>) -> Reply<'_, Vec<ResultRead>> {
+        Box::pin(run!(self, User::Caller, is_batch: true, |it| inspect::results(it, &jobs)))
     }
 
     fn steps(&self, job: i64, run: RunKey) -> Reply<'_, StepRows> {

@@ -213,8 +213,8 @@ impl Database for Sqlite {
         self.read(move |db, now| inspect::scan(db, &scan, now))
     }
 
-    fn result(&self, job: JobKey) -> Reply<'_, ResultRead> {
-        self.read(move |db, now| inspect::result(db, &job, now))
+    fn results(&self, jobs: Vec<JobKey>) -> Reply<'_, Vec<ResultRead>> {
+        self.read(move |db, now| jobs.iter().map(|job| inspect::result(db, job, now)).collect())
     }
 
     fn steps(&self, job: i64, run: RunKey) -> Reply<'_, StepRows> {
