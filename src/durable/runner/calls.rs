@@ -30,6 +30,9 @@ use crate::{
 const RECOVERY: Retry =
     Retry::attempts(u32::MAX).backoff(Duration::from_millis(50), Duration::from_secs(1));
 
+/// So many updates are worth a transaction of their own.
+const LARGE_BATCH: usize = 100;
+
 const PRUNE_BATCH: usize = 2000;
 
 /// The pause after pruning has caught up, so that each of its commits deletes many rows.
@@ -64,7 +67,25 @@ impl Runner {
     }
 
     pub(super) fn is_main_free(&self) -> bool {
-        if self.has_backlog() { self.is_free(CallSlot::Main) } else { !self.is_calling() }
+        let claims = [CallSlot::Claims, CallSlot::MoreClaims];
+        self.is_free(CallSlot::Main) && (self.has_backlog() || claims.into_iter().all(|it| self.is_free(it)))
+    }
+
+    /// Whether updates go in a second transaction beside the main one.
+    fn is_behind(&self) -> bool {
+        let unsent = self.claims.unsent.len();
+        match self.has_backlog() {
+            true => 2 * unsent >= self.setup.most_ahead,
+            false => self.setup.traits.writers > 1 && self.is_serving() && unsent >= LARGE_BATCH,
+        }
+    }
+
+    /// Without a backlog, attempts wait for their steps' commits. If all were in one, the server would be idle
+    /// while they work, and they while it does.
+    fn most_updates(&self) -> usize {
+        let is_split = self.setup.traits.writers > 1 && self.is_serving() && !self.has_backlog();
+        let half = is_split.then(|| (self.claims.held.len() / 2).max(LARGE_BATCH));
+        self.most_ops.get().min(half.unwrap_or(usize::MAX))
     }
 
     /// Where a want that is due could be sent now.
@@ -74,7 +95,7 @@ impl Runner {
         if !self.is_serving() {
             None
         } else if !self.has_backlog() {
-            (!self.is_calling()).then_some(CallSlot::Main)
+            self.is_main_free().then_some(CallSlot::Main)
         } else if main
             || self.locks_names && (claims || more)
             // No more is claimed while the results fall behind.
@@ -94,8 +115,7 @@ impl Runner {
             self.chores_first = self.begin_transaction(CallSlot::Main, pools, now);
             let _ = self.chores_first || self.begin_chore(now);
         }
-        let is_behind = self.has_backlog() && 2 * self.claims.unsent.len() >= self.setup.most_ahead;
-        if is_behind && self.is_free(CallSlot::MoreEndings) {
+        if self.is_behind() && self.is_free(CallSlot::MoreEndings) {
             self.begin_transaction(CallSlot::MoreEndings, None, now);
         }
         if let Some(slot) = self.claim_slot().filter(|&slot| slot != CallSlot::Main) {
@@ -147,8 +167,8 @@ impl Runner {
                 .extend(self.claimers.iter_mut().filter(tells).flat_map(Claimer::take_untold));
         }
         if matches!(slot, CallSlot::Main | CallSlot::MoreEndings) {
-            transaction.ops =
-                self.claims.unsent.take(&mut self.claims.held, self.most_ops.get(), now);
+            let most = self.most_updates();
+            transaction.ops = self.claims.unsent.take(&mut self.claims.held, most, now);
         }
         if slot == CallSlot::Main && self.is_serving() {
             let with_messages = self.inbox.jobs.iter().take(self.most_ops.get());

@@ -72,7 +72,8 @@ pub(crate) enum Command {
     Exit,
 }
 
-/// At most one call is under way in each. All but the first are for a backlog of quick jobs.
+/// At most one call is under way in each. The second and third are for a backlog of quick jobs, and the last
+/// for many updates.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CallSlot {
     Main,
