@@ -14,17 +14,18 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The timers of {{ $labels.instance }} have stopped, or their arbiter is blocked"
-      - alert: ChimeJobsBehind
-        expr: max by (job, name) (chime_job_oldest_due_seconds) > 300
+      - alert: ChimeUrgent
+        expr: max by (job, kind, name) (chime_concerns{severity="urgent"}) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.kind }} {{ $labels.name }}: `chime health` and the dashboard say why"
+      - alert: ChimeWarning
+        expr: max by (job, kind, name) (chime_concerns{severity="warning"}) > 0
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "Jobs named {{ $labels.name }} wait for a worker, a limit, a handler or the end of a pause"
-      - alert: ChimeJobsFailing
-        expr: sum by (job, name) (increase(chime_job_runs_total{outcome="failed"}[10m])) > 0
-        labels: { severity: warning }
-        annotations:
-          summary: "Jobs named {{ $labels.name }} have failed for good"
+          summary: "{{ $labels.kind }} {{ $labels.name }}: `chime health` and the dashboard say why"
       - alert: ChimeTimersLate
         expr: histogram_quantile(0.99, rate(chime_timer_lateness_seconds_bucket[5m])) > 0.25
         for: 5m

@@ -26,7 +26,7 @@ use std::{
 
 use actix_chime::{
     JobResult, Schedule, TimerActor,
-    durable::{JobName, Jobs, MAX_CHILDREN, ResultError, Run, Signal, SignalName},
+    durable::{JobName, Jobs, MAX_CHILDREN, ResultError, Run, Signal, SignalName, Store},
 };
 
 /// The payload is how long to wait for the warehouse.
@@ -76,7 +76,7 @@ pub fn run(arguments: impl Iterator<Item = String>) -> ExitCode {
     };
     console::serve(async |jobs, words| apply(jobs, words, patience).await, async {
         let timers = TimerActor::builder().start()?;
-        let jobs = Jobs::builder(&timers, console::store(&store))
+        let jobs = Jobs::builder(&timers, Store::named(&store))
             .lease(LEASE)
             .handler(ORDER, order)
             .handler(REPORT, report)

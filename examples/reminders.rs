@@ -23,7 +23,7 @@ use std::{
 
 use actix_chime::{
     CancelOutcome, Cron, Schedule, TimerActor,
-    durable::{Acted, Action, History, JobName, Jobs, Run},
+    durable::{Acted, Action, History, JobName, Jobs, Run, Store},
 };
 use jiff::{Span, SpanRelativeTo};
 
@@ -51,7 +51,7 @@ fn main() -> ExitCode {
 pub fn run(store: &str) -> ExitCode {
     console::serve(apply, async {
         let timers = TimerActor::builder().start()?;
-        let jobs = Jobs::builder(&timers, console::store(store))
+        let jobs = Jobs::builder(&timers, Store::named(store))
             .lease(LEASE)
             .blocking_handler(REMIND, |run: Run<()>| {
                 Ok(writeln!(io::stdout(), "ran {} {}", run.key(), run.due_time())?)

@@ -19,7 +19,7 @@ use std::{
 
 use actix_chime::{
     JobResult, Schedule, TimerActor, Timers,
-    durable::{JobName, Jobs, Limit, LimitFor, Run},
+    durable::{JobName, Jobs, Limit, LimitFor, Run, Store},
 };
 
 /// The key that was given, and how many milliseconds the call takes.
@@ -55,7 +55,7 @@ pub fn run(arguments: impl Iterator<Item = String>) -> ExitCode {
     };
     console::serve(send, async {
         let timers = TimerActor::builder().start()?;
-        let jobs = Jobs::builder(&timers, console::store(&store))
+        let jobs = Jobs::builder(&timers, Store::named(&store))
             .lease(LEASE)
             .limit(WEBHOOK, LimitFor::EachGroup, per_tenant)
             .limit(WEBHOOK, LimitFor::Name, total)

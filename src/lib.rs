@@ -54,6 +54,8 @@ pub mod time;
 mod trace;
 mod wait;
 mod wheel;
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "dashboard"))]
+mod words;
 
 pub use actor::{
     Batch, Batchable, Cancel, CancelActor, CancelGroup, CancelTopic, Fired, FiredBatch, GetStats,

@@ -6,7 +6,7 @@ use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gau
 use parking_lot::Mutex;
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-use crate::durable::{JobState, Jobs, Scope, start_error_counters};
+use crate::durable::{Health, JobState, Jobs, start_error_counters};
 use crate::{
     actor::{GetStats, Timers},
     observe::{Lateness, PoolStats, Stats, measure},
@@ -18,6 +18,9 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The most fires whose lateness one refresh reports. Recorders take and keep each one by itself.
 const SAMPLES: u64 = 10_000;
+
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+type ConcernLabels = (&'static str, &'static str, String);
 
 type PoolReader = Arc<dyn Fn() -> PoolStats + Send + Sync>;
 
@@ -51,6 +54,9 @@ pub struct Metrics {
     /// With the names seen so far, whose gauges must go to 0 when their last job goes.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     jobs: Option<(Jobs, Arc<Mutex<std::collections::BTreeSet<String>>>)>,
+    /// The kinds, severities and names seen so far, whose gauges must go to 0 too.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    concerns: Arc<Mutex<std::collections::BTreeMap<ConcernLabels, u32>>>,
 }
 
 impl Metrics {
@@ -71,6 +77,8 @@ impl Metrics {
             lateness: Arc::default(),
             #[cfg(any(feature = "sqlite", feature = "postgres"))]
             jobs: None,
+            #[cfg(any(feature = "sqlite", feature = "postgres"))]
+            concerns: Arc::default(),
         }
     }
 
@@ -81,8 +89,8 @@ impl Metrics {
         self
     }
 
-    /// Adds the counts and ages of stored jobs, which are the same on every replica. Each refresh
-    /// then [counts](Jobs::counts) the store.
+    /// Adds the counts, the ages and the concerns of stored jobs, which are the same on every replica. Each refresh
+    /// then checks the store's [health](Jobs::health).
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
@@ -152,10 +160,12 @@ impl Metrics {
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     async fn record_store(&self) {
         let Some((jobs, names)) = &self.jobs else { return };
-        let counts = tokio::time::timeout(PATIENCE, jobs.counts(Scope::all())).await;
-        let counts = counts.ok().and_then(Result::ok);
-        gauge!("chime_store_up").set(u8::from(counts.is_some()));
-        let Some(counts) = counts else { return };
+        let health = tokio::time::timeout(PATIENCE, jobs.health()).await;
+        let health = health.ok().filter(|it| it.error().is_none());
+        gauge!("chime_store_up").set(u8::from(health.is_some()));
+        let Some(health) = health else { return };
+        self.record_health(&health);
+        let counts = health.counts();
         let mut names = names.lock();
         names.extend(counts.iter().map(|it| it.name().to_owned()));
         for name in names.iter() {
@@ -170,6 +180,24 @@ impl Metrics {
                 .set(own.and_then(|it| it.oldest_due()).unwrap_or_default());
             counter!("chime_job_runs_total", "name" => name.clone(), "outcome" => "failed")
                 .increment(0);
+        }
+    }
+
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    fn record_health(&self, health: &Health) {
+        let mut counts = self.concerns.lock();
+        counts.values_mut().for_each(|count| *count = 0);
+        for it in health.concerns() {
+            let labels =
+                (it.kind.as_str(), it.severity.as_str(), it.name.clone().unwrap_or_default());
+            *counts.entry(labels).or_default() += 1;
+        }
+        for ((kind, severity, name), &count) in counts.iter() {
+            gauge!("chime_concerns", "kind" => *kind, "severity" => *severity, "name" => name.clone()).set(count);
+        }
+        for job in health.declared() {
+            let seconds = job.last_success().map_or(0.0, |at| at.as_duration().as_secs_f64());
+            gauge!("chime_job_last_success_timestamp_seconds", "name" => job.name().to_owned(), "key" => job.key().to_owned()).set(seconds);
         }
     }
 }
@@ -208,6 +236,14 @@ fn describe() {
     describe_gauge!("chime_store_up", "Whether the store answered.");
     describe_counter!("chime_store_errors_total", "Calls that the database failed.");
     describe_gauge!("chime_jobs", "Stored jobs, of all replicas.");
+    describe_gauge!(
+        "chime_concerns",
+        "Things in the store that need a person, or are worth a note."
+    );
+    describe_gauge!(
+        "chime_job_last_success_timestamp_seconds",
+        "When a declared job last succeeded, or 0."
+    );
     describe_gauge!("chime_jobs_due", "Stored jobs that are due and have not started.");
     describe_gauge!("chime_job_oldest_due_seconds", "How long the oldest due job has waited.");
     describe_counter!(

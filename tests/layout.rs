@@ -71,7 +71,9 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 fn sources() -> BTreeMap<ModulePath, Source> {
     let is_source = |it: &PathBuf| {
         it.extension().is_some_and(|it| it == "rs")
-            && !["tests.rs", "tests/"].iter().any(|part| it.to_string_lossy().contains(part))
+            && !["tests.rs", "tests/", "src/bin/"]
+                .iter()
+                .any(|part| it.to_string_lossy().contains(part))
     };
     let read = |file: PathBuf| {
         let mut source = Source::default();

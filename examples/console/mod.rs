@@ -1,4 +1,4 @@
-//! What the examples of stored jobs share: a store from an argument, and commands from standard input.
+//! What the examples of stored jobs share: commands from standard input.
 
 use std::{
     error::Error,
@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use actix_chime::durable::{Jobs, Store};
+use actix_chime::durable::Jobs;
 use futures::StreamExt;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -21,17 +21,6 @@ const GRACE: Duration = Duration::from_secs(5);
 const LINES_AT_ONCE: usize = 2048;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
-
-/// A file, or whatever `psql` connects with.
-pub fn store(location: &str) -> Store {
-    // A mistyped URL, or libpq's `key=value` form, must not become a file named after its password.
-    let is_key =
-        |word: &str| word.trim().chars().all(|c| c.is_ascii_alphabetic() || "_'\"".contains(c));
-    let is_url =
-        ["://", "postgres:", "postgresql:"].iter().any(|it| location.to_lowercase().contains(it))
-            || location.split_once('=').is_some_and(|(key, _)| is_key(key));
-    if is_url { Store::postgres(location) } else { Store::sqlite(location) }
-}
 
 /// Starts the jobs, and prints what `apply` answers to the words of each line, until a signal comes.
 pub fn serve(

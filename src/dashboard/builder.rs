@@ -37,6 +37,8 @@ impl Dashboard {
             store: None,
             #[cfg(any(feature = "sqlite", feature = "postgres"))]
             shows_payloads: true,
+            #[cfg(any(feature = "sqlite", feature = "postgres"))]
+            confirmations: Default::default(),
         })
     }
 
@@ -111,7 +113,8 @@ impl DashboardBuilder {
         self
     }
 
-    /// Leaves payloads out of the pages and their JSON. Keys and errors are still shown.
+    /// Leaves payloads, results, checkpoints and the values of steps and signals out of the pages and their JSON.
+    /// Keys and errors are still shown.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub fn hide_payloads(mut self) -> Self {
         self.0.shows_payloads = false;

@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    text::{Lapse, rounded},
+    text::Lapse,
     trend::{STEP, Sample, Trend, step_of},
     visit::{Trouble, Visit},
 };
+use crate::words::rounded;
 
 /// Each is 10 units wide, in a drawing that is 100 high.
 const COLUMNS: i64 = 60;
@@ -111,8 +112,8 @@ impl Chart {
             let area = format!("{line}V100H{left}Z");
             (line, area)
         });
-        // The sampler may not have reached the last column yet.
-        let latest = points.iter().rev().take(2).find_map(|it| it.value);
+        // The sampler may not have reached the last columns yet.
+        let latest = points.iter().rev().take(3).find_map(|it| it.value);
         let headline = latest.map_or("–".into(), label);
         Chart { name, about, headline, top: label(peak), paths: paths.collect(), points }
     }

@@ -1,23 +1,37 @@
-//! Something that needs a person.
+//! Something that needs a person, as a line of the overview.
 
 use serde::Serialize;
 
+use super::text::RelativeTime;
+
 #[derive(Serialize)]
-pub(super) struct Concern {
+pub(super) struct ConcernLine {
     /// Work is being lost or left undone, and nobody asked for that.
     pub(super) is_urgent: bool,
     pub(super) what: String,
     pub(super) detail: String,
+    pub(super) since: Option<RelativeTime>,
     pub(super) link: String,
+    /// Tells it from the others at a refresh, when its words have changed.
+    #[serde(skip)]
+    pub(super) id: String,
 }
 
-impl Concern {
+impl ConcernLine {
     pub(super) fn urgent(
         what: impl Into<String>,
         detail: impl Into<String>,
         link: impl Into<String>,
     ) -> Self {
-        Concern { is_urgent: true, what: what.into(), detail: detail.into(), link: link.into() }
+        let (what, link) = (what.into(), link.into());
+        ConcernLine {
+            is_urgent: true,
+            id: what.clone(),
+            what,
+            detail: detail.into(),
+            since: None,
+            link,
+        }
     }
 
     pub(super) fn mild(
@@ -25,6 +39,6 @@ impl Concern {
         detail: impl Into<String>,
         link: impl Into<String>,
     ) -> Self {
-        Concern { is_urgent: false, ..Concern::urgent(what, detail, link) }
+        ConcernLine { is_urgent: false, ..ConcernLine::urgent(what, detail, link) }
     }
 }

@@ -23,6 +23,8 @@ mod access;
 mod builder;
 mod chart;
 mod concern;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod confirmations;
 mod guard;
 mod overview;
 mod process;

@@ -8,12 +8,12 @@ use serde::Serialize;
 use super::stored::{self, NameTable};
 use super::{
     chart::Charts,
-    concern::Concern,
+    concern::ConcernLine,
     process,
-    text::several,
     trend::{STEP, step_of},
     visit::{Trouble, Visit},
 };
+use crate::words::several;
 
 /// With no store built in, there is never one.
 #[cfg(not(any(feature = "sqlite", feature = "postgres")))]
@@ -24,20 +24,20 @@ use NoTable as NameTable;
 #[derive(Template, Serialize)]
 #[template(path = "overview.html")]
 struct OverviewPage {
-    concerns: Vec<Concern>,
+    concerns: Vec<ConcernLine>,
     charts: Charts,
     store: Option<NameTable>,
 }
 
-async fn process_concerns(visit: &Visit) -> Vec<Concern> {
+async fn process_concerns(visit: &Visit) -> Vec<ConcernLine> {
     let stats = match process::stats(visit).await {
         Ok(stats) => stats,
-        Err(trouble) => return vec![Concern::urgent(trouble.error, trouble.cause, "process")],
+        Err(trouble) => return vec![ConcernLine::urgent(trouble.error, trouble.cause, "process")],
     };
     let unheard = stats.topics().filter(|(_, it)| it.receivers() == 0 && it.ready() > 0);
     let mut concerns = Vec::from_iter(unheard.take(3).map(|(name, it)| {
         let detail = format!("It has {} waiting.", several(it.ready(), "fire"));
-        Concern::mild(format!("Nobody receives the topic {name}"), detail, "process")
+        ConcernLine::mild(format!("Nobody receives the topic {name}"), detail, "process")
     }));
     let now = step_of(visit.now);
     let recent = visit.state.trend.lock().over(now - 300 / STEP..now);
@@ -45,7 +45,7 @@ async fn process_concerns(visit: &Visit) -> Vec<Concern> {
         let what = format!("{} in this process", several(sum.failed as u64, "failure"));
         let detail =
             "Jobs in its pools failed for good, or timers were lost, in the last 5 minutes.";
-        concerns.push(Concern::mild(what, detail, "process"));
+        concerns.push(ConcernLine::mild(what, detail, "process"));
     }
     concerns
 }

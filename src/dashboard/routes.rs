@@ -46,7 +46,9 @@ pub(super) async fn serve(
     let linked = state.token.filter(|token| token.is_in_link(&request));
     let Some(page) = request.match_info().unprocessed().strip_prefix('/').map(String::from) else {
         // Relative links need a slash. A bare one would be taken off again by `NormalizePath::trim`.
-        let overview = format!("{}/overview", request.path());
+        // This one is relative too, since a proxy may have taken the start off the path.
+        let overview =
+            format!("./{}/overview", request.path().rsplit('/').next().unwrap_or_default());
         // A cookie that was set here would be sent to the dashboard's neighbours too.
         let overview = linked.map_or(overview.clone(), |token| token.add_to(&overview));
         let location = (header::LOCATION, overview);

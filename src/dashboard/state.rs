@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-use super::survey::Surveyor;
 use super::{access::Access, token::Token, trend::Trend};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+use super::{confirmations::Confirmations, survey::Surveyor};
 use crate::{actor::Timers, observe::PoolStats};
 
 pub(super) type ReadPool = Box<dyn Fn() -> PoolStats + Send + Sync>;
@@ -25,6 +25,8 @@ pub(super) struct DashboardState {
     pub(super) store: Option<Surveyor>,
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(super) shows_payloads: bool,
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(super) confirmations: Confirmations,
 }
 
 impl DashboardState {

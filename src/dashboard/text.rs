@@ -6,31 +6,15 @@ use askama::filters::HtmlSafe;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
+use crate::words::{lapse, with_commas};
+
 /// A whole number, with commas between thousands.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 pub(super) struct Figure(pub(super) u64);
 
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            0..1000 => write!(f, "{}", self.0),
-            large => write!(f, "{},{:03}", Figure(large / 1000), large % 1000),
-        }
-    }
-}
-
-/// Such as "1 job" or "2,000 jobs".
-pub(super) fn several(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", Figure(count), if count == 1 { "" } else { "s" })
-}
-
-/// With a decimal only where it tells something.
-pub(super) fn rounded(value: f64) -> String {
-    match value {
-        0.0 => "0".into(),
-        ..0.095 => format!("{value:.2}"),
-        ..9.95 => format!("{value:.1}").trim_end_matches(".0").into(),
-        _ => Figure(value.round() as u64).to_string(),
+        f.write_str(&with_commas(self.0))
     }
 }
 
@@ -40,17 +24,7 @@ pub(super) struct Lapse(pub(super) Duration);
 
 impl fmt::Display for Lapse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let seconds = self.0.as_secs_f64();
-        let (unit, name) = match seconds {
-            0.0 => (1.0, "s"),
-            ..0.000_999_5 => (1e-6, "µs"),
-            ..0.9995 => (1e-3, "ms"),
-            ..90.0 => (1.0, "s"),
-            ..5400.0 => (60.0, "min"),
-            ..172_800.0 => (3600.0, "h"),
-            _ => (86_400.0, "days"),
-        };
-        write!(f, "{}\u{a0}{name}", rounded(seconds / unit))
+        f.write_str(&lapse(self.0).replace(' ', "\u{a0}"))
     }
 }
 

@@ -19,7 +19,7 @@ pub(super) struct Sample {
     pub(super) done: f64,
     pub(super) failed: f64,
     pub(super) backlog: Option<u64>,
-    /// The 99th percentile.
+    /// Of timers the 99th percentile, and of stored jobs the worst.
     pub(super) lateness: Option<Duration>,
 }
 

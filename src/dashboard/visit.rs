@@ -49,7 +49,12 @@ impl FormFields {
         self.0.iter().rfind(|it| it.0 == name).map_or("", |it| &it.1)
     }
 
-    /// The same for what somebody has typed or pasted.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|it| it.0 == name)
+    }
+
+    /// The last value, trimmed, for what somebody has typed or pasted.
     pub(super) fn typed(&self, name: &str) -> &str {
         self.exact(name).trim()
     }
@@ -63,15 +68,23 @@ pub(super) struct Trouble {
     pub(super) status: StatusCode,
     pub(super) error: &'static str,
     pub(super) cause: String,
+    /// The field of a form that is to blame, if one is.
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub(super) field: &'static str,
 }
 
 impl Trouble {
     pub(super) fn new(status: StatusCode, error: &'static str, cause: impl Into<String>) -> Self {
-        Trouble { status, error, cause: cause.into() }
+        Trouble { status, error, cause: cause.into(), field: "" }
     }
 
     pub(super) fn bad(cause: impl Into<String>) -> Self {
         Trouble::new(StatusCode::BAD_REQUEST, "That does not work", cause)
+    }
+
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(super) fn in_field(field: &'static str, cause: impl Into<String>) -> Self {
+        Trouble { field, ..Trouble::bad(cause) }
     }
 
     pub(super) fn down(error: &'static str, cause: impl Into<String>) -> Self {
@@ -148,6 +161,8 @@ impl Visit {
             "job" => "jobs",
             page => page,
         };
+        // A search may read every job, so it is not repeated.
+        let is_search = ["find", "error"].iter().any(|it| !self.query.typed(it).is_empty());
         let sections = SECTIONS.iter().filter(|it| !it.2 || self.state.has_store());
         let page = view.render().and_then(|body| {
             let frame = PageFrame {
@@ -155,7 +170,7 @@ impl Visit {
                 title,
                 sections: sections.map(|it| (it.0, it.1, it.0 == section)).collect(),
                 said: said.unwrap_or_default(),
-                is_live: self.page != "act" && !status.is_client_error(),
+                is_live: self.page != "act" && !status.is_client_error() && !is_search,
                 json: format!("?{}&format=json", self.query_string()).replace("?&", "?"),
                 body,
             };

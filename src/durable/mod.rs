@@ -49,10 +49,11 @@ mod transaction;
 
 pub use crate::job::Action;
 pub use api::{
-    Child, Children, Completion, Enqueue, History, HistoryPage, JobCounts, JobInfo, JobName,
+    ActionPlan, ActionSummary, Activity, Child, Children, Completion, Concern, ConcernKind,
+    Enqueue, FailureGroup, GroupLoad, Health, History, HistoryPage, JobCounts, JobInfo, JobName,
     JobPage, Jobs, JobsBuilder, LimitInfo, Next, Query, RefusedMessage, ResultError, Run, RunId,
-    RunRecord, Signal, SignalName, Start, Step, StepFuture, StepInfo, StepState, TestRun, Until,
-    Wait, WaitFuture, WaitReason,
+    RunRecord, Severity, Signal, SignalName, Start, Step, StepFuture, StepInfo, StepState, TestRun,
+    Until, Wait, WaitFuture, WaitReason,
 };
 pub use error::{DatabaseError, StoreError};
 pub use format::{FailedJob, JobState, Limit, LimitFor, ReplicaInfo, RunOutcome, Scope};

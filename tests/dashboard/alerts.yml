@@ -5,8 +5,9 @@ tests:
     input_series:
       - { series: chime_store_up, values: 1x10 0x15 }
       - { series: chime_timers_up, values: 1x10 0x15 }
-      - { series: 'chime_job_oldest_due_seconds{name="mail"}', values: 2x10 400x15 }
-      - { series: 'chime_job_runs_total{name="mail",outcome="failed"}', values: 0x10 1+1x15 }
+      - { series: 'chime_concerns{kind="backlog",severity="warning",name="mail"}', values: 0x10 1x15 }
+      - { series: 'chime_concerns{kind="pause",severity="note",name="mail"}', values: 1x26 }
+      - { series: 'chime_concerns{kind="schedule_overdue",severity="urgent",name="mail"}', values: 0x10 1x15 }
       - { series: 'chime_timer_lateness_seconds_bucket{le="0.1"}', values: 0+100x10 1000x15 }
       - { series: 'chime_timer_lateness_seconds_bucket{le="1"}', values: 0+100x26 }
       - { series: 'chime_timer_lateness_seconds_bucket{le="+Inf"}', values: 0+100x26 }
@@ -17,6 +18,6 @@ tests:
         exp_samples:
           - { labels: '{alertname="ChimeStoreDown"}', value: 1 }
           - { labels: '{alertname="ChimeTimersStalled"}', value: 1 }
-          - { labels: '{alertname="ChimeJobsBehind"}', value: 1 }
-          - { labels: '{alertname="ChimeJobsFailing"}', value: 1 }
+          - { labels: '{alertname="ChimeWarning"}', value: 1 }
+          - { labels: '{alertname="ChimeUrgent"}', value: 1 }
           - { labels: '{alertname="ChimeTimersLate"}', value: 1 }

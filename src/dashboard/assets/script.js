@@ -53,53 +53,92 @@ function showSelection() {
   page.indeterminate = count > 0 && !page.checked;
 }
 
-// What tells a link or a button from the others, before and after a refresh.
-const identity = (it) =>
-  [it.id, it.getAttribute("href"), it.value, ...all("input", it.closest("form.inline") ?? it).map((it) => it.value)].join();
+// A refresh changes the page in place, so the focus, the ticks and the selection stay. Nodes are matched
+// by their ids, or else in order. One that is in use stays even if the server has dropped it.
+const keyOf = (node) => `${node.nodeName} ${node.id || node.dataset?.id || ""}`;
 
-function update(old, fresh) {
-  const selection = getSelection();
-  if (!selection.isCollapsed && selection.containsNode(old, true)) return;
-  if (old.innerHTML === fresh.innerHTML) return;
-  const focused = old.contains(document.activeElement) && identity(document.activeElement);
-  const scrolls = all(".scroll", old).map((it) => it.scrollLeft);
-  if (one("input:checked", old)) {
-    // While some are ticked, rows change but none comes, goes or moves.
-    const rows = new Map(all("tr[data-id]", fresh).map((row) => [row.dataset.id, row]));
-    for (const row of all("tr[data-id]", old)) {
-      const cells = rows.get(row.dataset.id)?.cells;
-      row.classList.toggle("gone", !cells);
-      if (cells) row.replaceChildren(row.cells[0], ...[...cells].slice(1));
-    }
-  } else {
-    old.replaceChildren(...fresh.childNodes);
+function morph(old, fresh, inUse) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    const isHeld = old.nodeValue !== fresh.nodeValue && !getSelection().isCollapsed && getSelection().containsNode(old, true);
+    if (isHeld) old.parentElement.classList.add("held");
+    else if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
   }
-  showSelection();
-  all(".scroll", old).forEach((it, index) => (it.scrollLeft = scrolls[index] ?? 0));
-  if (focused) all("a, button, input", old).find((it) => identity(it) === focused)?.focus({ preventScroll: true });
+  if (old.isEqualNode(fresh) || old.id === "page-tick") return;
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+
+  const spare = new Map();
+  for (const child of old.childNodes) (spare.get(keyOf(child)) ?? spare.set(keyOf(child), []).get(keyOf(child))).push(child);
+  const wanted = [...fresh.childNodes].map((child) => {
+    const match = spare.get(keyOf(child))?.shift();
+    if (match) morph(match, child, inUse);
+    return match ?? child;
+  });
+  const isUsed = (node) => inUse.some((it) => node.contains(it));
+  for (const [index, child] of [...old.childNodes].entries()) {
+    if (wanted.includes(child) || !child.dataset?.id || !isUsed(child)) continue;
+    child.classList.add("gone");
+    wanted.splice(index, 0, child);
+  }
+  // Moving a node would take the focus from it, so the others move around it.
+  let next = old.firstChild;
+  const drop = () => ([next] = [next.nextSibling, next.remove()]);
+  for (const child of wanted) {
+    if (child.parentNode === old && isUsed(child)) while (next && next !== child) drop();
+    if (child === next) next = next.nextSibling;
+    else old.insertBefore(child, next);
+  }
+  while (next) drop();
 }
 
-// Replacing a button between a press and its release would swallow the click.
-let isPressed = false;
-for (const name of ["pointerdown", "pointerup", "pointercancel", "contextmenu"]) {
-  addEventListener(name, () => (isPressed = name === "pointerdown"));
+let pointer = null;
+for (const name of ["pointermove", "pointerdown"]) addEventListener(name, (event) => (pointer = [event.clientX, event.clientY]));
+addEventListener("keydown", () => (pointer = null));
+document.documentElement.addEventListener("mouseleave", () => (pointer = null));
+
+// Makes a change, and then moves the page by as much as keeps the pointer's row, or else the focus, in its place.
+function holdingStill(change) {
+  const [main, focus] = [one("#main"), document.activeElement];
+  const pointed = pointer && document.elementFromPoint(...pointer)?.closest("main :is(a, button, input, [data-id])");
+  const anchor = pointed ?? (main !== focus && main.contains(focus) ? focus : null);
+  const top = anchor?.getBoundingClientRect().top;
+  change([pointed, focus, getSelection().isCollapsed ? null : getSelection().anchorNode, ...all("input:checked")].filter(Boolean));
+  main.style.marginTop = main.style.minHeight = "";
+  if (!anchor?.isConnected) return;
+  const shift = () => anchor.getBoundingClientRect().top - top;
+  if (scrollY + shift() > 0) main.style.minHeight = `${scrollY + shift() + innerHeight}px`;
+  scrollBy(0, shift());
+  if (shift() <= -1) main.style.marginTop = `${-shift()}px`;
+}
+
+function showLive(problem = "") {
+  const live = one("#live");
+  live.hidden = false;
+  live.textContent = problem ? "Stale" : choice("still") ? "Frozen" : "Live";
+  live.title = choice("still") ? "Refresh by itself again" : "Stop refreshing";
+  live.setAttribute("aria-pressed", !choice("still"));
+  document.body.classList.toggle("stale", !!problem);
 }
 
 async function refresh() {
   let problem = "";
   try {
-    const response = await fetch(location.href, { headers: { "chime-refresh": "1" }, signal: AbortSignal.timeout(15000) });
+    const response = await fetch(location.href, { headers: { "chime-refresh": "1" }, signal: AbortSignal.timeout(8000) });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (!response.ok || !one("#main", page)) {
       problem = one("#trouble h1", page)?.textContent ?? `The server answered ${response.status}`;
     } else if (one("#trouble")) {
       location.reload();
-    } else if (!isPressed) {
+    } else {
       showTimes(page);
-      for (const old of all("[data-live]")) {
-        const fresh = page.getElementById(old.id);
-        if (fresh) update(old, fresh);
-      }
+      holdingStill((inUse) => {
+        for (const old of all("[data-live]")) {
+          const fresh = page.getElementById(old.id);
+          if (fresh) morph(old, fresh, inUse);
+        }
+        showSelection();
+      });
     }
   } catch {
     problem = "The server is not answering";
@@ -108,19 +147,12 @@ async function refresh() {
   stale.hidden = !problem || !!one("#trouble");
   const text = problem && `${problem}. What you see may be out of date.`;
   if (stale.textContent !== text) stale.textContent = text;
+  showLive(problem);
 }
 
 async function keepFresh() {
   if (!document.hidden && !choice("still")) await refresh();
   setTimeout(keepFresh, REFRESH_MS);
-}
-
-function showLive() {
-  const live = one("#live");
-  live.hidden = false;
-  live.textContent = choice("still") ? "Frozen" : "Live";
-  live.title = choice("still") ? "Refresh by itself again" : "Stop refreshing";
-  live.setAttribute("aria-pressed", !choice("still"));
 }
 
 function switchZone() {
@@ -157,7 +189,17 @@ if ("hasToken" in document.body.dataset) {
 
 one("#zone").hidden = false;
 one("#zone").addEventListener("click", switchZone);
-for (const input of all("input[name=zone]")) input.value ||= zone();
+// The server fills times in in UTC.
+for (const input of all("input[name=zone]").filter((it) => !it.value)) {
+  input.value = zone();
+  for (const time of all("[type=datetime-local]", input.form).filter((it) => it.value)) {
+    time.value = formatIn(zone())(`${time.value}Z`).replace(" ", "T");
+  }
+}
+// The second click of a double click can land on the page that the first one opened.
+one("#confirm")?.addEventListener("click", (event) => {
+  if (event.detail > 1 || (event.detail && performance.now() < 500)) event.preventDefault();
+});
 showTimes(document);
 showSelection();
 addEventListener("pageshow", showSelection);

@@ -1,61 +1,41 @@
-//! Taking an action: asking first where that is due, logging it, and saying what it did.
+//! Taking an action: previewing it, doing what was confirmed, logging it, and saying what it did.
+//!
+//! The pages' own forms have the field `ask`, and are always previewed. A program's is previewed only if its action is
+//! destructive, needs a value or covers a whole filter, and not if it has `confirmed=yes`.
 
 use std::time::Duration;
 
 use actix_web::{HttpResponse, http::StatusCode, web};
-use askama::Template;
-use futures::future::join_all;
-use serde::Serialize;
+use futures::{FutureExt, future::Shared};
 
 use super::{
+    limits,
     order::{Order, action},
+    proposal::Proposal,
+    question::{Question, with_current_values},
     verb::Verb,
     view::{StoreView, ask_within},
 };
 use crate::{
     dashboard::{
-        survey::cause_of,
-        text::several,
-        visit::{FormFields, Trouble, Visit},
+        confirmations::{Deed, Receipt},
+        visit::{FormFields, Trouble},
     },
-    durable::{Acted, Action, JobInfo, JobState, Jobs, Query, StoreError},
+    durable::StoreError,
+    words::several,
 };
 
 const MAX_FORM: usize = 1 << 20;
 
-/// How long a form waits for its count or its action. An action that takes longer goes on by
-/// itself.
-const ACT_PATIENCE: Duration = Duration::from_secs(10);
-
-#[derive(Template, Serialize)]
-#[template(path = "question.html")]
-struct Question<'a> {
-    question: String,
-    jobs: u64,
-    which: String,
-    error: Option<String>,
-    #[serde(skip)]
-    verb: Verb,
-    #[serde(skip)]
-    form: &'a FormFields,
-    #[serde(skip)]
-    back: &'a str,
-}
-
-#[derive(Serialize)]
-struct Receipt {
-    said: String,
-    /// `None` while it goes on.
-    changed: Option<u64>,
-}
+/// How long a form waits for its preview. An action that takes a third of that goes on by itself.
+const ACT_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) async fn serve(
     view: StoreView<'_>,
     body: web::Payload,
 ) -> Result<HttpResponse, Trouble> {
-    let visit = view.visit;
-    if !visit.may_act {
-        tracing::warn!(who = ?visit.who, "dashboard action refused");
+    if !view.visit.may_act {
+        tracing::warn!(who = ?view.visit.who, "dashboard action refused");
         return Err(Trouble::new(
             StatusCode::FORBIDDEN,
             "You may only look",
@@ -70,187 +50,157 @@ pub(super) async fn serve(
     let word = form.typed("do");
     let verb =
         Verb::parse(word).ok_or_else(|| Trouble::bad(format!("{word:?} is not an action.")))?;
-    let (order, action) = (Order::read(verb, &form)?, action(verb, &form));
-
-    let is_wide = matches!(order, Order::Matching(..) | Order::WithCause { .. });
-    let is_confirmed = form.typed("confirmed").eq_ignore_ascii_case("yes");
-    let must_ask = !is_confirmed && (is_wide || verb.is_destructive() || verb.needs_input());
-    let action = match action {
-        Ok(action) if !must_ask => action,
-        unready => {
-            let error = unready.err().filter(|_| is_confirmed).map(|it| it.cause);
-            return question(view, (verb, &order), &form, error).await;
+    let is_typed_in =
+        form.has("ask") && form.has("name") && matches!(verb, Verb::SetLimit | Verb::Pause);
+    match respond(view, verb, &form, is_typed_in).await {
+        Err(mistake) if is_typed_in && mistake.status == StatusCode::BAD_REQUEST => {
+            limits::page(view, Some((&form, mistake))).await
         }
-    };
-
-    // A task of its own finishes and is logged, even if the browser has gone.
-    let (jobs, who, which) = (view.jobs.clone(), visit.who.clone(), order.in_words());
-    let task = actix_web::rt::spawn(async move {
-        let (action_name, which) = (verb.word(), order.in_words());
-        let limit = if let Order::Limit(_, _, limit) = order { limit } else { None };
-        let values = action
-            .filter(|_| verb.needs_input())
-            .map(|it| format!("{it:?}"))
-            .or(limit.map(|it| format!("{it:?}")));
-        if is_wide {
-            // It may take minutes, and the process may not last that long.
-            tracing::info!(?who, action = action_name, ?which, values, "dashboard action begins");
-        }
-        let receipt = carry_out(&jobs, verb, order, action).await;
-        let result = receipt.as_ref().map_or_else(|error| error.to_string(), |it| it.said.clone());
-        tracing::info!(?who, action = action_name, ?which, values, ?result, "dashboard action");
-        receipt
-    });
-    let receipt = match tokio::time::timeout(ACT_PATIENCE, task).await {
-        Ok(receipt) => receipt.map_err(|_| StoreError::ShutDown)??,
-        Err(_) => {
-            let said = format!(
-                "Not done yet: {} {which}. It goes on, and its result will be logged.",
-                verb.word()
-            );
-            Receipt { said, changed: None }
-        }
-    };
-    view.surveyor.catch_up().await;
-    if visit.wants_json() {
-        let status = if receipt.changed.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
-        return Ok(HttpResponse::build(status).json(receipt));
+        response => response,
     }
-    let back = Some(form.exact("then")).filter(|it| !it.is_empty()).unwrap_or(form.exact("back"));
-    Ok(visit.go_back(back, &receipt.said, receipt.changed > Some(0)))
 }
 
-async fn question(
+/// `is_typed_in` says that a person has typed the form's name.
+async fn respond(
     view: StoreView<'_>,
-    (verb, order): (Verb, &Order),
+    verb: Verb,
     form: &FormFields,
-    error: Option<String>,
+    is_typed_in: bool,
 ) -> Result<HttpResponse, Trouble> {
-    let jobs = ask_within(ACT_PATIENCE, count(view.jobs, order)).await?;
-    let bound = if matches!(order, Order::Retire(..)) { "up to " } else { "" };
-    let noun = if matches!(order, Order::Message(_)) { "message" } else { "job" };
-    let question = format!("{} {bound}{}?", verb.command(), several(jobs, noun));
-    let status = match &error {
-        Some(_) => StatusCode::BAD_REQUEST,
-        None if view.visit.wants_json() => StatusCode::CONFLICT,
-        None => StatusCode::OK,
-    };
-    let back = Visit::own_page(form.exact("back"));
-    let page = Question { question, jobs, which: order.in_words(), error, verb, form, back };
-    Ok(view.visit.answer(status, &page.question, &page))
-}
-
-impl Question<'_> {
-    /// The form's fields, but for those that the question asks for.
-    fn hidden(&self) -> impl Iterator<Item = &(String, String)> {
-        self.form.0.iter().filter(|it| it.0 != "confirmed" && !self.verb.inputs().contains(&&*it.0))
+    let asked = AskedAction { view, verb, order: Order::read(verb, form)?, form };
+    if verb == Verb::EditPayload && !view.visit.state.shows_payloads {
+        return Err(Trouble::bad("Payloads are hidden on this dashboard."));
+    } else if is_typed_in && !form.typed("name").is_empty() {
+        view.check_name(form.typed("name")).await?;
     }
-}
-
-/// Hands `visit` the jobs of each page of `query` that pass `takes`, and sums its answers.
-async fn sum_pages(
-    jobs: &Jobs,
-    query: Query,
-    takes: impl Fn(&JobInfo) -> bool,
-    visit: impl AsyncFn(Vec<(String, String)>) -> Result<u64, StoreError>,
-) -> Result<u64, StoreError> {
-    let (mut next, mut sum) = (Some(query.without_payloads().limit(500)), 0);
-    while let Some(query) = next {
-        let page = jobs.list(query).await?;
-        let taken = page.jobs().iter().filter(|job| takes(job));
-        sum += visit(taken.map(|job| (job.name().into(), job.key().into())).collect()).await?;
-        next = page.next();
+    let (token, confirmations) = (form.typed("plan"), &view.visit.state.confirmations);
+    let key = |token: &str| format!("{} {} {token}", verb.word(), asked.order.in_words());
+    if let Some(deed) = confirmations.find(&key(token)) {
+        return asked.take(deed).await;
     }
-    Ok(sum)
-}
-
-async fn count(jobs: &Jobs, order: &Order) -> Result<u64, StoreError> {
-    let length = async |page: Vec<_>| Ok(page.len() as u64);
-    match order {
-        Order::Chosen(chosen) => Ok(chosen.len() as u64),
-        Order::Message(_) => Ok(1),
-        Order::Matching(_, query) => jobs.count(query.clone()).await,
-        Order::WithCause { name, cause } => {
-            sum_pages(jobs, Query::failures().name(name), |job| cause_of(job) == *cause, length)
-                .await
-        }
-        Order::Retire(_, query, revision) => {
-            let is_older = |job: &JobInfo| {
-                job.revision() < Some(*revision) && job.state() != JobState::Finished
-            };
-            sum_pages(jobs, query.clone(), is_older, length).await
-        }
-        Order::Whole(_) | Order::Limit(..) => unreachable!("these are taken with no question"),
+    let is_wide = matches!(asked.order, Order::Matching(..));
+    let must_ask = form.has("ask") && verb != Verb::SetLimit
+        || is_wide
+        || verb.is_destructive()
+        || verb.needs_input();
+    let goes_unasked =
+        token.is_empty() && (!must_ask || form.typed("confirmed").eq_ignore_ascii_case("yes"));
+    if !goes_unasked && verb.needs_input() && !verb.inputs().iter().any(|it| form.has(it)) {
+        return asked
+            .ask_for_values(&with_current_values(view, verb, &asked.order, form).await?, None)
+            .await;
+    } else if let (true, Order::Matching(_, query)) = (goes_unasked, &asked.order)
+        && let Some(action) = action(verb, form)?
+    {
+        let all = view.jobs.act_on_all(query.clone(), action);
+        let said = move |count| Receipt {
+            said: format!("{} {}.", verb.past(), several(count, "job")),
+            changed: Some(count),
+        };
+        return asked.take(all.map(move |count| count.map(said)).boxed().shared()).await;
     }
+
+    let new_nonce = format!("{:016x}", fastrand::u64(..));
+    let nonce = token.split_once('-').map_or(&*new_nonce, |(nonce, _)| nonce);
+    let proposal = Proposal::new(view.jobs, (verb, &asked.order), form, nonce);
+    let Proposal { command, count, outlook, fingerprint, deed } =
+        match ask_within(ACT_PATIENCE, proposal.map(Ok)).await? {
+            Err(mistake) if verb.inputs().contains(&mistake.field) => {
+                return asked.ask_for_values(form, Some(mistake)).await;
+            }
+            proposal => proposal?,
+        };
+    let plan = format!("{nonce}-{fingerprint:016x}");
+    if goes_unasked {
+        return asked.take(deed.shared()).await;
+    }
+    let deed = confirmations.keep(&key(&plan), deed);
+    // Another replica may have shown the preview.
+    if plan == token {
+        return asked.take(deed).await;
+    }
+    let error = (!token.is_empty()).then(|| "The jobs have changed since you were asked, so nothing was done now. This is what it would do.".into());
+    let (question, which) = (format!("{command}?"), asked.order.in_words());
+    Ok(Question {
+        question,
+        jobs: count,
+        which,
+        outlook,
+        plan: Some(plan),
+        error,
+        wrong_field: "",
+        verb,
+        form,
+    }
+    .show(view.visit))
 }
 
-/// Returns how many changed. As in `act_on_all`, a job that this build cannot read is left alone.
-async fn act_on_each(
-    jobs: &Jobs,
-    chosen: &[(String, String)],
-    action: Action,
-) -> Result<u64, StoreError> {
-    let answers = join_all(chosen.iter().map(|(name, key)| jobs.act(name, key, action))).await;
-    let readable = answers.into_iter().filter(|it| !matches!(it, Err(StoreError::Unreadable(_))));
-    readable.map(|answer| Ok(u64::from(answer? == Acted::Changed))).sum()
-}
-
-async fn carry_out(
-    jobs: &Jobs,
+struct AskedAction<'a> {
+    view: StoreView<'a>,
     verb: Verb,
     order: Order,
-    action: Option<Action>,
-) -> Result<Receipt, StoreError> {
-    let (past, which) = (verb.past(), order.in_words());
-    let one = |has_changed: bool| Receipt {
-        said: if has_changed {
-            format!("{past} {which}.")
-        } else {
-            format!("Nothing changed for {which}: it was so already.")
-        },
-        changed: Some(has_changed.into()),
-    };
-    let many = |changed, rest: &str| Receipt {
-        said: format!("{past} {}.{rest}", several(changed, "job")),
-        changed: Some(changed),
-    };
-    Ok(match (order, action) {
-        (Order::Whole(scope), Some(Action::Pause)) => one(jobs.pause(scope).await?),
-        (Order::Whole(scope), _) => one(jobs.resume(scope).await?),
-        (Order::Message(id), _) => one(jobs.dismiss_message(id).await?),
-        (Order::Limit(name, of, limit), _) => one(jobs.set_limit(name, of, limit).await?),
-        (Order::Retire(_, query, revision), _) => many(jobs.retire(query, revision).await?, ""),
-        (Order::Matching(_, query), Some(action)) => {
-            many(jobs.act_on_all(query, action).await?, "")
-        }
-        (Order::WithCause { name, cause }, Some(action)) => {
-            let act = async |page: Vec<_>| act_on_each(jobs, &page, action).await;
-            many(
-                sum_pages(jobs, Query::failures().name(name), |job| cause_of(job) == cause, act)
-                    .await?,
-                "",
-            )
-        }
-        (Order::Chosen(chosen), Some(action)) => match &chosen[..] {
-            [(name, key)] => {
-                let effect = jobs.perform(name, key, action).await?;
-                let has_changed = effect.acted() == Acted::Changed;
-                let done = if has_changed { past } else { "Nothing changed for" };
-                Receipt {
-                    said: format!("{done} {which}. {effect}"),
-                    changed: Some(has_changed.into()),
-                }
+    form: &'a FormFields,
+}
+
+impl AskedAction<'_> {
+    async fn ask_for_values(
+        &self,
+        form: &FormFields,
+        mistake: Option<Trouble>,
+    ) -> Result<HttpResponse, Trouble> {
+        let jobs = match &self.order {
+            Order::Matching(_, query) => {
+                ask_within(ACT_PATIENCE, self.view.jobs.count(query.clone())).await?
             }
-            _ => {
-                let changed = act_on_each(jobs, &chosen, action).await?;
-                match chosen.len() as u64 - changed {
-                    0 => many(changed, ""),
-                    left => {
-                        many(changed, &format!(" It did not apply to {}.", several(left, "other")))
-                    }
-                }
-            }
-        },
-        (_, None) => unreachable!("each verb for jobs has an action"),
-    })
+            Order::Chosen(chosen) => chosen.len() as u64,
+            _ => unreachable!("only actions on jobs take values"),
+        };
+        let (wrong_field, error) = mistake.map_or(("", None), |it| (it.field, Some(it.cause)));
+        let (question, which) =
+            (format!("{} {}", self.verb.command(), several(jobs, "job")), self.order.in_words());
+        let (verb, outlook) = (self.verb, String::new());
+        Ok(Question { question, jobs, which, outlook, plan: None, error, wrong_field, verb, form }
+            .show(self.view.visit))
+    }
+
+    /// A deed that has been done already only gives its receipt again.
+    async fn take(&self, deed: Shared<Deed>) -> Result<HttpResponse, Trouble> {
+        let (visit, action, which) = (self.view.visit, self.verb.word(), self.order.in_words());
+        let is_logged = |name: &str| {
+            self.verb.inputs().contains(&name) && !["payload", "value"].contains(&name)
+                || ["concurrency", "per_second", "burst"].contains(&name)
+        };
+        let values = Some(Vec::from_iter(self.form.0.iter().filter(|it| is_logged(&it.0))))
+            .filter(|it| !it.is_empty());
+        let (who, values, logged) =
+            (visit.who.clone(), values.map(|it| format!("{it:?}")), which.clone());
+        if matches!(self.order, Order::Matching(..)) {
+            // It may take minutes, and the process may not last that long.
+            tracing::info!(?who, action, ?which, values, "dashboard action begins");
+        }
+        // A task of its own finishes and is logged, even if the browser has gone.
+        let task = actix_web::rt::spawn(async move {
+            let receipt = deed.await;
+            let result =
+                receipt.as_ref().map_or_else(|error| error.to_string(), |it| it.said.clone());
+            tracing::info!(?who, action, which = ?logged, values, ?result, "dashboard action");
+            receipt
+        });
+        let receipt = match tokio::time::timeout(ACT_PATIENCE / 3, task).await {
+            Ok(receipt) => receipt.map_err(|_| StoreError::ShutDown)??,
+            Err(_) => Receipt {
+                said: format!(
+                    "Not done yet: {action} {which}. It goes on, and its result will be logged."
+                ),
+                changed: None,
+            },
+        };
+        self.view.surveyor.catch_up().await;
+        if visit.wants_json() {
+            let status =
+                if receipt.changed.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
+            return Ok(HttpResponse::build(status).json(receipt));
+        }
+        Ok(visit.go_back(self.form.exact("back"), &receipt.said, receipt.changed > Some(0)))
+    }
 }

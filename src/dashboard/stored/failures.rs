@@ -11,11 +11,10 @@ use super::{
 };
 use crate::{
     dashboard::{
-        survey::{FAILURES_READ, FailureCause},
         text::{Figure, RelativeTime, link, query_string},
         visit::Trouble,
     },
-    durable::RefusedMessage,
+    durable::{FailureGroup, RefusedMessage},
 };
 
 const CAUSES_SHOWN: usize = 50;
@@ -28,7 +27,6 @@ struct FailuresPage {
     counted_at: Option<RelativeTime>,
     causes: Vec<CauseLine>,
     causes_left_out: Figure,
-    read_of_each_name: Figure,
     refused_messages: Vec<MessageLine>,
     messages_left_out: bool,
 }
@@ -67,11 +65,11 @@ struct CauseLine {
     latest: Vec<JobLine>,
     link: String,
     #[serde(skip)]
-    buttons: [PostButton; 3],
+    buttons: [PostButton; 2],
 }
 
 impl CauseLine {
-    fn new(view: StoreView<'_>, cause: &FailureCause) -> Self {
+    fn new(view: StoreView<'_>, cause: &FailureGroup) -> Self {
         let target = query_string(&[("name", &cause.name), ("error", &cause.cause)]);
         let button = |verb: Verb| {
             view.button(verb, "cause", &target).labelled(format!("{}…", verb.command()))
@@ -83,8 +81,11 @@ impl CauseLine {
             is_partial: cause.is_partial,
             first_at: cause.first_at.map(|at| view.visit.relative(at)),
             latest: cause.latest.iter().map(|job| JobLine::new(view.visit, job)).collect(),
-            link: link("jobs", &[("state", "failures"), ("name", &cause.name)]),
-            buttons: [Verb::Retry, Verb::Dismiss, Verb::Delete].map(button),
+            link: link(
+                "jobs",
+                &[("state", "failures"), ("name", &cause.name), ("cause", &cause.cause)],
+            ),
+            buttons: [Verb::Retry, Verb::Dismiss].map(button),
         }
     }
 }
@@ -93,12 +94,11 @@ pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
     // This call also keeps an old survey from passing for "no failures" while the store is down.
     let refused = ask(view.jobs.refused_messages()).await?;
     let survey = view.surveyor.survey().await;
-    let causes = &survey.causes.0;
+    let causes = survey.health.failures();
     let page = FailuresPage {
         counted_at: survey.taken_at.map(|at| view.visit.relative(at)),
         causes: causes.iter().take(CAUSES_SHOWN).map(|it| CauseLine::new(view, it)).collect(),
         causes_left_out: Figure(causes.len().saturating_sub(CAUSES_SHOWN) as u64),
-        read_of_each_name: Figure(FAILURES_READ as u64),
         refused_messages: refused
             .iter()
             .take(MESSAGES_SHOWN)

@@ -13,21 +13,29 @@ use crate::{
 /// An empty field leaves nothing out.
 #[derive(Debug, Clone, Default, Serialize)]
 pub(super) struct JobFilter {
-    /// A state, or `failures` or `declared`.
+    /// A state, or `failures`, `declared` or `stopping`.
     pub(super) state: String,
     pub(super) name: String,
     pub(super) group: String,
     /// How keys begin.
     pub(super) key: String,
+    /// Any part of a key.
+    pub(super) find: String,
+    /// Any part of an error.
+    pub(super) error: String,
+    /// That of a group of failures.
+    pub(super) cause: String,
 }
 
 impl JobFilter {
-    pub(super) const FIELDS: [&str; 4] = ["state", "name", "group", "key"];
+    pub(super) const FIELDS: [&str; 7] =
+        ["state", "name", "group", "key", "find", "error", "cause"];
 
     /// As an action's form has it. Trimming a space off a key or a group would widen the filter.
     pub(super) fn exact(fields: &FormFields) -> Self {
-        let [group, key] = ["group", "key"].map(|field| fields.exact(field).into());
-        JobFilter { group, key, ..JobFilter::of(fields) }
+        let [group, key, find, error] =
+            ["group", "key", "find", "error"].map(|field| fields.exact(field).into());
+        JobFilter { group, key, find, error, ..JobFilter::of(fields) }
     }
 
     /// As it was typed. A name is chosen from a list, so its spaces are its own.
@@ -37,6 +45,9 @@ impl JobFilter {
             name: fields.exact("name").into(),
             group: fields.typed("group").into(),
             key: fields.typed("key").into(),
+            find: fields.typed("find").into(),
+            error: fields.typed("error").into(),
+            cause: fields.exact("cause").into(),
         }
     }
 
@@ -50,6 +61,7 @@ impl JobFilter {
             (_, "" | "all") => Query::all(),
             (_, "failures") => Query::failures(),
             (_, "declared") => Query::declared(),
+            (_, "stopping") => Query::stopping(),
             (_, other) => {
                 let states = Vec::from_iter(JobState::ALL.iter().map(|it| it.as_str())).join(", ");
                 return Err(Trouble::bad(format!("{other:?} is not a state. Those are {states}.")));
@@ -61,13 +73,32 @@ impl JobFilter {
         if !self.group.is_empty() {
             query = query.group(&self.group);
         }
-        Ok(query.key_prefix(&self.key).without_payloads())
+        if !self.error.is_empty() {
+            query = query.error_containing(&self.error);
+        }
+        if !self.cause.is_empty() {
+            query = query.failed_with(&self.cause);
+        }
+        Ok(query.key_prefix(&self.key).key_containing(&self.find).without_payloads())
+    }
+
+    /// Whether it may read every job.
+    pub(super) fn is_search(&self) -> bool {
+        !(self.find.is_empty() && self.error.is_empty())
     }
 
     pub(super) fn pairs(&self) -> Vec<(&str, &str)> {
         JobFilter::FIELDS
             .into_iter()
-            .zip([&*self.state, &self.name, &self.group, &self.key])
+            .zip([
+                &*self.state,
+                &self.name,
+                &self.group,
+                &self.key,
+                &self.find,
+                &self.error,
+                &self.cause,
+            ])
             .collect()
     }
 
@@ -86,6 +117,9 @@ impl JobFilter {
             ("named", &self.name),
             ("in the group", &self.group),
             ("whose keys begin with", &self.key),
+            ("whose keys contain", &self.find),
+            ("whose errors contain", &self.error),
+            ("that failed with:", &self.cause),
         ];
         for (lead, value) in parts.into_iter().filter(|it| !it.1.is_empty()) {
             words = format!("{words} {lead} {value}");

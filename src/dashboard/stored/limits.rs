@@ -1,21 +1,21 @@
 //! "Limits": what holds jobs back, and the groups that wait.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use actix_web::HttpResponse;
+use actix_web::{HttpResponse, http::StatusCode};
 use askama::Template;
 use serde::Serialize;
 
 use super::{
     verb::Verb,
-    view::{PostButton, StoreView, ask, scope_in_words},
+    view::{PostButton, StoreView, ask},
 };
 use crate::{
     dashboard::{
         text::{Figure, link, query_string},
-        visit::Trouble,
+        visit::{FormFields, Trouble},
     },
-    durable::{LimitFor, LimitInfo, Scope},
+    durable::{GroupLoad, JobState, LimitFor, LimitInfo, Scope},
 };
 
 /// Of each table, and of the groups on one line.
@@ -28,10 +28,31 @@ struct LimitsPage {
     limits: Vec<LimitLine>,
     pauses: Vec<PauseLine>,
     lines_left_out: Figure,
+    /// The busiest groups of each name that has limits for groups.
+    groups: Vec<(String, Vec<GroupLoad>)>,
     #[serde(skip)]
-    names: Vec<String>,
+    names: BTreeSet<String>,
     #[serde(skip)]
     may_act: bool,
+    /// What the forms start from.
+    #[serde(skip)]
+    typed: FormFields,
+    #[serde(skip)]
+    mistake: Option<Trouble>,
+}
+
+impl LimitsPage {
+    /// What was typed in a field of the form for this verb.
+    fn value(&self, verb: &str, field: &str) -> &str {
+        if self.typed.exact("do") == verb { self.typed.exact(field) } else { "" }
+    }
+
+    /// What is wrong with it. A mistake that names no field goes by the group's.
+    fn wrong(&self, verb: &str, field: &str) -> Option<&str> {
+        let mistake = self.mistake.as_ref().filter(|_| self.typed.exact("do") == verb)?;
+        (mistake.field == field || mistake.field.is_empty() && field == "group")
+            .then_some(&*mistake.cause)
+    }
 }
 
 #[derive(Serialize)]
@@ -48,6 +69,10 @@ struct LimitLine {
     is_declared: bool,
     /// For a limit of a whole name: how many of its jobs are due.
     due: Option<Figure>,
+    running: Option<Figure>,
+    /// The page with its values in the form.
+    #[serde(skip)]
+    edit: String,
     waiting_groups: Vec<WaitingGroup>,
     more_groups: Figure,
     #[serde(skip)]
@@ -83,7 +108,11 @@ fn governs(limit: &LimitInfo, group: &str, with_own: &HashSet<(&str, &str)>) -> 
     }
 }
 
-pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
+/// `refused` is a form that was sent from this page, and its mistake.
+pub(super) async fn page(
+    view: StoreView<'_>,
+    refused: Option<(&FormFields, Trouble)>,
+) -> Result<HttpResponse, Trouble> {
     let (limits, pauses) = (ask(view.jobs.limits()).await?, ask(view.jobs.pauses()).await?);
     let (held, survey) =
         futures::future::join(ask(view.jobs.limited_groups()), view.surveyor.survey()).await;
@@ -102,9 +131,20 @@ pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
             group: group.to_string(),
             link: link("jobs", &[("state", "scheduled"), ("name", name), ("group", group)]),
         };
-        let counts = survey.counts.iter().find(|it| applies_to == "name" && it.name() == name);
+        let counts =
+            survey.health.counts().iter().find(|it| applies_to == "name" && it.name() == name);
         let target = query_string(&[("name", name), ("applies_to", applies_to), ("group", group)]);
+        let [concurrency, burst] = [limit.max_concurrency(), limit.burst()]
+            .map(|it| it.map(|it| it.to_string()).unwrap_or_default());
+        let per_second = limit.per_second().map(|it| it.to_string()).unwrap_or_default();
+        let values = query_string(&[
+            ("concurrency", &concurrency),
+            ("per_second", &per_second),
+            ("burst", &burst),
+        ]);
         LimitLine {
+            edit: format!("limits?do=set_limit&{target}&{values}#set-limit"),
+            running: counts.map(|it| Figure(it.in_state(JobState::Running))),
             name: name.into(),
             applies_to,
             group: own_group(info).map(|(_, group)| group.into()),
@@ -122,7 +162,7 @@ pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
     let left_out =
         limits.len().saturating_sub(LINES_SHOWN) + pauses.len().saturating_sub(LINES_SHOWN);
     let pauses = pauses.into_iter().take(LINES_SHOWN).map(|scope| PauseLine {
-        words: scope_in_words(&scope),
+        words: scope.to_string(),
         resume: view.scope_button(Verb::Resume, &scope),
         scope,
     });
@@ -130,8 +170,16 @@ pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
         limits: lines.collect(),
         pauses: pauses.collect(),
         lines_left_out: Figure(left_out as u64),
-        names: survey.counts.iter().map(|it| it.name().into()).collect(),
+        groups: survey
+            .groups
+            .iter()
+            .map(|(name, loads)| (name.clone(), loads.iter().take(GROUPS_SHOWN).cloned().collect()))
+            .collect(),
+        names: view.known_names().await?,
         may_act: view.visit.may_act,
+        typed: refused.as_ref().map_or(&view.visit.query, |it| it.0).clone(),
+        mistake: refused.map(|it| it.1),
     };
-    Ok(view.visit.show("Limits", &page))
+    let status = if page.mistake.is_some() { StatusCode::BAD_REQUEST } else { StatusCode::OK };
+    Ok(view.visit.answer(status, "Limits", &page))
 }

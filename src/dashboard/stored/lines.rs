@@ -7,7 +7,7 @@ use crate::{
         text::{Lapse, RelativeTime, ShownTime, link, query_string},
         visit::Visit,
     },
-    durable::{JobInfo, JobPage, RunOutcome, RunRecord},
+    durable::{JobInfo, JobPage, JobState, RunOutcome, RunRecord, Scope},
 };
 
 #[derive(Serialize)]
@@ -25,6 +25,11 @@ pub(super) struct JobLine {
     pub(super) failed_at: Option<RelativeTime>,
     pub(super) last_ended_at: Option<RelativeTime>,
     pub(super) progress: Option<(u64, u64)>,
+    /// The error of the failure that it keeps.
+    pub(super) failure: Option<String>,
+    /// A pause that its state does not show.
+    pub(super) pause: Option<String>,
+    pub(super) is_stopping: bool,
 }
 
 impl JobLine {
@@ -42,6 +47,25 @@ impl JobLine {
             failed_at: job.failed_at().map(|at| visit.relative(at)),
             last_ended_at: job.last_ended_at().map(|at| visit.relative(at)),
             progress: job.progress(),
+            failure: job.failure().map(Into::into),
+            pause: job
+                .paused_at()
+                .filter(|_| job.state() != JobState::Paused)
+                .map(|_| "paused".into()),
+            is_stopping: job.is_stopping(),
+        }
+    }
+
+    /// Also says whether one of these pauses holds it.
+    pub(super) fn under(visit: &Visit, job: &JobInfo, pauses: &[Scope]) -> Self {
+        let (line, has_ended) = (
+            JobLine::new(visit, job),
+            matches!(job.state(), JobState::Finished | JobState::Failed),
+        );
+        let wider = pauses.iter().find(|it| !has_ended && it.covers(job.name(), job.group()));
+        JobLine {
+            pause: wider.map(|it| format!("paused with {it}")).or(line.pause.clone()),
+            ..line
         }
     }
 }

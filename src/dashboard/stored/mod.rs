@@ -8,8 +8,11 @@ mod limits;
 mod lines;
 mod list;
 mod order;
+mod proposal;
+mod question;
 mod replicas;
 mod schedules;
+mod steps;
 mod summary;
 mod verb;
 mod view;
@@ -18,7 +21,7 @@ use actix_web::{HttpResponse, web};
 
 use super::{
     chart::Charts,
-    concern::Concern,
+    concern::ConcernLine,
     visit::{Trouble, Visit},
 };
 pub(super) use summary::NameTable;
@@ -35,7 +38,7 @@ pub(super) async fn route(
         "job" => job::page(view).await,
         "schedules" => schedules::page(view).await,
         "failures" => failures::page(view).await,
-        "limits" => limits::page(view).await,
+        "limits" => limits::page(view, None).await,
         "replicas" => replicas::page(view).await,
         "act" => act::serve(view, body).await,
         _ => return None,
@@ -45,7 +48,7 @@ pub(super) async fn route(
 /// The store's part of the overview.
 pub(super) async fn summary(
     visit: &Visit,
-) -> Result<Option<(Vec<Concern>, Charts, NameTable)>, Trouble> {
+) -> Result<Option<(Vec<ConcernLine>, Charts, NameTable)>, Trouble> {
     let Some(view) = StoreView::of(visit) else { return Ok(None) };
     summary::gather(view).await.map(Some)
 }

@@ -7,7 +7,6 @@ use jiff::{Span, SpanRelativeTo, Timestamp, civil::DateTime};
 use super::{
     filter::{JobFilter, scope_of},
     verb::Verb,
-    view::scope_in_words,
 };
 use crate::{
     dashboard::visit::{FormFields, Trouble},
@@ -24,11 +23,6 @@ pub(super) enum Order {
     /// Names and keys.
     Chosen(Vec<(String, String)>),
     Matching(JobFilter, Query),
-    /// The failures of a name that have this cause.
-    WithCause {
-        name: String,
-        cause: String,
-    },
     /// A pause or its end, which covers jobs that are stored later too.
     Whole(Scope),
     /// The id of a refused message.
@@ -63,9 +57,10 @@ fn nested(value: &str, known: &[&str], whole: &str) -> Result<FormFields, Troubl
 impl Order {
     /// A row's button has exact values, in a query string, and a form has what was typed.
     pub(super) fn read(verb: Verb, form: &FormFields) -> Result<Order, Trouble> {
-        let has = |field| form.0.iter().any(|it| it.0 == field);
+        let has = |field| form.has(field);
         let takes = |fields: &[&str]| {
-            let known = [fields, verb.inputs(), &["do", "confirmed", "back", "then"]].concat();
+            let known =
+                [fields, verb.inputs(), &["do", "confirmed", "back", "ask", "plan"]].concat();
             check_fields(form, &known, "this form")
         };
         match verb {
@@ -104,13 +99,22 @@ impl Order {
                 takes(&[LIMIT_TARGET, ["concurrency", "per_second", "burst"]].concat())?;
                 Order::limit(LIMIT_TARGET.map(|field| form.typed(field)), Some(limit(form)?))
             }
+            Verb::SendSignal | Verb::EditPayload => {
+                match takes(&["job"]).and_then(|()| Order::chosen(form))? {
+                    Order::Chosen(jobs) if jobs.len() == 1 => Ok(Order::Chosen(jobs)),
+                    _ => Err(Trouble::bad("That is for one job at a time.")),
+                }
+            }
             _ if has("cause") => {
                 takes(&["cause"])?;
                 let it = nested(form.exact("cause"), &["name", "error"], "a cause")?;
-                Ok(Order::WithCause {
-                    name: it.exact("name").into(),
-                    cause: it.exact("error").into(),
-                })
+                let [state, name, cause] =
+                    ["failures", it.exact("name"), it.exact("error")].map(String::from);
+                if name.is_empty() || cause.is_empty() {
+                    return Err(Trouble::bad("A cause has a name and an error."));
+                }
+                let filter = JobFilter { state, name, cause, ..JobFilter::default() };
+                filter.query().map(|query| Order::Matching(filter, query))
             }
             // Rows may be ticked as well, and "all that match" includes them.
             _ if has("all") => {
@@ -129,7 +133,8 @@ impl Order {
             ("each_group", "") => LimitFor::EachGroup,
             ("" | "group", group) => LimitFor::Group(group.into()),
             _ => {
-                return Err(Trouble::bad(
+                return Err(Trouble::in_field(
+                    "group",
                     "A limit is for all of a name's jobs, for each group, or for one group. \
                      Only the last takes a group.",
                 ));
@@ -161,10 +166,7 @@ impl Order {
                 Vec::from_iter(jobs.iter().map(|(name, key)| format!("{name} / {key}"))).join(", ")
             }
             Order::Matching(filter, _) => format!("all {}", filter.in_words()),
-            Order::WithCause { name, cause } => {
-                format!("all jobs named {name} that failed with: {cause}")
-            }
-            Order::Whole(scope) => scope_in_words(scope),
+            Order::Whole(scope) => scope.to_string(),
             Order::Message(id) => format!("the refused message {id}"),
             Order::Retire(filter, _, revision) => {
                 format!("{} with a revision below {revision}", filter.in_words())
@@ -191,45 +193,62 @@ pub(super) fn action(verb: Verb, form: &FormFields) -> Result<Option<Action>, Tr
         Verb::Reschedule => Action::Reschedule(time(form, "at")?),
         Verb::SetPriority => {
             let priority = number(form, "priority", "a whole number from -128 to 127")?;
-            Action::SetPriority(priority.ok_or(Trouble::bad("Give a priority."))?)
+            Action::SetPriority(priority.ok_or(Trouble::in_field("priority", "Give a priority."))?)
         }
         Verb::Backfill => {
             let (from, to) = (time(form, "from")?, time(form, "to")?);
             if to < from {
-                return Err(Trouble::bad("The range ends before it begins."));
+                return Err(Trouble::in_field("to", "The range ends before it begins."));
             }
             Action::backfill(from..=to, pace(form.typed("pace"))?)
         }
-        Verb::Retire | Verb::SetLimit | Verb::ClearLimit => return Ok(None),
+        Verb::Retire | Verb::SetLimit | Verb::ClearLimit | Verb::SendSignal | Verb::EditPayload => {
+            return Ok(None);
+        }
     }))
 }
 
-fn number<T: FromStr>(form: &FormFields, name: &str, kind: &str) -> Result<Option<T>, Trouble> {
+fn number<T: FromStr>(
+    form: &FormFields,
+    name: &'static str,
+    kind: &str,
+) -> Result<Option<T>, Trouble> {
     let text = Some(form.typed(name)).filter(|it| !it.is_empty());
-    let refusal = |text| Trouble::bad(format!("`{name}` must be {kind}, and {text:?} is not."));
+    let refusal =
+        |text| Trouble::in_field(name, format!("That must be {kind}, and {text:?} is not."));
     text.map(|text| text.parse().map_err(|_| refusal(text))).transpose()
 }
 
 fn limit(form: &FormFields) -> Result<Limit, Trouble> {
     let concurrency = number(form, "concurrency", "a whole number")?;
     let limit = concurrency.map_or(Limit::none(), |most| Limit::none().concurrency(most));
-    match (number(form, "per_second", "a number")?, number(form, "burst", "a whole number")?) {
-        (Some(rate), burst) => Ok(limit.rate(rate, burst.unwrap_or(1))),
-        (None, Some(_)) => Err(Trouble::bad("A burst needs `per_second` too.")),
-        (None, None) => Ok(limit),
-    }
+    let rate: Option<f64> = number(form, "per_second", "a number")?;
+    let (field, why) = match (concurrency, rate, number(form, "burst", "a whole number")?) {
+        (Some(0), ..) => {
+            ("concurrency", "That must be at least 1. To stop them all, pause the jobs instead.")
+        }
+        (_, Some(rate), _) if !rate.is_finite() || rate <= 0.0 => {
+            ("per_second", "That must be a positive number.")
+        }
+        (_, _, Some(0)) => ("burst", "That must be at least 1."),
+        (_, None, Some(_)) => ("per_second", "A burst needs a rate too."),
+        (_, Some(rate), burst) => return Ok(limit.rate(rate, burst.unwrap_or(1))),
+        (_, None, None) => return Ok(limit),
+    };
+    Err(Trouble::in_field(field, why))
 }
 
 /// A time with an offset, or one without in the form's `zone`.
-fn time(form: &FormFields, name: &str) -> Result<Timestamp, Trouble> {
+fn time(form: &FormFields, name: &'static str) -> Result<Timestamp, Trouble> {
     let text = form.typed(name);
     if let Ok(time) = text.parse() {
         return Ok(time);
     }
     let refusal = |_| {
-        Trouble::bad(format!(
-            "`{name}` must be a time such as 2027-03-27 14:30, and {text:?} is not."
-        ))
+        Trouble::in_field(
+            name,
+            format!("That must be a time such as 2027-03-27 14:30, and {text:?} is not."),
+        )
     };
     let civil: DateTime = text.parse().map_err(refusal)?;
     let zone = match form.typed("zone") {
@@ -238,7 +257,7 @@ fn time(form: &FormFields, name: &str) -> Result<Timestamp, Trouble> {
         name => jiff::tz::TimeZone::get(name),
     };
     zone.and_then(|zone| zone.to_timestamp(civil))
-        .map_err(|why| Trouble::bad(format!("The time cannot be used: {why}.")))
+        .map_err(|why| Trouble::in_field("zone", format!("The time cannot be used: {why}.")))
 }
 
 fn pace(text: &str) -> Result<Duration, Trouble> {
@@ -248,7 +267,10 @@ fn pace(text: &str) -> Result<Duration, Trouble> {
         span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
     };
     let refusal = || {
-        Trouble::bad(format!("The pace must be a duration such as 10s or 5m, and {text:?} is not."))
+        Trouble::in_field(
+            "pace",
+            format!("The pace must be a duration such as 10s or 5m, and {text:?} is not."),
+        )
     };
     seconds.or_else(span).ok_or_else(refusal)
 }

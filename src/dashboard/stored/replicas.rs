@@ -5,12 +5,18 @@ use askama::Template;
 use serde::Serialize;
 
 use super::view::{StoreView, ask};
-use crate::dashboard::{text::RelativeTime, visit::Trouble};
+use crate::{
+    dashboard::{text::RelativeTime, visit::Trouble},
+    durable::ReplicaInfo,
+};
+
+const DEAD_SHOWN: usize = 50;
 
 #[derive(Template, Serialize)]
 #[template(path = "replicas.html")]
 struct ReplicasPage {
     replicas: Vec<ReplicaLine>,
+    dead: Vec<ReplicaLine>,
 }
 
 #[derive(Serialize)]
@@ -23,13 +29,17 @@ struct ReplicaLine {
 }
 
 pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
-    let replicas = ask(view.jobs.replicas()).await?;
-    let replicas = replicas.iter().map(|it| ReplicaLine {
+    let line = |it: &ReplicaInfo| ReplicaLine {
         name: it.name().into(),
         version: it.version().into(),
         handlers: it.handlers().into(),
         started_at: view.visit.relative(it.started_at()),
         seen_at: view.visit.relative(it.seen_at()),
-    });
-    Ok(view.visit.show("Replicas", &ReplicasPage { replicas: replicas.collect() }))
+    };
+    let (replicas, mut dead) =
+        ask(futures::future::try_join(view.jobs.replicas(), view.jobs.dead_replicas())).await?;
+    dead.sort_by_key(|it| std::cmp::Reverse(it.seen_at()));
+    let (replicas, dead) =
+        (replicas.iter().map(line).collect(), dead.iter().take(DEAD_SHOWN).map(line).collect());
+    Ok(view.visit.show("Replicas", &ReplicasPage { replicas, dead }))
 }

@@ -12,7 +12,7 @@ use super::{
     view::{PostButton, StoreView, ask},
 };
 use crate::{
-    dashboard::{trial::CalendarTrial, visit::Trouble},
+    dashboard::{text::RelativeTime, trial::CalendarTrial, visit::Trouble},
     durable::{History, Query},
 };
 
@@ -37,6 +37,7 @@ struct ScheduleLine {
     job: JobLine,
     schedule: String,
     revision: Option<u32>,
+    last_success: Option<RelativeTime>,
     /// Newest first.
     runs: Vec<RunLine>,
     #[serde(skip)]
@@ -47,19 +48,21 @@ pub(super) async fn page(view: StoreView<'_>) -> Result<HttpResponse, Trouble> {
     let visit = view.visit;
     let query = paged(Query::declared().without_payloads(), &visit.query, PAGE_SIZE);
     let (page, mut schedules) = (ask(view.jobs.list(query)).await?, Vec::new());
+    let pauses = ask(view.jobs.pauses()).await?;
     let histories = page
         .jobs()
         .iter()
         .map(|info| view.jobs.history(History::of_job(info.name(), info.key()).limit(RUNS_SHOWN)));
     for (info, history) in page.jobs().iter().zip(ask(try_join_all(histories)).await?) {
-        let job = JobLine::new(visit, info);
+        let job = JobLine::under(visit, info, &pauses);
         let verbs = [Verb::RunNow, Verb::Pause, Verb::Resume].into_iter();
-        let verbs = verbs.filter(|verb| verb.suits(info.state(), false));
+        let verbs = verbs.filter(|verb| verb.suits_job(info));
         schedules.push(ScheduleLine {
             buttons: verbs.map(|verb| view.button(verb, "job", &job.id)).collect(),
             job,
             schedule: info.describe_schedule(),
             revision: info.revision(),
+            last_success: info.last_success().map(|at| visit.relative(at)),
             runs: history.runs().iter().map(|run| RunLine::new(visit, run)).collect(),
         });
     }

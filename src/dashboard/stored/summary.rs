@@ -1,27 +1,22 @@
 //! The store's part of the overview.
 
-use std::time::Duration;
-
 use askama::Template;
 use serde::Serialize;
 
 use super::{
     verb::Verb,
-    view::{PostButton, StoreView, ask, scope_in_words},
+    view::{PostButton, StoreView, ask},
 };
 use crate::{
     dashboard::{
         chart::Charts,
-        concern::Concern,
-        survey::Survey,
-        text::{Figure, Lapse, RelativeTime, link, several},
-        visit::Trouble,
+        concern::ConcernLine,
+        text::{Figure, Lapse, RelativeTime, link},
+        visit::{Trouble, Visit},
     },
-    durable::{JobState, RefusedMessage, ReplicaInfo, Scope},
+    durable::{Concern, ConcernKind, JobState, Scope, Severity},
+    words::several,
 };
-
-/// A job that has been due for this long is worth a look.
-const BEHIND: Duration = Duration::from_secs(60);
 
 /// How many concerns of one kind are named.
 const OF_A_KIND: usize = 4;
@@ -57,91 +52,68 @@ struct StateCount {
     link: String,
 }
 
-fn concerns(
-    survey: &Survey,
-    pauses: &[Scope],
-    replicas: &[ReplicaInfo],
-    refused: &[RefusedMessage],
-) -> Vec<Concern> {
-    let (mut unhandled, mut behind) = (Vec::new(), Vec::new());
-    for counts in survey.counts.iter() {
-        let (name, Some(wait)) = (counts.name(), counts.oldest_due()) else { continue };
-        if pauses
-            .iter()
-            .any(|it| it.job_group().is_none() && it.job_name().is_none_or(|it| it == name))
-        {
-            continue;
-        }
-        let detail =
-            format!("{} due, the oldest for {}.", several(counts.due(), "job"), Lapse(wait));
-        if !replicas.iter().any(|it| it.handlers().iter().any(|it| it == name)) {
-            unhandled.push(Concern::urgent(
-                format!("No replica handles {name}"),
-                detail,
-                "replicas",
-            ));
-        } else if wait >= BEHIND {
-            let jobs = link("jobs", &[("state", "scheduled"), ("name", name)]);
-            behind.push(Concern::mild(format!("{name} is behind"), detail, jobs));
+/// Where to look next.
+fn link_of(concern: &Concern) -> String {
+    let name = concern.name.as_deref().unwrap_or_default();
+    let jobs = |state| link("jobs", &[("state", state), ("name", name)]);
+    match (concern.kind, &concern.key) {
+        (_, Some(key)) => link("job", &[("name", name), ("key", key)]),
+        (ConcernKind::AttemptsFailing, _) => jobs("retrying"),
+        (ConcernKind::Backlog, _) => jobs("scheduled"),
+        (ConcernKind::Failures | ConcernKind::RefusedMessages, _) => "failures".into(),
+        (ConcernKind::Pause, _) => "limits".into(),
+        _ => "replicas".into(),
+    }
+}
+
+/// The worst few of each kind, and how many more there are, unless `all` are asked for.
+fn concern_lines(visit: &Visit, concerns: &[Concern]) -> Vec<ConcernLine> {
+    let shown = if visit.query.typed("concerns") == "all" { usize::MAX } else { OF_A_KIND };
+    let mut lines = Vec::new();
+    for alike in concerns.chunk_by(|a, b| (a.kind, a.severity) == (b.kind, b.severity)) {
+        let (kind, is_urgent) = (alike[0].kind.as_str(), alike[0].severity == Severity::Urgent);
+        lines.extend(alike.iter().take(shown).map(|it| ConcernLine {
+            id: format!("{kind} {:?} {:?}", it.name, it.key),
+            is_urgent,
+            what: it.what.clone(),
+            detail: it.cause.clone(),
+            since: it.since.map(|at| visit.relative(at)),
+            link: link_of(it),
+        }));
+        if let more @ 1.. = alike.len().saturating_sub(shown) {
+            let what = format!("And {} like that", several(more as u64, "other"));
+            lines.push(ConcernLine {
+                id: kind.into(),
+                is_urgent,
+                ..ConcernLine::mild(what, "", "overview?concerns=all")
+            });
         }
     }
-    let causes = &survey.causes.0;
-    let failed = causes.first().map(|commonest| {
-        let count = several(causes.iter().map(|it| it.count).sum(), "job");
-        let lead = if causes.iter().any(|it| it.is_partial) { "Over " } else { "" };
-        let detail = format!("Most often {}: {}", commonest.name, commonest.cause);
-        Concern::urgent(format!("{lead}{count} failed for good"), detail, "failures")
-    });
-    let refused = refused.first().map(|latest| {
-        let detail = format!("The latest was for {}: {}", latest.name(), latest.reason());
-        Concern::urgent(
-            "Messages from the application's transactions were refused",
-            detail,
-            "failures",
-        )
-    });
-    let paused = pauses.iter().map(|scope| {
-        let what = format!("There is a pause on {}", scope_in_words(scope));
-        Concern::mild(what, "None of them starts until it is resumed.", "limits")
-    });
-    let mixed = replicas.windows(2).any(|it| it[0].version() != it[1].version()).then(|| {
-        Concern::mild(
-            "Replicas run different versions",
-            "That is expected during a deploy.",
-            "replicas",
-        )
-    });
-    let [unhandled, behind] = [unhandled, behind].map(|it| it.into_iter().take(OF_A_KIND));
-    let urgent = unhandled.chain(failed).chain(refused);
-    urgent.chain(behind).chain(paused.take(OF_A_KIND)).chain(mixed).collect()
+    lines
 }
 
 pub(super) async fn gather(
     view: StoreView<'_>,
-) -> Result<(Vec<Concern>, Charts, NameTable), Trouble> {
-    let jobs = view.jobs;
-    let live = ask(futures::future::try_join3(
-        jobs.pauses_after(None, NAMES_SHOWN),
-        jobs.replicas(),
-        jobs.refused_messages(),
-    ));
-    let (live, survey) = futures::future::join(live, view.surveyor.survey()).await;
+) -> Result<(Vec<ConcernLine>, Charts, NameTable), Trouble> {
+    let (live, survey) = futures::future::join(
+        ask(view.jobs.pauses_after(None, NAMES_SHOWN)),
+        view.surveyor.survey(),
+    )
+    .await;
     let (concerns, pauses) = match (live, survey.error.clone().map(Trouble::from)) {
         (Err(it), _) | (_, Some(it)) => {
-            (vec![Concern::urgent(it.error, it.cause, "replicas")], Vec::new())
+            (vec![ConcernLine::urgent(it.error, it.cause, "replicas")], Vec::new())
         }
-        (Ok((pauses, ..)), None) if survey.taken_at.is_none() => (
-            vec![Concern::mild("The store is being counted", "That takes a moment.", "jobs")],
+        (Ok(pauses), None) if survey.taken_at.is_none() => (
+            vec![ConcernLine::mild("The store is being counted", "That takes a moment.", "jobs")],
             pauses,
         ),
-        (Ok((pauses, replicas, refused)), None) => {
-            (concerns(&survey, &pauses, &replicas, &refused), pauses)
-        }
+        (Ok(pauses), None) => (concern_lines(view.visit, survey.health.concerns()), pauses),
     };
     let toggle = |scope: &Scope| {
         view.scope_button(if pauses.contains(scope) { Verb::Resume } else { Verb::Pause }, scope)
     };
-    let names = survey.counts.iter().take(NAMES_SHOWN).map(|counts| {
+    let names = survey.health.counts().iter().take(NAMES_SHOWN).map(|counts| {
         let (name, scope) = (counts.name(), Scope::all().name(counts.name()));
         let states = JobState::ALL.iter().map(|&state| StateCount {
             state: state.as_str(),
@@ -163,10 +135,10 @@ pub(super) async fn gather(
     let table = NameTable {
         counted_at: survey.taken_at.map(|at| view.visit.relative(at)),
         names: names.collect(),
-        names_left_out: Figure(survey.counts.len().saturating_sub(NAMES_SHOWN) as u64),
+        names_left_out: Figure(survey.health.counts().len().saturating_sub(NAMES_SHOWN) as u64),
         pause: pause.labelled(label),
     };
     let about =
-        ["jobs finished", "failed attempts", "jobs due and waiting", "p99, from due to start"];
+        ["jobs finished", "failed attempts", "jobs due and waiting", "worst, from due to start"];
     Ok((concerns, Charts::new(view.visit, &view.surveyor.trend.lock(), about)?, table))
 }

@@ -1,6 +1,6 @@
 //! What a form can ask for, and the words for it.
 
-use crate::durable::JobState;
+use crate::durable::{JobInfo, JobState};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Verb {
@@ -18,6 +18,8 @@ pub(super) enum Verb {
     Retire,
     SetLimit,
     ClearLimit,
+    SendSignal,
+    EditPayload,
 }
 
 use Verb::*;
@@ -39,7 +41,13 @@ impl Verb {
     ];
 
     pub(super) fn parse(word: &str) -> Option<Verb> {
-        let mut all = Verb::ON_JOBS.into_iter().chain([Retire, SetLimit, ClearLimit]);
+        let mut all = Verb::ON_JOBS.into_iter().chain([
+            Retire,
+            SetLimit,
+            ClearLimit,
+            SendSignal,
+            EditPayload,
+        ]);
         all.find(|verb| verb.word().eq_ignore_ascii_case(word))
     }
 
@@ -115,6 +123,15 @@ impl Verb {
                 "Retired",
                 "Declared jobs with a lower revision end for good, unless this process has declared them.",
             ],
+            SendSignal => {
+                ["signal", "Send a signal to", "Sent a signal to", "Its workflow receives it once."]
+            }
+            EditPayload => [
+                "replace_payload",
+                "Replace the payload of",
+                "Replaced the payload of",
+                "Its run keeps its id, its checkpoint and its steps. Retry it next.",
+            ],
             SetLimit => ["set_limit", "Set limit", "Set the limit of", ""],
             ClearLimit => ["clear_limit", "Clear", "Cleared the limit that was set for", ""],
         }
@@ -140,6 +157,8 @@ impl Verb {
         match self {
             RunNow => "Run now".into(),
             SetPriority => "Priority…".into(),
+            SendSignal => "Send a signal…".into(),
+            EditPayload => "Edit payload…".into(),
             _ if self.needs_input() || self.is_destructive() => format!("{}…", self.command()),
             _ => self.command().into(),
         }
@@ -155,6 +174,8 @@ impl Verb {
             Reschedule => &["at", "zone"],
             SetPriority => &["priority"],
             Backfill => &["from", "to", "pace", "zone"],
+            SendSignal => &["signal", "value"],
+            EditPayload => &["payload"],
             _ => &[],
         }
     }
@@ -169,9 +190,23 @@ impl Verb {
             Delete => true,
             Retry | Dismiss => keeps_failure,
             _ if matches!(state, JobState::Failed | JobState::Finished) => false,
-            Resume => state == JobState::Paused,
+            Resume => matches!(state, JobState::Paused | JobState::Running),
             Pause => state != JobState::Paused,
             _ => true,
+        }
+    }
+
+    /// The same, for one job.
+    pub(super) fn suits_job(self, job: &JobInfo) -> bool {
+        match self {
+            _ if job.is_stopping() => false,
+            Pause | Resume if job.paused_at().is_some() != (self == Resume) => false,
+            Backfill if job.next_times(2).len() < 2 => false,
+            StopBackfill => job.backfill_next().is_some(),
+            Dismiss if job.pending_signals() > 0 && job.error().is_some() => true,
+            SendSignal => job.state() != JobState::Finished,
+            EditPayload => job.error().is_some() && job.state() != JobState::Running,
+            _ => self.suits(job.state(), job.failed_at().is_some()),
         }
     }
 }

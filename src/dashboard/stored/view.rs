@@ -1,6 +1,6 @@
 //! What every page of stored jobs needs: calls that cannot hang, and buttons.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use askama::{Template, filters::HtmlSafe};
 
@@ -11,7 +11,7 @@ use crate::{
         text::query_string,
         visit::{PAGE_PATIENCE, Trouble, Visit},
     },
-    durable::{Jobs, Scope, StoreError},
+    durable::{Jobs, Query, Scope, StoreError},
 };
 
 #[derive(Clone, Copy)]
@@ -25,6 +25,7 @@ pub(super) struct StoreView<'a> {
 #[derive(Template)]
 #[template(path = "button.html")]
 pub(super) struct PostButton {
+    id: String,
     is_shown: bool,
     pub(super) label: String,
     is_destructive: bool,
@@ -47,21 +48,46 @@ impl<'a> StoreView<'a> {
 
     /// This page's relative URL.
     pub(super) fn here(self) -> String {
-        let page = if self.visit.page.is_empty() { "overview" } else { &self.visit.page };
+        // The only page that answers a form is that of the limits.
+        let page = match &*self.visit.page {
+            "" => "overview",
+            "act" => "limits",
+            page => page,
+        };
         format!("{page}?{}", self.visit.query_string()).trim_end_matches('?').into()
     }
 
     pub(super) fn button(self, verb: Verb, target: &'static str, value: &str) -> PostButton {
-        let is_gone = self.visit.page == "job" && matches!(verb, Verb::Cancel | Verb::Delete);
-        let mut fields =
+        let fields =
             vec![("do", verb.word().into()), (target, value.into()), ("back", self.here())];
-        fields.extend(is_gone.then(|| ("then", "jobs".into())));
         PostButton {
+            id: format!("{}:{value}", verb.word()),
             is_shown: self.visit.may_act,
             label: verb.label(),
             is_destructive: verb.is_destructive(),
             fields,
         }
+    }
+
+    /// The names that have jobs or a handler, in order.
+    pub(super) async fn known_names(self) -> Result<BTreeSet<String>, Trouble> {
+        let (replicas, survey) =
+            futures::future::join(ask(self.jobs.replicas()), self.surveyor.survey()).await;
+        let handled = replicas?.into_iter().flat_map(|it| it.handlers().to_vec());
+        Ok(survey.health.counts().iter().map(|it| it.name().into()).chain(handled).collect())
+    }
+
+    /// Refuses a name that was typed, and that nothing in the store has.
+    pub(super) async fn check_name(self, name: &str) -> Result<(), Trouble> {
+        let has_jobs =
+            async || ask(self.jobs.list(Query::all().name(name).limit(1).without_payloads())).await;
+        if self.known_names().await?.contains(name) || !has_jobs().await?.jobs().is_empty() {
+            return Ok(());
+        }
+        Err(Trouble::in_field(
+            "name",
+            format!("There is no such name: no job or replica has {name:?}."),
+        ))
     }
 
     pub(super) fn scope_button(self, verb: Verb, scope: &Scope) -> PostButton {
@@ -94,18 +120,12 @@ impl From<StoreError> for Trouble {
             | StoreError::InvalidGroup
             | StoreError::Setting(_)
             | StoreError::Schedule(_)
+            | StoreError::Payload(_)
+            | StoreError::PayloadTooLarge(_)
+            | StoreError::Signal(_)
+            | StoreError::NoRecipient
             | StoreError::Unreadable(_) => Trouble::bad(cause),
             _ => Trouble::down("The store is not answering", cause),
         }
-    }
-}
-
-/// Such as "jobs named mail in the group acme".
-pub(super) fn scope_in_words(scope: &Scope) -> String {
-    match (scope.job_name(), scope.job_group()) {
-        (None, None) => "all jobs".into(),
-        (Some(name), None) => format!("jobs named {name}"),
-        (None, Some(group)) => format!("jobs in the group {group}"),
-        (Some(name), Some(group)) => format!("jobs named {name} in the group {group}"),
     }
 }

@@ -49,9 +49,9 @@ impl Jobs {
         let jobs = self.clone();
         async move {
             jobs.catch_up(InboxScan::all()).await?;
-            let payloads = query.payloads;
+            let (payloads, kind) = (query.payloads, query.task_kind());
             let (rows, next) =
-                jobs.ask(move |database| query.rows(database, payloads).boxed()).await?;
+                jobs.ask_as(kind, move |database| query.rows(database, payloads).boxed()).await?;
             Ok(JobPage { jobs: rows.into_iter().map(JobInfo::new).collect(), next })
         }
     }
@@ -82,9 +82,9 @@ impl Jobs {
     ) -> impl Future<Output = Result<u64, StoreError>> + Send + use<> {
         let jobs = self.clone();
         async move {
-            let scan = query.scan()?;
+            query.scan()?;
             jobs.catch_up(InboxScan::all()).await?;
-            jobs.ask_as(StoreTaskKind::Count, |database| database.count(scan)).await
+            jobs.ask_as(StoreTaskKind::Count, |database| query.count(database).boxed()).await
         }
     }
 
@@ -165,7 +165,7 @@ impl Jobs {
         }
     }
 
-    /// Why a job is not running. `None` if it is, or has ended, or does not exist.
+    /// Why a job is not running. `None` if it is, on a replica that is alive, or has ended, or does not exist.
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
@@ -264,6 +264,47 @@ impl Jobs {
         &self,
     ) -> impl Future<Output = Result<Vec<ReplicaInfo>, StoreError>> + Send + use<> {
         let jobs = self.clone();
-        async move { jobs.ask(|database| database.replicas()).await }
+        async move { jobs.ask(|database| database.replicas(true)).await }
+    }
+
+    /// The replicas with handlers whose heartbeats have ended in the last day without a shutdown, by name.
+    ///
+    /// # Errors
+    ///
+    /// A fault of the database.
+    pub fn dead_replicas(
+        &self,
+    ) -> impl Future<Output = Result<Vec<ReplicaInfo>, StoreError>> + Send + use<> {
+        let jobs = self.clone();
+        async move { jobs.ask(|database| database.replicas(false)).await }
+    }
+
+    /// Whether this process can use its store, for a readiness probe. It makes one small read.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// assert_eq!(jobs.ready().await, Ok(()));
+    /// jobs.drain(Duration::ZERO).await;
+    /// assert_eq!(jobs.ready().await, Err(StoreError::ShutDown));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// A fault of the database, or [`StoreError::ShutDown`] once it is draining.
+    pub fn ready(&self) -> impl Future<Output = Result<(), StoreError>> + Send + use<> {
+        let jobs = self.clone();
+        async move {
+            if jobs.0.handled.is_draining() {
+                return Err(StoreError::ShutDown);
+            }
+            jobs.ask(|database| database.scan(Scan::of(Scope::all(), 1))).await.map(drop)
+        }
     }
 }

@@ -1,15 +1,16 @@
 //! A stored job as users read it.
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use fastrand::Rng;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
+use super::causes::kept_error;
 use crate::{
     durable::{
         error::StoreError,
-        format::{JobKey, JobState, Micros, Row, RunOutcome},
+        format::{JobKey, JobState, Lease, Micros, Row, RunOutcome, Stage},
         model::{DecodedJob, Upcoming},
     },
     trace::TraceContext,
@@ -18,7 +19,7 @@ use crate::{
 /// A stored job, as it was when it was read.
 ///
 /// With the feature `serde` it serializes where the job stands, but not its payload, schedule,
-/// revision, trace, last outcome, parent or signals.
+/// revision, trace, last outcome, lease, parent or signals.
 ///
 /// ```
 /// # #[cfg(feature = "sqlite")]
@@ -73,6 +74,22 @@ pub struct JobInfo {
     parent: Option<JobKey>,
     #[cfg_attr(feature = "serde", serde(skip))]
     signals: usize,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    failure: Option<String>,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    lease: Option<Lease>,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    is_stopping: bool,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    repeats: bool,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    last_success: Option<Timestamp>,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    backfill_range: Option<RangeInclusive<Timestamp>>,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub(super) success_due: Option<Timestamp>,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub(super) is_unreadable: bool,
 }
 
 impl JobInfo {
@@ -80,7 +97,16 @@ impl JobInfo {
         let job = DecodedJob::decode(&row, Rng::with_seed(0)).ok();
         let job = job.as_ref();
         let ties = job.and_then(|job| job.progress.ties.as_deref());
+        let backfill = job.and_then(|job| job.progress.backfill.as_deref());
         JobInfo {
+            failure: kept_error(&row),
+            lease: job.and_then(|job| job.progress.runs.iter().find_map(|run| run.lease.clone())),
+            is_stopping: row.stage == Stage::Cancelled,
+            repeats: job.is_some_and(|job| job.spec.repeats()),
+            last_success: job.and_then(DecodedJob::last_success).map(Micros::timestamp),
+            backfill_range: backfill.map(|it| it.asked.0.timestamp()..=it.end.timestamp()),
+            success_due: job.and_then(DecodedJob::success_due).map(Micros::timestamp),
+            is_unreadable: job.is_none_or(|job| job.unreadable().is_some()),
             name: key.name.to_string(),
             key: key.key.to_string(),
             state: row.stage.state(),
@@ -208,6 +234,42 @@ impl JobInfo {
     /// How many [signals](crate::durable::Signal) it has been sent, and has yet to receive.
     pub fn pending_signals(&self) -> usize {
         self.signals
+    }
+
+    /// The error of the failure that it keeps. [`error`](JobInfo::error) may be that of a later run.
+    pub fn failure(&self) -> Option<&str> {
+        self.failure.as_deref()
+    }
+
+    /// When it last succeeded.
+    pub fn last_success(&self) -> Option<Timestamp> {
+        self.last_success
+    }
+
+    /// Whether it has a schedule that repeats.
+    pub fn repeats(&self) -> bool {
+        self.repeats
+    }
+
+    /// The replica that holds its attempt.
+    pub fn replica(&self) -> Option<&str> {
+        self.lease.as_ref()?.by.as_deref()
+    }
+
+    /// When that attempt began. It is known once the attempt's lease has been renewed.
+    pub fn running_since(&self) -> Option<Timestamp> {
+        Some(self.lease.as_ref()?.since?.timestamp())
+    }
+
+    /// Whether it was cancelled, and its attempt has yet to stop. Only [`Query::stopping`](crate::durable::Query::stopping)
+    /// finds such a job.
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping
+    }
+
+    /// The range of its backfill, in which [`backfill_next`](JobInfo::backfill_next) shows how far that is.
+    pub fn backfill_range(&self) -> Option<RangeInclusive<Timestamp>> {
+        self.backfill_range.clone()
     }
 
     /// Its schedule in plain English. The words may change in any release.

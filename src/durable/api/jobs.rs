@@ -23,7 +23,7 @@ use crate::{
         model::{Acted, Rules},
         runner::{Input, Unfinished},
         service::{Call, Handled, Mailbox, ResultWaiters, ServiceStatus, StoreTask, StoreTaskKind},
-        store::{Database, Reply},
+        store::{Database, Reply, Retention},
         transaction::{Answer, Op},
     },
     engine::CancelOutcome,
@@ -59,6 +59,7 @@ pub struct Jobs(pub(super) Arc<JobsInner>);
 pub(super) struct JobsInner {
     pub(super) mailbox: Mailbox,
     pub(super) rules: Rules,
+    pub(super) history: Retention,
     pub(super) call_timeout: Duration,
     pub(super) calls: mpsc::UnboundedSender<Call>,
     pub(super) tasks: mpsc::UnboundedSender<(StoreTaskKind, StoreTask)>,

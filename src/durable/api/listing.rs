@@ -1,9 +1,13 @@
 //! Which stored jobs to list, and finding a page of them through the indexes.
 
-use super::job_info::JobInfo;
+use super::{
+    causes::{cause_of, kept_error},
+    job_info::JobInfo,
+};
 use crate::durable::{
     error::StoreError,
-    format::{Filter, JobKey, JobState, Rows, Scope, Stage},
+    format::{Filter, JobKey, JobState, Row, Rows, Scope, Stage, storable},
+    service::StoreTaskKind,
     sizes::MAX_KEY,
     store::{Database, Scan},
 };
@@ -29,6 +33,7 @@ pub(super) const MAX_PAGE: usize = 1000;
 ///     (Query::declared(), "digest"),
 ///     (Query::all().group("acme"), "acme/report"),
 ///     (Query::all().key_prefix("acme/"), "acme/report"),
+///     (Query::all().key_containing("E/REP"), "acme/report"),
 /// ] {
 ///     let page = jobs.list(query.without_payloads()).await?;
 ///     let found = Vec::from_iter(page.jobs().iter().map(|job| (job.key(), job.payload_json())));
@@ -41,6 +46,9 @@ pub(super) const MAX_PAGE: usize = 1000;
 pub struct Query {
     pub(super) scope: Scope,
     prefix: String,
+    key_part: String,
+    error_part: Option<String>,
+    cause: Option<String>,
     pub(super) filter: Filter,
     after: Option<(String, String)>,
     limit: usize,
@@ -53,6 +61,9 @@ impl Query {
         Query {
             scope: Scope::all(),
             prefix: String::new(),
+            key_part: String::new(),
+            error_part: None,
+            cause: None,
             filter: Filter::All,
             after: None,
             limit: 100,
@@ -75,6 +86,12 @@ impl Query {
         Query { filter: Filter::Declared, ..Query::all() }
     }
 
+    /// The jobs that were cancelled or deleted while they ran, and whose attempts have yet to stop. No other
+    /// query finds them, and no action reaches them.
+    pub fn stopping() -> Self {
+        Query { filter: Filter::Stage(Stage::Cancelled), ..Query::all() }
+    }
+
     /// Only the jobs with this name.
     pub fn name(self, name: impl AsRef<str>) -> Self {
         Query { scope: self.scope.name(name), ..self }
@@ -88,6 +105,23 @@ impl Query {
     /// Only the jobs whose keys begin with exactly this.
     pub fn key_prefix(self, prefix: impl Into<String>) -> Self {
         Query { prefix: prefix.into(), ..self }
+    }
+
+    /// Only the jobs whose keys have this in them, with ASCII letters in either case. No index finds those, so it may
+    /// read every job.
+    pub fn key_containing(self, part: impl Into<String>) -> Self {
+        Query { key_part: part.into(), ..self }
+    }
+
+    /// Only the jobs whose latest [error](JobInfo::error) has this in it, with ASCII letters in either case.
+    pub fn error_containing(self, part: impl Into<String>) -> Self {
+        Query { error_part: Some(part.into()), ..self }
+    }
+
+    /// Only the jobs that keep a failure with this [cause](crate::durable::FailureGroup::cause).
+    pub fn failed_with(self, cause: impl Into<String>) -> Self {
+        let filter = if self.filter == Filter::All { Filter::Failures } else { self.filter };
+        Query { cause: Some(cause.into()), filter, ..self }
     }
 
     /// Starts after this job, which need not exist. It makes a cursor of any job's name and key.
@@ -106,6 +140,11 @@ impl Query {
         Query { payloads: false, ..self }
     }
 
+    /// The name that it is for, if it is for one, and how its keys begin.
+    pub fn name_and_prefix(&self) -> (Option<&str>, &str) {
+        (self.scope.job_name(), &self.prefix)
+    }
+
     pub(super) fn scan(&self) -> Result<Scan, StoreError> {
         self.scope.check()?;
         let mut scan = Scan { filter: self.filter, ..Scan::of(self.scope.clone(), self.limit) };
@@ -119,7 +158,31 @@ impl Query {
             let last = char::MAX.to_string().repeat(MAX_KEY / char::MAX.len_utf8() + 1);
             scan.keys = Some((self.prefix.clone(), format!("{}{last}", self.prefix)));
         }
+        if !self.key_part.is_empty() {
+            JobKey::new("any", &self.key_part)?;
+            scan.key_like = Some(pattern(&self.key_part.to_ascii_lowercase()));
+        }
+        scan.error_like = self.error_part.as_deref().map(storable).as_deref().map(pattern);
         Ok(scan)
+    }
+
+    /// A search must not hold up the look-ups that an index answers.
+    pub(super) fn task_kind(&self) -> StoreTaskKind {
+        let is_search = !self.key_part.is_empty() || self.error_part.is_some();
+        if is_search { StoreTaskKind::Count } else { StoreTaskKind::Lookup }
+    }
+
+    pub(super) async fn count(self, database: &dyn Database) -> Result<u64, StoreError> {
+        if self.cause.is_none() {
+            return database.count(self.scan()?).await;
+        }
+        let (mut next, mut count) = (Some(self.limit(MAX_PAGE)), 0);
+        while let Some(query) = next {
+            let rows;
+            (rows, next) = query.rows(database, false).await?;
+            count += rows.len() as u64;
+        }
+        Ok(count)
     }
 
     /// One page of rows, and the query for the next.
@@ -129,17 +192,35 @@ impl Query {
         payloads: bool,
     ) -> Result<(Rows, Option<Query>), StoreError> {
         // One row more shows whether another page follows.
-        let scan = Scan { limit: self.limit + 1, payloads, ..self.scan()? };
-        let mut rows = match scan.keys.is_some() && scan.scope.name.is_none() {
-            true => in_each_name(database, scan).await?,
-            false => database.scan(scan).await?,
+        let limit =
+            if self.cause.is_some() { self.limit.max(MAX_PAGE / 4) } else { self.limit } + 1;
+        let (mut scan, mut rows) = (Scan { limit, payloads, ..self.scan()? }, Rows::new());
+        let has_cause = |row: &Row| {
+            self.cause.is_none() || kept_error(row).map(|it| cause_of(&it)) == self.cause
         };
+        while rows.len() <= self.limit {
+            let found = match scan.keys.is_some() && scan.scope.name.is_none() {
+                true => in_each_name(database, scan.clone()).await?,
+                false => database.scan(scan.clone()).await?,
+            };
+            let rest = found
+                .get(limit - 1)
+                .map(|(last, _)| (last.name.to_string(), next_after(&last.key)));
+            rows.extend(found.into_iter().filter(|(_, row)| has_cause(row)));
+            let Some(from) = rest else { break };
+            scan.from = from;
+        }
         let has_more = rows.len() > self.limit;
         rows.truncate(self.limit);
         let next =
             rows.last().filter(|_| has_more).map(|(last, _)| self.after(&last.name, &last.key));
         Ok((rows, next))
     }
+}
+
+/// For `LIKE`: any text that has this part.
+fn pattern(part: &str) -> String {
+    format!("%{}%", part.replace('!', "!!").replace('%', "!%").replace('_', "!_"))
 }
 
 /// Names and keys hold no NUL, so this is the very next one.

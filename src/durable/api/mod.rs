@@ -1,6 +1,8 @@
 //! What users call: `Jobs`, its builder, `Run`, queries and actions.
 
+mod activity;
 mod builder;
+mod causes;
 mod closure;
 mod completion;
 mod context;
@@ -8,6 +10,7 @@ mod controls;
 mod counts;
 mod encode;
 mod enqueue;
+mod health;
 mod history;
 mod in_job;
 mod inbox;
@@ -19,6 +22,7 @@ mod middleware;
 mod name;
 mod operate;
 mod permits;
+mod plan;
 mod replay;
 mod results;
 mod run;
@@ -31,11 +35,13 @@ mod test_run;
 mod waiting;
 mod workflow;
 
+pub use activity::{Activity, GroupLoad};
 pub use builder::JobsBuilder;
 pub use completion::Completion;
 pub use controls::LimitInfo;
 pub use counts::JobCounts;
 pub use enqueue::Enqueue;
+pub use health::{Concern, ConcernKind, FailureGroup, Health, Severity};
 pub use history::{History, HistoryPage, RunRecord};
 pub use inbox::RefusedMessage;
 pub use job_info::JobInfo;
@@ -43,6 +49,7 @@ pub use jobs::Jobs;
 pub use listing::{JobPage, Query};
 pub use middleware::Next;
 pub use name::JobName;
+pub use plan::{ActionPlan, ActionSummary};
 pub use results::ResultError;
 pub use run::{Run, RunId};
 pub use signal::{Signal, SignalName};

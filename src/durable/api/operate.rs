@@ -9,7 +9,7 @@ use crate::{
     durable::{
         claim::Snapshot,
         error::StoreError,
-        format::{Filter, JobKey, Json, Scope},
+        format::{Filter, JobKey, Json, Rows, Scope},
         model::{Acted, Effect, check_payload},
         store::{InboxScan, Scan},
         transaction::{Answer, Op, Transaction},
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How many jobs a bulk action changes in one commit.
-const BULK_BATCH: usize = 500;
+pub(super) const BULK_BATCH: usize = 500;
 
 fn effect(answer: Answer) -> Result<Effect, StoreError> {
     match answer {
@@ -183,15 +183,9 @@ impl Jobs {
         async move {
             let job = job?;
             jobs.apply_messages(InboxScan::of_job(&job)).await?;
-            let (scan, scope) = (Scan::of_job(&job, false), Scope::of(&job.name, None));
+            let scan = Scan::of_job(&job, false);
             let rows = jobs.ask(|database| database.scan(scan)).await?;
-            let (now, _) = jobs.ask(|database| database.budgets(scope)).await?;
-            let mut snapshot =
-                Snapshot { now, rows: rows.into_iter().collect(), ..Snapshot::default() };
-            let ops = vec![(job, Op::Act(action, Filter::All))];
-            effect(
-                Transaction::of(jobs.0.rules.clone(), ops).apply(&mut snapshot).1.answers.remove(0),
-            )
+            effect(jobs.rehearse(rows, vec![(job, Op::Act(action, Filter::All))]).await?.remove(0))
         }
     }
 
@@ -270,26 +264,48 @@ impl Jobs {
         query: Query,
         revision: u32,
     ) -> impl Future<Output = Result<u64, StoreError>> + Send + use<> {
-        let (jobs, mut query) = (self.clone(), query);
+        let jobs = self.clone();
+        async move {
+            let (query, is_dropped) = jobs.retiring(query, revision)?;
+            jobs.change_all(query, Op::Retire { revision }, is_dropped).await
+        }
+    }
+
+    /// The query for the jobs to retire, and which of those that it finds are this process's to retire.
+    pub(super) fn retiring(
+        &self,
+        mut query: Query,
+        revision: u32,
+    ) -> Result<(Query, impl Fn(&JobKey) -> bool + Send), StoreError> {
         if query.filter == Filter::All {
             query.filter = Filter::Declared;
         }
-        async move {
-            if let Some((job, own)) =
-                jobs.0.declared.lock().iter().find(|(_, own)| **own < revision)
-            {
-                return Err(StoreError::setting(format!(
-                    "{:?} is declared with revision {own}: to retire with {revision}, declare every job with it",
-                    job.name
-                )));
-            }
-            let mut own =
-                HashSet::from_iter(jobs.0.declared.lock().keys().map(|job| job.name.clone()));
-            own.extend(jobs.0.handled.names().map(Into::into).chain(query.scope.name.clone()));
-            let is_dropped =
-                |job: &JobKey| own.contains(&job.name) && !jobs.0.declared.lock().contains_key(job);
-            jobs.change_all(query, Op::Retire { revision }, is_dropped).await
+        let declared = self.0.declared.lock().clone();
+        if let Some((job, own)) = declared.iter().find(|(_, own)| **own < revision) {
+            return Err(StoreError::setting(format!(
+                "{:?} is declared with revision {own}: to retire with {revision}, declare every job with it",
+                job.name
+            )));
         }
+        let mut own = HashSet::from_iter(declared.keys().map(|job| job.name.clone()));
+        own.extend(self.0.handled.names().map(Into::into).chain(query.scope.name.clone()));
+        Ok((query, move |job: &JobKey| {
+            own.contains(&job.name) && !self.0.declared.lock().contains_key(job)
+        }))
+    }
+
+    /// What the model answers to these ops on these rows, with nothing written.
+    pub(super) async fn rehearse(
+        &self,
+        rows: Rows,
+        ops: Vec<(JobKey, Op)>,
+    ) -> Result<Vec<Answer>, StoreError> {
+        let Some((job, _)) = ops.first() else { return Ok(Vec::new()) };
+        let scope = Scope::of(&job.name, None);
+        let (now, _) = self.ask(|database| database.budgets(scope)).await?;
+        let mut snapshot =
+            Snapshot { now, rows: rows.into_iter().collect(), ..Snapshot::default() };
+        Ok(Transaction::of(self.0.rules.clone(), ops).apply(&mut snapshot).1.answers)
     }
 
     async fn change_all(

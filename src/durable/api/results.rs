@@ -95,6 +95,20 @@ impl Jobs {
         async move { Ok(decode_output(&jobs.read_result(&job?).await?)?) }
     }
 
+    /// The same as it is stored, for a tool that does not know its type.
+    ///
+    /// # Errors
+    ///
+    /// As for [`result`](Jobs::result).
+    pub fn result_json<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+    ) -> impl Future<Output = Result<String, ResultError>> + Send + use<N> {
+        let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
+        async move { Ok(jobs.read_result(&job?).await?.get().into()) }
+    }
+
     /// Waits for a job to end, in any process, until a deadline such as a `Duration`. It waits through retries and
     /// through an outage of the store. If the job is replaced meanwhile, it waits for the new one.
     ///

@@ -67,6 +67,7 @@ impl JobsBuilder {
         let jobs = Jobs(Arc::new(JobsInner {
             mailbox: mailbox.clone(),
             rules: self.rules.clone(),
+            history: self.history,
             calls,
             tasks,
             call_timeout: self.call_timeout,

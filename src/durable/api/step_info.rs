@@ -12,6 +12,7 @@ use crate::durable::{
     format::{ChildEnding, JobKey, Json, Micros, OWN_MARK, StepStage, StoredStep},
     model::DecodedJob,
     store::{InboxScan, Scan},
+    transaction::StepRows,
 };
 
 /// Where a step stands.
@@ -33,6 +34,20 @@ pub enum StepState {
     Failed,
     /// The handler has gone on without it, as `select!` does with the branches that lose.
     Dropped,
+}
+
+impl StepState {
+    /// Such as `timed_out`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            StepState::Waiting => "waiting",
+            StepState::Retrying => "retrying",
+            StepState::Finished => "finished",
+            StepState::TimedOut => "timed_out",
+            StepState::Failed => "failed",
+            StepState::Dropped => "dropped",
+        }
+    }
 }
 
 /// One step that a workflow has recorded. A step whose first try is still running is not recorded yet.
@@ -188,15 +203,7 @@ impl Jobs {
     ) -> impl Future<Output = Result<Vec<StepInfo>, StoreError>> + Send + use<N> {
         let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
         async move {
-            let job = job?;
-            jobs.catch_up(InboxScan::of_job(&job)).await?;
-            let scan = Scan::of_job(&job, false);
-            let Some((_, row)) = jobs.ask(|database| database.scan(scan)).await?.pop() else {
-                return Ok(Vec::new());
-            };
-            let run = DecodedJob::decode(&row, Rng::with_seed(0))?.shown_run();
-            let Some((id, run)) = row.id.zip(run) else { return Ok(Vec::new()) };
-            let rows = jobs.ask(move |database| database.steps(id, run)).await?.into_iter();
+            let rows = jobs.saved_rows(job?).await?.into_iter();
             let rows = rows.filter(|(name, _)| !name.is_empty() && !name.starts_with(OWN_MARK));
             let read = |(name, value): (_, Arc<str>)| {
                 Ok(StepInfo { name, step: serde_json::from_str(&value)? })
@@ -208,5 +215,33 @@ impl Jobs {
             steps.sort_by_key(|it| it.step.number);
             Ok(steps)
         }
+    }
+
+    /// The [checkpoint](crate::durable::Run::save_checkpoint) of that same run, as it is stored.
+    ///
+    /// # Errors
+    ///
+    /// As for [`steps`](Jobs::steps).
+    pub fn checkpoint_json<N: AsRef<str>>(
+        &self,
+        name: N,
+        key: &str,
+    ) -> impl Future<Output = Result<Option<String>, StoreError>> + Send + use<N> {
+        let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
+        async move {
+            let rows = jobs.saved_rows(job?).await?;
+            Ok(rows.into_iter().find(|(name, _)| name.is_empty()).map(|(_, json)| json.to_string()))
+        }
+    }
+
+    async fn saved_rows(&self, job: JobKey) -> Result<StepRows, StoreError> {
+        self.catch_up(InboxScan::of_job(&job)).await?;
+        let scan = Scan::of_job(&job, false);
+        let Some((_, row)) = self.ask(|database| database.scan(scan)).await?.pop() else {
+            return Ok(Vec::new());
+        };
+        let run = DecodedJob::decode(&row, Rng::with_seed(0))?.shown_run();
+        let Some((id, run)) = row.id.zip(run) else { return Ok(Vec::new()) };
+        self.ask(move |database| database.steps(id, run)).await
     }
 }

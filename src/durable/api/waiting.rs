@@ -1,5 +1,7 @@
 //! Why a job is not running.
 
+use std::fmt;
+
 use fastrand::Rng;
 use jiff::Timestamp;
 
@@ -18,6 +20,14 @@ use crate::durable::{
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum WaitReason {
+    /// It shows as running, but the replica that holds it has died.
+    #[non_exhaustive]
+    DeadReplica {
+        /// That replica's name.
+        replica: String,
+        /// When its lease ends, and another replica may take the job over.
+        until: Timestamp,
+    },
     /// The job itself is paused.
     Paused,
     /// All the jobs of this scope are paused.
@@ -52,6 +62,38 @@ pub enum WaitReason {
     NoFreeWorker,
 }
 
+/// A sentence for a person, whose words may change in any release.
+impl fmt::Display for WaitReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let whose = |of: &LimitFor| if *of == LimitFor::Name { "name" } else { "group" };
+        match self {
+            WaitReason::DeadReplica { replica, until } => {
+                write!(
+                    f,
+                    "Its replica {replica} has died. Another can take it over from {until:.0}."
+                )
+            }
+            WaitReason::Paused => f.write_str("It is paused. Resume it to let it run."),
+            WaitReason::PausedWith(scope) => write!(f, "There is a pause on {scope}."),
+            WaitReason::Unreadable(_) => f.write_str("It waits for a replica that can read it."),
+            WaitReason::Steps { names, .. } => {
+                write!(f, "Its workflow waits in: {}.", names.join(", "))
+            }
+            WaitReason::NotDue(_) => f.write_str("It is not due yet."),
+            WaitReason::NoHandler => {
+                f.write_str("No replica that is alive has a handler for its name.")
+            }
+            WaitReason::Limit(of) => write!(f, "The limit of its {} is used up.", whose(of)),
+            WaitReason::Rate { applies_to, per_second } => {
+                write!(f, "The rate of its {} allows {per_second} a second.", whose(applies_to))
+            }
+            WaitReason::NoFreeWorker => {
+                f.write_str("The workers are busy with jobs that are ahead of it.")
+            }
+        }
+    }
+}
+
 // A stored rate is never NaN.
 impl Eq for WaitReason {}
 
@@ -62,7 +104,7 @@ pub(super) async fn why_waiting(
 ) -> Result<Option<WaitReason>, StoreError> {
     let job = DecodedJob::decode(&row, Rng::with_seed(0))?;
     let ready_at = match job.times() {
-        (Some(_lease), _) => return Ok(None),
+        (Some(until), _) => return dead_holder(database, &job, until).await,
         (None, None) if job.is_paused() || job.awaiting().is_none() => {
             return Ok(job.is_paused().then_some(WaitReason::Paused));
         }
@@ -89,7 +131,7 @@ pub(super) async fn why_waiting(
         return Ok(Some(WaitReason::NotDue(Micros::timestamp(ready_at))));
     }
     let handles = |replica: &ReplicaInfo| replica.handlers.iter().any(|name| **name == *key.name);
-    if !has_handler_here && !database.replicas().await?.iter().any(handles) {
+    if !has_handler_here && !database.replicas(true).await?.iter().any(handles) {
         return Ok(Some(WaitReason::NoHandler));
     }
     let has_own_limit =
@@ -104,4 +146,18 @@ pub(super) async fn why_waiting(
         Some(WaitReason::Rate { applies_to, per_second: budget.binding_rate(now)? })
     });
     Ok(full.or(rates.next()).or(Some(WaitReason::NoFreeWorker)))
+}
+
+async fn dead_holder(
+    database: &dyn Database,
+    job: &DecodedJob,
+    until: Micros,
+) -> Result<Option<WaitReason>, StoreError> {
+    let holds = |replica: &ReplicaInfo| job.progress.is_leased_by(&replica.name);
+    let dead =
+        database.replicas(false).await?.into_iter().filter(holds).max_by_key(|it| it.seen_at);
+    let Some(dead) = dead else { return Ok(None) };
+    // A replica that has restarted under the same name may be the holder.
+    let is_back = database.replicas(true).await?.iter().any(holds);
+    Ok((!is_back).then(|| WaitReason::DeadReplica { replica: dead.name, until: until.timestamp() }))
 }

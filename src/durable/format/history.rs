@@ -102,6 +102,8 @@ pub(crate) struct Record {
     pub(crate) count: u64,
     /// From 1, or 0 for occurrences that had none.
     pub(crate) attempt: u32,
+    /// It is the first start of its run, and not one after a wait or an action. This is not stored.
+    pub(crate) is_first: bool,
     /// Known only if the replica that made the attempt reported its end.
     pub(crate) started: Option<Micros>,
     pub(crate) ended: Micros,
@@ -111,7 +113,17 @@ pub(crate) struct Record {
 
 impl Record {
     pub(crate) fn not_run(outcome: RunOutcome, due: Micros, count: u64, ended: Micros) -> Self {
-        Record { outcome, due, count, attempt: 0, started: None, ended, error: None, replica: None }
+        Record {
+            outcome,
+            due,
+            count,
+            attempt: 0,
+            is_first: false,
+            started: None,
+            ended,
+            error: None,
+            replica: None,
+        }
     }
 }
 

@@ -55,6 +55,12 @@ pub(crate) struct Progress {
     /// The outcome and the end of the latest attempt.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) latest: Option<(String, Micros)>,
+    /// When a repeating job last succeeded.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) succeeded_at: Option<Micros>,
+    /// The earliest occurrence of a repeating job that has failed or was left out since then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) unmet: Option<Micros>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) backfill: Option<Box<Backfill>>,
     /// How many occurrences of a repeating job have come due, with those that had no run.
@@ -147,6 +153,9 @@ pub(crate) struct StoredRun {
 pub(crate) struct Lease {
     pub(crate) token: i64,
     pub(crate) until: Micros,
+    /// When its attempt was claimed. The first renewal puts it in, so that a quick job does not pay for it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) since: Option<Micros>,
     /// The holder's name. A lease that was migrated from format 1 has none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) by: Option<Arc<str>>,

@@ -22,6 +22,18 @@ pub struct Scope {
     pub(crate) group: Option<Arc<str>>,
 }
 
+/// Such as "jobs named mail in the group acme".
+impl std::fmt::Display for Scope {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.job_name(), self.job_group()) {
+            (None, None) => f.write_str("all jobs"),
+            (Some(name), None) => write!(f, "jobs named {name}"),
+            (None, Some(group)) => write!(f, "jobs in the group {group}"),
+            (Some(name), Some(group)) => write!(f, "jobs named {name} in the group {group}"),
+        }
+    }
+}
+
 impl Scope {
     /// Every job.
     pub const fn all() -> Self {
@@ -46,6 +58,18 @@ impl Scope {
     /// The group that it is narrowed to.
     pub fn job_group(&self) -> Option<&str> {
         self.group.as_deref()
+    }
+
+    /// Whether a job could be both among these and among the others.
+    pub fn overlaps(&self, other: &Scope) -> bool {
+        let meet = |a: Option<&str>, b: Option<&str>| a.zip(b).is_none_or(|(a, b)| a == b);
+        meet(self.job_name(), other.job_name()) && meet(self.job_group(), other.job_group())
+    }
+
+    /// Whether a job with this name and group is among these.
+    pub fn covers(&self, name: &str, group: Option<&str>) -> bool {
+        self.job_name().is_none_or(|own| own == name)
+            && self.job_group().is_none_or(|own| Some(own) == group)
     }
 
     pub(crate) fn of(name: &Arc<str>, group: Option<&Arc<str>>) -> Self {

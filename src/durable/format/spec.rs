@@ -220,10 +220,14 @@ impl Spec {
         serde_json::to_string(self).expect("a spec is numbers and strings").into()
     }
 
+    pub(crate) fn jitter(&self) -> Duration {
+        Duration::from_micros(self.jitter_us.unwrap_or(0))
+    }
+
     /// Fails if the calendar or its zone means nothing to this build.
     pub(crate) fn options(&self) -> Result<Options, StoreError> {
         let mut options = Options {
-            jitter: Duration::from_micros(self.jitter_us.unwrap_or(0)),
+            jitter: self.jitter(),
             overlap: self.overlap(),
             attempts: self.attempts(),
             ..Options::default()

@@ -76,6 +76,7 @@ impl DecodedJob {
     pub(super) fn resolve_failure(&mut self, again: bool, now: Micros) -> bool {
         let Some(failure) = self.progress.failed.take() else { return false };
         (self.row.failed_at, self.row.error) = (None, None);
+        self.progress.unmet.take_if(|_| !again);
         if again {
             let (round, retry_at) = (failure.run.round.saturating_add(1), Some(now));
             self.progress.runs.push(StoredRun {

@@ -44,6 +44,7 @@ mod occurrences;
 mod put;
 mod reschedule;
 mod runs;
+mod success;
 mod ties;
 mod times;
 mod upcoming;

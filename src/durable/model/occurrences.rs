@@ -104,7 +104,9 @@ impl DecodedJob {
         let was_paused = self.row.paused_at.is_some_and(|at| at <= first)
             || self.pauses.iter().any(|pause| pause.contains(&first));
         let outcome = if was_paused { RunOutcome::Paused } else { outcome };
-        self.history.push(Record::not_run(outcome, first, count, now));
+        let record = Record::not_run(outcome, first, count, now);
+        self.track_success(&record);
+        self.history.push(record);
     }
 
     /// Starts a fixed delay that has no run left to wait for.

@@ -97,7 +97,15 @@ impl StoredRun {
         ended: Micros,
     ) -> Record {
         let (attempt, replica) = (self.attempts().saturating_add(1), lease.and_then(|it| it.by));
-        Record { attempt, replica, ..Record::not_run(outcome, self.due, 1, ended) }
+        let is_first = attempt == 1 && self.retry_at.is_none();
+        Record { attempt, is_first, replica, ..Record::not_run(outcome, self.due, 1, ended) }
+    }
+}
+
+impl Lease {
+    fn renew(&mut self, now: Micros, rules: &Rules) {
+        self.since.get_or_insert(self.until.minus(rules.lease));
+        self.until = now.plus(rules.lease);
     }
 }
 
@@ -145,6 +153,7 @@ impl DecodedJob {
             run.lease = Some(Lease {
                 token,
                 until: now.plus(rules.lease),
+                since: None,
                 by: Some(rules.replica.clone()),
                 awaits_trial: trial.is_some_and(|trial| trial.awaits_trial),
                 limited: is_limited,
@@ -200,7 +209,7 @@ impl DecodedJob {
     pub(crate) fn keep(&mut self, held: &HashSet<i64>, now: Micros, rules: &Rules) {
         let leases = self.progress.runs.iter_mut().filter_map(|run| run.lease.as_mut());
         for lease in leases.filter(|lease| held.contains(&lease.token)) {
-            lease.until = now.plus(rules.lease);
+            lease.renew(now, rules);
         }
     }
 
@@ -236,6 +245,7 @@ impl DecodedJob {
 
     pub(super) fn record(&mut self, record: Record) {
         self.progress.latest = Some((record.outcome.as_str().into(), record.ended));
+        self.track_success(&record);
         self.history.push(record);
     }
 
@@ -256,7 +266,8 @@ impl DecodedJob {
         let Some(index) = self.leased_to(token) else { return LeaseStatus::Lost };
         let run = &mut self.progress.runs[index];
         let lease = run.lease.as_mut().expect("it is leased");
-        (lease.until, lease.awaits_trial) = (now.plus(rules.lease), lease.awaits_trial && !begins);
+        lease.renew(now, rules);
+        lease.awaits_trial &= !begins;
         if run.generation == self.row.generation {
             LeaseStatus::Held
         } else {

@@ -68,7 +68,8 @@ impl Runner {
 
     pub(super) fn is_main_free(&self) -> bool {
         let claims = [CallSlot::Claims, CallSlot::MoreClaims];
-        self.is_free(CallSlot::Main) && (self.has_backlog() || claims.into_iter().all(|it| self.is_free(it)))
+        self.is_free(CallSlot::Main)
+            && (self.has_backlog() || claims.into_iter().all(|it| self.is_free(it)))
     }
 
     /// Whether updates go in a second transaction beside the main one.

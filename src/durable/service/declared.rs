@@ -22,7 +22,7 @@ pub(super) async fn declare(
     let mut gone = Vec::from_iter(declarers.filter(|&it| it != replica));
     if !gone.is_empty() {
         // They are read after the declarations, so one that has only just started is among them.
-        let alive = database.replicas().await?;
+        let alive = database.replicas(true).await?;
         gone.retain(|&id| alive.iter().all(|it| it.id != id));
     }
     let change = change(gone);

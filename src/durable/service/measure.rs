@@ -16,7 +16,7 @@ pub(super) fn committed(applied: &Applied) {
         let Some(started) = record.started else { continue };
         histogram!("chime_job_duration_seconds", "name" => name.clone())
             .record(record.ended.since(started));
-        if record.attempt == 1 {
+        if record.is_first {
             histogram!("chime_job_lateness_seconds", "name" => name)
                 .record(started.since(record.due));
         }

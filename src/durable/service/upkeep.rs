@@ -50,7 +50,8 @@ impl Upkeep {
     /// of a store that is in real use, and take its leases over, so that is refused.
     pub(super) async fn begin(&self, database: &dyn Database) -> Result<(), StoreError> {
         if self.replica.has_manual_clock
-            && let Some(other) = database.replicas().await?.iter().find(|it| !it.has_manual_clock)
+            && let Some(other) =
+                database.replicas(true).await?.iter().find(|it| !it.has_manual_clock)
         {
             return Err(StoreError::setting(format!(
                 "the store cannot follow a ManualClock, because {:?} uses it in real time",

@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use super::{
     inbox::{InboxPage, InboxScan, RefusedRow},
     scan::{HistoryCursor, HistoryScan, Scan, Tally},
+    summaries::{ActivityRows, ActivityScan},
 };
 use crate::{
     clock::Hold,
@@ -68,6 +69,12 @@ pub(crate) trait Database: Send + Sync {
 
     fn tally(&self, scope: Scope) -> Reply<'_, Tally>;
 
+    /// A name's busiest groups: each one's name, and how many of its jobs are running and are due.
+    fn group_loads(&self, name: Arc<str>) -> Reply<'_, Vec<(String, i64, i64)>>;
+
+    /// The history of all names, summed for each step of time.
+    fn activity(&self, scan: ActivityScan) -> Reply<'_, ActivityRows>;
+
     /// The entries with their ids, newest first.
     fn history(&self, scan: HistoryScan) -> Reply<'_, Vec<(i64, JobKey, Record)>>;
 
@@ -92,7 +99,8 @@ pub(crate) trait Database: Send + Sync {
         alive_for: Option<Duration>,
     ) -> Reply<'a, ()>;
 
-    fn replicas(&self) -> Reply<'_, Vec<ReplicaInfo>>;
+    /// Those that are alive, or else those that have died and are still kept.
+    fn replicas(&self, alive: bool) -> Reply<'_, Vec<ReplicaInfo>>;
 
     /// Releases the locks of replicas that have been frozen for so long, if the store can.
     fn release_frozen(&self, _after: Duration) -> Reply<'_, ()> {
@@ -135,6 +143,9 @@ impl Retention {
         self.count.min(12)
     }
 }
+
+/// How long a replica that has died with handlers is kept in the store.
+pub(super) const DEAD_KEPT: Duration = Duration::from_secs(86_400);
 
 /// How the stores differ, as the runner sees them.
 #[derive(Debug, Clone, Copy)]

@@ -14,7 +14,10 @@ use crate::{actor::Timers, durable::error::StoreError};
 ///
 /// Its `Debug` form never shows a URL, which may hold a password.
 #[derive(Clone)]
-pub struct Store(Location);
+pub struct Store {
+    location: Location,
+    may_migrate: bool,
+}
 
 #[derive(Clone)]
 enum Location {
@@ -27,6 +30,49 @@ enum Location {
 }
 
 impl Store {
+    fn at(location: Location) -> Self {
+        Store { location, may_migrate: true }
+    }
+
+    /// The store that a setting or an argument names: PostgreSQL for whatever `psql` connects with, and otherwise
+    /// a SQLite file. A URL that is mistyped is an error at the start, and does not become a file.
+    ///
+    /// ```
+    /// use actix_chime::durable::Store;
+    ///
+    /// let kinds = ["jobs.db", " postgres://db/app", "host=db dbname=app"].map(|it| format!("{:?}", Store::named(it)));
+    /// assert_eq!(kinds, [r#"Store::sqlite("jobs.db")"#, "Store::postgres(..)", "Store::postgres(..)"]);
+    /// ```
+    #[cfg(all(feature = "sqlite", feature = "postgres"))]
+    pub fn named(text: &str) -> Self {
+        let is_key = |word: &str| {
+            word.trim().chars().all(|it| it.is_ascii_alphabetic() || "_'\"".contains(it))
+        };
+        let is_url =
+            ["://", "postgres:", "postgresql:"].iter().any(|it| text.to_lowercase().contains(it))
+                || text.split_once('=').is_some_and(|(key, _)| is_key(key));
+        if is_url { Store::postgres(text) } else { Store::sqlite(text) }
+    }
+
+    /// Has `start` refuse this store with [`StoreError::NotMigrated`] unless it exists and is up to date, and
+    /// neither create nor migrate it. That suits a tool.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// let mistyped = Jobs::builder(&timers, Store::sqlite("no-such-jobs.db").existing());
+    /// assert!(matches!(mistyped.start().await, Err(StoreError::NotMigrated(_))));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    #[must_use]
+    pub fn existing(self) -> Self {
+        Store { may_migrate: false, ..self }
+    }
+
     /// A SQLite file, which is created if it does not exist. Its folder must exist.
     ///
     /// The file may be the application's own database: all that is ours there begins with `chime_`, and
@@ -34,14 +80,14 @@ impl Store {
     /// file system.
     #[cfg(feature = "sqlite")]
     pub fn sqlite(path: impl Into<std::path::PathBuf>) -> Self {
-        Store(Location::File(path.into()))
+        Store::at(Location::File(path.into()))
     }
 
     /// An empty SQLite database in memory, for tests. Its clones are the same store, which lasts as long as
     /// any of them, so a test can restart its [`Jobs`](crate::durable::Jobs) or run several.
     #[cfg(feature = "sqlite")]
     pub fn memory() -> Self {
-        Store(Location::Memory(sqlite::Memory::default()))
+        Store::at(Location::Memory(sqlite::Memory::default()))
     }
 
     /// A PostgreSQL database, given as `psql` takes it: a `postgres://` URL, or `key=value` pairs.
@@ -65,7 +111,7 @@ impl Store {
     /// ```
     #[cfg(feature = "postgres")]
     pub fn postgres_with(config: PostgresConfig) -> Self {
-        Store(Location::Postgres(config))
+        Store::at(Location::Postgres(config))
     }
 
     /// The migrations of the PostgreSQL schema as SQL, for a team whose application may not change it.
@@ -88,7 +134,7 @@ impl Store {
         timers: &Timers,
         timeout: Duration,
     ) -> Result<Arc<dyn Database>, StoreError> {
-        Ok(match self.0 {
+        Ok(match self.location {
             #[cfg(feature = "sqlite")]
             Location::File(path) if is_url(&path) => {
                 return Err(StoreError::setting(
@@ -96,17 +142,23 @@ impl Store {
                 ));
             }
             #[cfg(feature = "sqlite")]
-            Location::File(path) => {
-                Arc::new(sqlite::Sqlite::open(sqlite::Medium::File(path), timers, timeout).await?)
-            }
+            Location::File(path) => Arc::new(
+                sqlite::Sqlite::open(
+                    (sqlite::Medium::File(path), self.may_migrate),
+                    timers,
+                    timeout,
+                )
+                .await?,
+            ),
             #[cfg(feature = "sqlite")]
             Location::Memory(memory) => Arc::new(
-                sqlite::Sqlite::open(sqlite::Medium::Memory(memory), timers, timeout).await?,
+                sqlite::Sqlite::open((sqlite::Medium::Memory(memory), true), timers, timeout)
+                    .await?,
             ),
             #[cfg(feature = "postgres")]
-            Location::Postgres(config) => {
-                Arc::new(postgres::Postgres::open(config, timers, timeout).await?)
-            }
+            Location::Postgres(config) => Arc::new(
+                postgres::Postgres::open((config, self.may_migrate), timers, timeout).await?,
+            ),
         })
     }
 }
@@ -122,7 +174,7 @@ fn is_url(path: &std::path::Path) -> bool {
 
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
+        match &self.location {
             #[cfg(feature = "sqlite")]
             Location::File(path) if is_url(path) => f.write_str("Store::sqlite(..)"),
             #[cfg(feature = "sqlite")]

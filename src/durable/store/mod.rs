@@ -10,6 +10,7 @@ mod postgres;
 mod scan;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod summaries;
 
 pub(super) use database::{
     Database, LONGEST_POLL, Outlook, Pruned, Reply, ResultRead, Retention, Traits, User,
@@ -19,3 +20,4 @@ pub use location::Store;
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresConfig;
 pub(super) use scan::{HistoryCursor, HistoryScan, Scan, Tally};
+pub(super) use summaries::ActivityScan;

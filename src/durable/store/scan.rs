@@ -13,6 +13,9 @@ pub(crate) struct Scan {
     pub(crate) from: (String, String),
     /// The first key and the last, in each name.
     pub(crate) keys: Option<(String, String)>,
+    /// Patterns for `LIKE`, whose escape is `!`.
+    pub(crate) key_like: Option<String>,
+    pub(crate) error_like: Option<String>,
     pub(crate) limit: usize,
     pub(crate) payloads: bool,
 }
@@ -157,6 +160,8 @@ impl Scan {
             filter: Filter::All,
             from: Default::default(),
             keys: None,
+            key_like: None,
+            error_like: None,
             limit,
             payloads: false,
         }
@@ -175,7 +180,11 @@ impl Scan {
         jobs: Through,
         wanted: Option<usize>,
     ) -> Option<(String, Condition<'_>)> {
+        let is_search = self.key_like.is_some() || self.error_like.is_some();
         let mut condition = match (self.filter, &self.scope.group) {
+            (Filter::Stage(_), _) | (Filter::All, Some(_)) if is_search => {
+                return Some(("SELECT false".into(), Condition::default()));
+            }
             (Filter::Stage(_), _) | (Filter::All, Some(_)) => self.range(),
             _ => return None,
         };
@@ -274,6 +283,11 @@ impl Scan {
     }
 
     fn matching<'a>(&'a self, condition: Condition<'a>) -> Condition<'a> {
+        let condition =
+            condition.with("lower(key) LIKE ? ESCAPE '!'", self.key_like.as_deref()).with(
+                "error IS NOT NULL AND lower(error) LIKE lower(?) ESCAPE '!'",
+                self.error_like.as_deref(),
+            );
         condition.with("job_group = ?", self.scope.job_group()).and(match self.filter {
             Filter::All => "state <> 'cancelled'".into(),
             Filter::Stage(stage) => format!("state = '{}'", stage.as_str()),

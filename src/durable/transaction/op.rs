@@ -32,6 +32,8 @@ pub(crate) enum Op {
     ApplyMessages,
     /// It finds only a job that still matches the filter.
     Act(Action, Filter),
+    /// The same, for only the job of this generation.
+    ActAsPlanned(Action, Filter, i64),
     ReplacePayload(Arc<str>),
     /// It is answered whether the signal is new.
     Signal(Arc<SentSignal>),

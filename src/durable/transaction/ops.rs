@@ -25,7 +25,9 @@ fn event_of(op: &Op, answer: &Answer) -> Option<EventKind> {
     let has_changed = matches!(answer, Answer::Acted(effect) if effect.acted() == Acted::Changed);
     match op {
         Op::Retire { .. } if *answer == Answer::Done(true) => Some(EventKind::Retired),
-        &Op::Act(action, _) if has_changed => Some(EventKind::Acted { action, group: None }),
+        &(Op::Act(action, _) | Op::ActAsPlanned(action, ..)) if has_changed => {
+            Some(EventKind::Acted { action, group: None })
+        }
         Op::ReplacePayload(_) if has_changed => Some(EventKind::PayloadReplaced),
         _ => None,
     }
@@ -106,6 +108,15 @@ impl<'a> Decider<'a> {
             }
             Op::ApplyMessages => Answer::Done(true),
             Op::Act(action, filter) => Answer::Acted(self.act(draft, action, filter, now)?),
+            Op::ActAsPlanned(action, filter, generation) => {
+                let is_same =
+                    self.row(draft).as_ref().is_some_and(|row| row.generation == generation);
+                Answer::Acted(if is_same {
+                    self.act(draft, action, filter, now)?
+                } else {
+                    Acted::NotFound.into()
+                })
+            }
             Op::ReplacePayload(ref payload) => {
                 let is_there = self.row(draft).as_ref().is_some_and(|row| row.visible(now));
                 let job = self.job(draft)?.filter(|_| is_there);

@@ -60,6 +60,17 @@ pub(super) fn steps(migration: &str) -> impl Iterator<Item = (&str, &str)> {
     migration.split(STEP).skip(1).filter_map(|step| step.split_once('\n'))
 }
 
+/// For a store that may not be created or migrated.
+pub(super) fn check_migrated(format: u32) -> Result<(), StoreError> {
+    match format {
+        0 => Err(StoreError::NotMigrated("the database has no store".into())),
+        1..FORMAT => Err(StoreError::NotMigrated(format!(
+            "it has format {format}, and this build reads {FORMAT}"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 pub(super) fn check_format(found: u32) -> Result<(), StoreError> {
     match found {
         FORMAT => Ok(()),

@@ -1,6 +1,6 @@
 //! Listings, counts and history.
 
-use futures::future::{try_join3, try_join4};
+use futures::future::{try_join3, try_join4, try_join5};
 use tokio_postgres::Row;
 
 use super::{
@@ -16,6 +16,7 @@ use crate::durable::{
     store::{
         database::ResultRead,
         scan::{self, Condition, HistoryScan, Scan, Tally},
+        summaries::{self, ActivityRows, ActivityScan},
     },
     transaction::StepRows,
 };
@@ -66,7 +67,7 @@ pub(super) async fn results(session: &Session, jobs: &[JobKey]) -> Result<Vec<Re
     let mut found =
         session.read(&whole(&found, "false", "true", None), key_columns(jobs.iter())).await?;
     found.sort_by_key(|row| row.get::<_, i64>(rows::WIDTH + 2));
-    let read = |row: &tokio_postgres::Row| {
+    let read = |row: &Row| {
         Ok(ResultRead {
             row: read_rows(std::slice::from_ref(row))?.pop().map(|(_, row)| row),
             result: row.try_get::<_, Option<&str>>(rows::WIDTH)?.map(Into::into),
@@ -116,6 +117,29 @@ pub(super) async fn tally(session: &Session, scope: &Scope) -> Result<Tally, Fau
     let queues = queues.into_iter().filter(|_| scope.group.is_none());
     firsts.extend(queues.filter_map(|(queue, head)| Some((queue.name, head.first?))));
     Ok(Tally { now, counts, firsts, due })
+}
+
+pub(super) async fn group_loads(
+    session: &Session,
+    name: &str,
+) -> Result<Vec<(String, i64, i64)>, Fault> {
+    let sql = summaries::group_loads(jobs, NOW);
+    let loads = session.query(&sql, with().one(name));
+    let rows =
+        try_join4(session.begin(), session.simple(FREE_PLANS), loads, session.commit()).await?.2;
+    read_all(&rows, |row| Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?)))
+}
+
+pub(super) async fn activity(session: &Session, scan: ActivityScan) -> Result<ActivityRows, Fault> {
+    let micros = |time: &str| format!("(date_part('epoch', {time}) * 1000000)::bigint");
+    let [steps, cut] = scan.statements("chime.history", &literal(scan.from), micros);
+    // With no hash or merge join, each name's recent entries are found through the index.
+    let plans = session.simple("SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off");
+    let (steps, cut) = (session.query(&steps, with()), session.query(&cut, with()));
+    let (_, _, steps, cut, ()) =
+        try_join5(session.begin(), plans, steps, cut, session.commit()).await?;
+    let read = |row: &Row| Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?));
+    Ok(ActivityRows { steps: read_all(&steps, read)?, cut: time(&cut[0], 0)? })
 }
 
 pub(super) async fn history(

@@ -35,8 +35,9 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     database::{Database, Listener, Outlook, Pruned, Reply, ResultRead, Retention, Traits, User},
     inbox::{InboxPage, InboxScan, RefusedRow},
-    migrations::FORMAT,
+    migrations::{FORMAT, check_migrated},
     scan::{HistoryCursor, HistoryScan, Scan, Tally},
+    summaries::{ActivityRows, ActivityScan},
 };
 use crate::{
     actor::Timers,
@@ -164,7 +165,7 @@ impl Tries<'_> {
 
 impl Postgres {
     pub(super) async fn open(
-        config: PostgresConfig,
+        (config, may_migrate): (PostgresConfig, bool),
         timers: &Timers,
         timeout: Duration,
     ) -> Result<Self, StoreError> {
@@ -181,12 +182,15 @@ impl Postgres {
         let id = RandomState::new().hash_one(()) as i64;
         let manual = timers.clock().is_manual().then(|| timers.clone());
         let postgres = Postgres { connector, callers, runner, timeout, id, manual };
-        postgres.prepare().await.map(|()| postgres)
+        postgres.prepare(may_migrate).await.map(|()| postgres)
     }
 
     /// Brings the schema up to date, and checks that this role can use it.
-    async fn prepare(&self) -> Result<(), StoreError> {
-        if run!(self, User::Runner, |it| schema::survey(it)).await? < FORMAT {
+    async fn prepare(&self, may_migrate: bool) -> Result<(), StoreError> {
+        let format = run!(self, User::Runner, |it| schema::survey(it)).await?;
+        if !may_migrate {
+            check_migrated(format)?;
+        } else if format < FORMAT {
             schema::migrate(&self.connector, self.timeout).await?;
         }
         run!(self, User::Runner, |it| schema::check_grants(it)).await
@@ -268,6 +272,14 @@ impl Database for Postgres {
         Box::pin(run!(self, User::Caller, |it| inspect::count(it, &scan)))
     }
 
+    fn group_loads(&self, name: Arc<str>) -> Reply<'_, Vec<(String, i64, i64)>> {
+        Box::pin(run!(self, User::Caller, |it| inspect::group_loads(it, &name)))
+    }
+
+    fn activity(&self, scan: ActivityScan) -> Reply<'_, ActivityRows> {
+        Box::pin(run!(self, User::Caller, |it| inspect::activity(it, scan)))
+    }
+
     fn tally(&self, scope: Scope) -> Reply<'_, Tally> {
         Box::pin(run!(self, User::Caller, |it| inspect::tally(it, &scope)))
     }
@@ -311,8 +323,8 @@ impl Database for Postgres {
         Box::pin(run!(self, User::Upkeep, |it| upkeep::check_in(it, replica, alive_for)))
     }
 
-    fn replicas(&self) -> Reply<'_, Vec<ReplicaInfo>> {
-        Box::pin(run!(self, User::Caller, |it| upkeep::replicas(it)))
+    fn replicas(&self, alive: bool) -> Reply<'_, Vec<ReplicaInfo>> {
+        Box::pin(run!(self, User::Caller, |it| upkeep::replicas(it, alive)))
     }
 
     fn release_frozen(&self, after: Duration) -> Reply<'_, ()> {

@@ -13,7 +13,7 @@ use super::{
 use crate::durable::{
     format::{Micros, ReplicaInfo},
     store::{
-        database::{HISTORY_BATCH, Pruned, Retention},
+        database::{DEAD_KEPT, HISTORY_BATCH, Pruned, Retention},
         migrations::FORMAT,
         scan::{HistoryCursor, entries_in, with_finished_names},
     },
@@ -36,7 +36,8 @@ pub(super) async fn check_in(
     };
     let sql = "
         WITH gone AS (DELETE FROM chime.replicas WHERE id IN (
-            SELECT id FROM chime.replicas WHERE expires_at < now() AND id <> $1 FOR UPDATE SKIP LOCKED))
+            SELECT id FROM chime.replicas WHERE id <> $1
+                AND expires_at < now() - CASE WHEN cardinality(handlers) > 0 THEN $8 ELSE 0 END * interval '1 us' FOR UPDATE SKIP LOCKED))
         INSERT INTO chime.replicas (id, name, version, format, handlers, started_at, seen_at, expires_at, has_manual_clock)
         VALUES ($1, $2, $3, $4, $5, now(), now(), now() + $6 * interval '1 us', $7)
         ON CONFLICT (id) DO UPDATE SET
@@ -44,12 +45,16 @@ pub(super) async fn check_in(
     let values =
         with().one(replica.id).one(&*replica.name).one(&*replica.version).one(i64::from(FORMAT));
     let values = values.many(replica.handlers.iter().map(String::as_str)).one(as_micros(alive_for));
-    session.write(sql, values.one(replica.has_manual_clock)).await.map(drop)
+    session
+        .write(sql, values.one(replica.has_manual_clock).one(as_micros(DEAD_KEPT)))
+        .await
+        .map(drop)
 }
 
-pub(super) async fn replicas(session: &Session) -> Result<Vec<ReplicaInfo>, Fault> {
+pub(super) async fn replicas(session: &Session, alive: bool) -> Result<Vec<ReplicaInfo>, Fault> {
     let sql = "SELECT id, name, version, handlers, started_at, seen_at, has_manual_clock FROM chime.replicas
-               WHERE expires_at >= now() ORDER BY name, started_at";
+               WHERE CASE WHEN $1 THEN expires_at >= now() ELSE expires_at < now() AND cardinality(handlers) > 0 END
+               ORDER BY name, started_at";
     let read = |row: &tokio_postgres::Row| {
         Ok::<_, Error>(ReplicaInfo {
             id: row.try_get(0)?,
@@ -61,7 +66,7 @@ pub(super) async fn replicas(session: &Session) -> Result<Vec<ReplicaInfo>, Faul
             has_manual_clock: row.try_get(6)?,
         })
     };
-    Ok(session.read(sql, with()).await?.iter().map(read).collect::<Result<_, _>>()?)
+    Ok(session.read(sql, with().one(alive)).await?.iter().map(read).collect::<Result<_, _>>()?)
 }
 
 /// The server's own timeout ends a transaction whose client has gone quiet between statements. It

@@ -11,6 +11,7 @@ use crate::durable::{
     store::{
         database::ResultRead,
         scan::{self, Condition, HistoryScan, Scan, Tally},
+        summaries::{self, ActivityRows, ActivityScan},
     },
 };
 
@@ -83,6 +84,22 @@ pub(super) fn tally(db: &Connection, scope: &Scope, now: Micros) -> Result<Tally
         due.extend(query(db, &sql, &condition, |row| Ok((row.get(0)?, row.get(1)?)))?);
     }
     Ok(Tally { now, counts, firsts, due })
+}
+
+pub(super) fn group_loads(
+    db: &Connection,
+    name: &str,
+    now: Micros,
+) -> Result<Vec<(String, i64, i64)>> {
+    db.prepare(&summaries::group_loads(through, &literal(now)))?
+        .query_map([name], |row| row.try_into())?
+        .collect()
+}
+
+pub(super) fn activity(db: &Connection, scan: ActivityScan) -> Result<ActivityRows> {
+    let [steps, cut] = scan.statements("chime_history", &literal(scan.from), |time| time.into());
+    let steps = query(db, &steps, &Condition::default(), |row| row.try_into())?;
+    Ok(ActivityRows { steps, cut: db.query_row(&cut, [], |row| time(row, 0))? })
 }
 
 pub(super) fn history(db: &Connection, scan: &HistoryScan) -> Result<Vec<(i64, JobKey, Record)>> {

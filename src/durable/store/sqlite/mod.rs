@@ -37,6 +37,7 @@ use super::{
     inbox::{InboxPage, InboxScan, RefusedRow},
     migrations::check_format,
     scan::{HistoryCursor, HistoryScan, Scan, Tally},
+    summaries::{ActivityRows, ActivityScan},
 };
 use crate::{
     actor::Timers,
@@ -78,7 +79,7 @@ pub(super) struct Sqlite {
 
 impl Sqlite {
     pub(super) async fn open(
-        medium: Medium,
+        (medium, may_migrate): (Medium, bool),
         timers: &Timers,
         timeout: Duration,
     ) -> Result<Self, StoreError> {
@@ -95,6 +96,9 @@ impl Sqlite {
         }
         let (store_time, shared) = (timers.clone(), memory.clone());
         let open = move || {
+            if let Some(path) = path.as_deref().filter(|_| !may_migrate) {
+                retry_while_locked(timeout, || schema::check_exists(path))?;
+            }
             let connect = || retry_while_locked(timeout, || schema::open(path.as_deref()));
             let prepare = || {
                 let mut writer = connect()?;
@@ -251,6 +255,14 @@ impl Database for Sqlite {
         self.read_all(move |db, now| inspect::count(db, &scan, now))
     }
 
+    fn group_loads(&self, name: Arc<str>) -> Reply<'_, Vec<(String, i64, i64)>> {
+        self.read_all(move |db, now| inspect::group_loads(db, &name, now))
+    }
+
+    fn activity(&self, scan: ActivityScan) -> Reply<'_, ActivityRows> {
+        self.read_all(move |db, _| inspect::activity(db, scan))
+    }
+
     fn tally(&self, scope: Scope) -> Reply<'_, Tally> {
         self.read_all(move |db, now| inspect::tally(db, &scope, now))
     }
@@ -298,8 +310,8 @@ impl Database for Sqlite {
         self.write(User::Upkeep, move |db, _| upkeep::check_in(db, &replica, alive_for))
     }
 
-    fn replicas(&self) -> Reply<'_, Vec<ReplicaInfo>> {
-        self.read(|db, _| upkeep::replicas(db))
+    fn replicas(&self, alive: bool) -> Reply<'_, Vec<ReplicaInfo>> {
+        self.read(move |db, _| upkeep::replicas(db, alive))
     }
 
     fn expired_history(&self, name: Arc<str>, keep: Retention) -> Reply<'_, HistoryCursor> {

@@ -9,7 +9,7 @@ use super::fault::fault;
 use crate::durable::{
     error::StoreError,
     format::Micros,
-    store::migrations::{FORMAT, MigrationLog, SQLITE, check_format, steps},
+    store::migrations::{FORMAT, MigrationLog, SQLITE, check_format, check_migrated, steps},
 };
 
 /// No database is smaller than one page.
@@ -31,6 +31,18 @@ pub(super) fn open(path: Option<&Path>) -> Result<Connection, StoreError> {
     };
     db.set_prepared_statement_cache_capacity(128);
     Ok(db)
+}
+
+/// Refuses a file that does not hold a store of this format, and leaves it as it is.
+pub(super) fn check_exists(path: &Path) -> Result<(), StoreError> {
+    if !path.is_file() {
+        return Err(StoreError::NotMigrated(format!("there is no file {path:?}")));
+    }
+    let db =
+        Connection::open_with_flags(Path::new(".").join(path), OpenFlags::SQLITE_OPEN_READ_WRITE)
+            .map_err(fault)?;
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(fault)?;
+    check_migrated(identify(&db)?.format)
 }
 
 /// How long `migrate` should be tried while the file is locked.

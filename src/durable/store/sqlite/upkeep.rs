@@ -12,7 +12,7 @@ use super::{
 use crate::durable::{
     format::{Micros, ReplicaInfo},
     store::{
-        database::{HISTORY_BATCH, Pruned, Retention},
+        database::{DEAD_KEPT, HISTORY_BATCH, Pruned, Retention},
         migrations::FORMAT,
         scan::{HistoryCursor, entries_in, with_finished_names},
     },
@@ -25,8 +25,10 @@ pub(super) fn check_in(
     alive_for: Option<Duration>,
 ) -> Result<()> {
     let now = Micros::reading(Timestamp::now());
-    db.prepare_cached("DELETE FROM chime_replicas WHERE id = ?1 OR expires_at < ?2")?
-        .execute([replica.id, now.0])?;
+    db.prepare_cached(
+        "DELETE FROM chime_replicas WHERE id = ?1 OR expires_at < iif(handlers = '[]', ?2, ?3)",
+    )?
+    .execute([replica.id, now.0, now.minus(DEAD_KEPT).0])?;
     let Some(alive_for) = alive_for else { return Ok(()) };
     let ReplicaInfo { id, name, version, handlers, started_at, has_manual_clock, .. } = replica;
     let (handlers, started_at) =
@@ -39,10 +41,10 @@ pub(super) fn check_in(
     .map(drop)
 }
 
-pub(super) fn replicas(db: &Connection) -> Result<Vec<ReplicaInfo>> {
-    let mut alive = db.prepare_cached(
+pub(super) fn replicas(db: &Connection, alive: bool) -> Result<Vec<ReplicaInfo>> {
+    let mut found = db.prepare_cached(
         "SELECT id, name, version, handlers, started_at, seen_at, has_manual_clock FROM chime_replicas
-         WHERE expires_at >= ?1 ORDER BY name, started_at",
+         WHERE iif(?2, expires_at >= ?1, expires_at < ?1 AND handlers <> '[]') ORDER BY name, started_at",
     )?;
     let read = |row: &rusqlite::Row<'_>| {
         Ok(ReplicaInfo {
@@ -55,7 +57,7 @@ pub(super) fn replicas(db: &Connection) -> Result<Vec<ReplicaInfo>> {
             has_manual_clock: row.get(6)?,
         })
     };
-    alive.query_map([Timestamp::now().as_microsecond()], read)?.collect()
+    found.query_map((Timestamp::now().as_microsecond(), alive), read)?.collect()
 }
 
 /// What is deleted here leaves the index at once, so the next call need not know where this ended.

@@ -1,12 +1,10 @@
-//! What is gathered from the store beside the pages: counts, failures and the trend.
+//! What is gathered from the store beside the pages: its health, its busy groups and the trend.
 //!
 //! It makes one look-up at a time, which leaves the store's other turn to the pages, and rests so
 //! that it takes no more than a tenth of the store's time.
 
-mod activity;
-mod causes;
-
 use std::{
+    collections::{BTreeMap, BTreeSet},
     pin::pin,
     sync::Arc,
     time::{Duration, Instant},
@@ -20,12 +18,20 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::trend::Trend;
+use super::trend::{STEP, STEPS_KEPT, Trend, step_of};
 use crate::{
     actor::Timers,
-    durable::{JobCounts, Jobs, Scope, StoreError},
+    durable::{GroupLoad, Health, JobCounts, Jobs, LimitFor, StoreError},
 };
-pub(super) use causes::{Causes, FAILURES_READ, FailureCause, cause_of};
+
+/// Steps are read again for this long, since an entry is committed after the time that it carries.
+const STEPS_AGAIN: i64 = 2;
+
+/// A backlog stands for the steps since the last survey, but not for those of an outage.
+const STEPS_OF_A_BACKLOG: i64 = 60 / STEP;
+
+/// The most names whose groups are counted.
+const NAMES_WITH_GROUPS: usize = 20;
 
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 
@@ -41,8 +47,9 @@ const WAIT: Duration = Duration::from_millis(100);
 pub(super) struct Survey {
     /// When the last one that succeeded began.
     pub(super) taken_at: Option<Timestamp>,
-    pub(super) counts: Arc<[JobCounts]>,
-    pub(super) causes: Arc<Causes>,
+    pub(super) health: Arc<Health>,
+    /// The busiest groups of the names that have limits for groups.
+    pub(super) groups: Arc<BTreeMap<String, Vec<GroupLoad>>>,
     /// Why the latest did not succeed.
     pub(super) error: Option<StoreError>,
     began: Option<Instant>,
@@ -105,17 +112,15 @@ impl Surveyor {
             let (began, now, last) =
                 (Instant::now(), timers.wall_time(), self.latest.borrow().clone());
             let survey = match self.take(last.taken_at, now).await {
-                Ok((counts, causes)) => {
-                    Survey { taken_at: Some(now), counts, causes, ..Survey::default() }
-                }
+                Ok(survey) => survey,
                 Err(error @ (StoreError::ShutDown | StoreError::Panicked(_)))
                     if last.error.as_ref() == Some(&error) =>
                 {
                     return;
                 }
                 Err(error) => {
-                    let (counts, causes) = (last.counts.clone(), last.causes.clone());
-                    Survey { counts, causes, error: Some(error), ..*last }
+                    let (health, groups) = (last.health.clone(), last.groups.clone());
+                    Survey { health, groups, error: Some(error), ..*last }
                 }
             };
             let took = began.elapsed();
@@ -132,14 +137,44 @@ impl Surveyor {
         }
     }
 
-    async fn take(
+    async fn take(&self, last: Option<Timestamp>, now: Timestamp) -> Result<Survey, StoreError> {
+        let health = self.jobs.health().await;
+        health.error().cloned().map_or(Ok(()), Err)?;
+        let (limits, mut groups) = (self.jobs.limits_after(None, 1000).await?, BTreeMap::new());
+        let names =
+            limits.iter().filter(|it| *it.applies_to() != LimitFor::Name).map(|it| it.name());
+        for name in BTreeSet::from_iter(names).into_iter().take(NAMES_WITH_GROUPS) {
+            groups.insert(name.into(), self.jobs.busiest_groups(name).await?);
+        }
+        self.extend_trend(health.counts(), last, now).await?;
+        Ok(Survey {
+            taken_at: Some(now),
+            health: health.into(),
+            groups: groups.into(),
+            ..Survey::default()
+        })
+    }
+
+    /// Brings the trend from the `last` survey up to the latest step that is over.
+    async fn extend_trend(
         &self,
+        counts: &[JobCounts],
         last: Option<Timestamp>,
         now: Timestamp,
-    ) -> Result<(Arc<[JobCounts]>, Arc<Causes>), StoreError> {
-        let counts = self.jobs.counts(Scope::all()).await?;
-        let causes = Causes::read(&self.jobs).await?;
-        activity::record(&self.jobs, &counts, (last, now), &self.trend).await?;
-        Ok((counts.into(), Arc::new(causes)))
+    ) -> Result<(), StoreError> {
+        let (end, backlog) = (step_of(now), counts.iter().map(JobCounts::due).sum::<u64>());
+        let from = last.map_or(0, |last| step_of(last) - STEPS_AGAIN).clamp(end - STEPS_KEPT, end);
+        let steps =
+            self.jobs.activity(Timestamp::from_second(from * STEP).unwrap_or(now)..now).await?;
+        let (mut trend, backlog_from) =
+            (self.trend.lock(), (step_of(last.unwrap_or(now)) - 1).max(end - STEPS_OF_A_BACKLOG));
+        for activity in steps {
+            let sample = trend.step(step_of(activity.at));
+            (sample.done, sample.failed) = (activity.finished as f64, activity.failed as f64);
+            sample.lateness = activity.lateness;
+            sample.backlog =
+                sample.backlog.max((step_of(activity.at) >= backlog_from).then_some(backlog));
+        }
+        Ok(())
     }
 }
