@@ -2,7 +2,7 @@
 
 use actix_chime::{
     Schedule,
-    durable::{Query, Store},
+    durable::{History, Query, Store},
 };
 use serde_json::{Value, json};
 
@@ -114,4 +114,24 @@ async fn a_refused_message_is_shown_until_it_is_dismissed() {
     assert_eq!(act(&site, &form).await.1["question"], "Dismiss 1 message?");
     assert_eq!(act(&site, &format!("{form}&confirmed=yes")).await.1["changed"], 1);
     assert!(!page("/overview").await.contains("were refused"));
+}
+
+#[actix::test]
+async fn a_confirmation_works_once_and_on_another_replica_only_for_the_same_jobs() {
+    let (site, form) = (Site::start().await, "do=run_now&all=name%3Dmail");
+    let other = site.second_dashboard();
+    site.jobs.declare(MAIL, "a", 1, Schedule::every(HOUR), &String::new()).await.unwrap();
+    let confirmation =
+        format!("{form}&plan={}", act(&site, form).await.1["plan"].as_str().unwrap());
+    let third = site.second_dashboard();
+    for (replica, status) in [(other, 200), (other, 200), (third, 409)] {
+        assert_eq!(
+            replica.send("POST", "/act?format=json", &[], &confirmation).await.status,
+            status
+        );
+        site.clock.advance(HOUR / 60).await;
+    }
+    assert_eq!(site.jobs.history(History::of_name(MAIL)).await.unwrap().runs().len(), 1);
+    let made_up = third.send("POST", "/act?format=json", &[], "do=delete&all=&plan=0-0").await;
+    assert!(made_up.status == 409 && site.job("a").await.is_some());
 }

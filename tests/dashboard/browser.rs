@@ -4,6 +4,7 @@ use std::{
     io::{BufRead, BufReader},
     os::unix::process::CommandExt,
     process::{Child, Command, Stdio},
+    time::{Duration, Instant},
 };
 
 use fantoccini::{Client, ClientBuilder, Locator, elements::Element};
@@ -16,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::{
     http::{Http, ROOT},
-    site::eventually,
+    site::{PATIENCE, eventually},
 };
 
 /// It leads a process group, which the browser is in too.
@@ -51,19 +52,26 @@ impl Browser {
         let port = lines
             .find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', "")));
         // The sandbox refuses to run as root, as CI does.
-        options["args"] = json!([
+        let own = [
             "--headless",
             "--no-sandbox",
             "--disable-gpu",
             "--disable-dev-shm-usage",
-            "--window-size=1400,1000"
-        ]);
+            "--window-size=1400,1000",
+        ];
+        let given = options["args"].as_array().cloned().unwrap_or_default();
+        options["args"] = own.into_iter().map(Value::from).chain(given).collect();
         let mut builder = ClientBuilder::new(HttpConnector::new());
         builder.capabilities([("goog:chromeOptions".into(), options)].into_iter().collect());
         let client = builder.connect(&format!("http://127.0.0.1:{}", port.unwrap())).await.unwrap();
         let browser = Browser { client, http, _driver: driver, _folder: folder };
         browser.go(&format!("?token={}", http.token)).await;
         browser
+    }
+
+    pub async fn phone(http: Http, width: u32, height: u32) -> Browser {
+        let metrics = json!({ "width": width, "height": height, "touch": false });
+        Browser::open(http, json!({ "mobileEmulation": { "deviceMetrics": metrics } })).await
     }
 
     pub async fn go(&self, page: &str) {
@@ -90,8 +98,27 @@ impl Browser {
     /// Presses the first button whose text begins so, and waits for the next page.
     pub async fn press(&self, label: &str) {
         let old = self.find("html").await;
+        // A page ignores a confirmation in its first moment.
+        let is_ready = "!document.querySelector('#confirm') || performance.now() > 500";
+        eventually("it takes a click", async || self.run(is_ready).await == true).await;
         self.click(Locator::XPath(&format!("//main//button[starts-with(., '{label}')]"))).await;
         eventually("the page was left", async || old.tag_name().await.is_err()).await;
+    }
+
+    /// Presses a button, and then the one that confirms its preview.
+    pub async fn confirm(&self, label: &str, question: &str) {
+        self.press(label).await;
+        self.shows("h1", &format!("{question}?")).await;
+        self.press(question).await;
+    }
+
+    /// Waits until a refresh has begun and ended.
+    pub async fn refreshed(&self) {
+        let count = async || {
+            self.run("performance.getEntriesByType('resource').filter(it => it.initiatorType == 'fetch').length").await.as_u64()
+        };
+        let before = count().await.unwrap();
+        eventually("it has refreshed", async || count().await > Some(before + 1)).await;
     }
 
     pub async fn fill(&self, css: &str, text: &str) {
@@ -102,9 +129,13 @@ impl Browser {
 
     pub async fn shows(&self, css: &str, text: &str) {
         let read = async || self.client.find(Locator::Css(css)).await?.text().await;
-        eventually(&format!("{css} has {text:?}"), async || {
-            read().await.is_ok_and(|it| it.contains(text))
-        })
-        .await;
+        let began = Instant::now();
+        loop {
+            match read().await {
+                Ok(shown) if shown.contains(text) => return,
+                other => assert!(began.elapsed() < PATIENCE, "{css} never had {text:?}: {other:?}"),
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
     }
 }

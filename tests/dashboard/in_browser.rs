@@ -43,28 +43,28 @@ async fn every_action_on_one_job_works_without_javascript() {
     for (button, said, state) in
         [("Pause", "Paused", JobState::Paused), ("Resume", "Resumed", JobState::Scheduled)]
     {
-        browser.press(button).await;
+        browser.confirm(button, &format!("{button} 1 job")).await;
         browser.shows("#said", &format!("{said} mail / a.")).await;
         assert_eq!(site.state("a").await, Some(state));
     }
-    browser.press("Run now").await;
+    browser.confirm("Run now", "Run 1 job").await;
     assert_eq!(runs("a").await, 1);
 
     browser.press("Priority").await;
     browser.fill("[name=priority]", "-7").await;
-    browser.press("Reprioritize 1 job").await;
+    browser.confirm("Preview", "Reprioritize 1 job").await;
     assert_eq!(site.job("a").await.unwrap().priority(), -7);
 
     let now = whole_second(&site);
     browser.press("Backfill").await;
     set_time(&browser, "from", now - 3 * HOUR - HOUR / 2, "UTC").await;
     set_time(&browser, "to", now - HOUR / 2, "UTC").await;
-    browser.press("Backfill 1 job").await;
+    browser.confirm("Preview", "Backfill 3 runs of 1 job").await;
     assert_eq!(runs("a").await, 4);
 
     browser.press("Reschedule").await;
     set_time(&browser, "at", now + 9 * HOUR, "UTC").await;
-    browser.press("Reschedule 1 job").await;
+    browser.confirm("Preview", "Reschedule 1 job").await;
     assert_eq!(site.job("a").await.unwrap().due_time(), Some(now + 9 * HOUR));
 
     browser.press("Cancel").await;
@@ -77,7 +77,7 @@ async fn every_action_on_one_job_works_without_javascript() {
     site.fail("b", "no route").await;
     browser.go("job?name=mail&key=b").await;
     browser.shows("#runs", "no route").await;
-    browser.press("Retry").await;
+    browser.confirm("Retry", "Retry 1 job").await;
     assert_eq!(runs("b").await, 2);
     browser.go("job?name=mail&key=b").await;
     for (button, state) in [("Dismiss", Some(JobState::Finished)), ("Delete", None)] {
@@ -98,24 +98,25 @@ async fn actions_in_bulk_touch_what_they_said_and_nothing_else() {
     browser.go("jobs").await;
     browser.click(Css("[aria-label='Select old-01']")).await;
     browser.click(Css("[aria-label='Select old-02']")).await;
-    browser.press("Pause").await;
+    browser.confirm("Pause", "Pause 2 jobs").await;
     browser.shows("#said", "Paused 2 jobs.").await;
     assert_eq!(count(Query::in_state(JobState::Paused)).await, 2);
 
-    browser.fill("[name=key]", "old-").await;
+    browser.fill("[name=find]", "old-").await;
     browser.press("Filter").await;
-    for (verb, said) in [("Resume", "Resumed 2 jobs."), ("Delete", "Deleted 60 jobs.")] {
+    for (verb, jobs, said) in [("Resume", 2, "Resumed 2 jobs."), ("Delete", 60, "Deleted 60 jobs.")]
+    {
         browser.click(Css("[name=all]")).await;
         browser.press(verb).await;
-        browser.shows("h1", &format!("{verb} 60 jobs?")).await;
+        browser.shows("h1", &format!("{verb} {jobs} jobs?")).await;
         assert_eq!(count(Query::all()).await, 61);
         browser.press(verb).await;
         browser.shows("#said", said).await;
     }
-    browser.shows("#list", "No jobs whose keys begin with old-").await;
+    browser.shows("#list", "No jobs whose keys contain old-").await;
     assert_eq!(count(Query::all()).await, 1);
 
-    for (key, error) in [("x", "box 1 is full"), ("y", "box 2 is full"), ("z", "no route")] {
+    for (key, error) in [("z", "no route"), ("x", "box 1 is full"), ("y", "box 2 is full")] {
         site.fail(key, error).await;
     }
     eventually("they are grouped", async || {
@@ -132,13 +133,13 @@ async fn actions_in_bulk_touch_what_they_said_and_nothing_else() {
     for (button, pauses) in
         [("Pause everything", vec![Scope::all()]), ("Resume everything", vec![])]
     {
-        browser.press(button).await;
+        browser.confirm(button, button).await;
         assert_eq!(site.jobs.pauses().await.unwrap(), pauses);
     }
     browser.go("limits").await;
     browser.fill("#pause [name=group]", " acme ").await;
     for (button, pauses) in [("Pause", vec![Scope::all().group("acme")]), ("Resume", vec![])] {
-        browser.press(button).await;
+        browser.confirm(button, &format!("{button} jobs in the group acme")).await;
         assert_eq!(site.jobs.pauses().await.unwrap(), pauses);
     }
     for (field, text) in [("name", "mail"), ("concurrency", "3"), ("per_second", "2.5")] {
@@ -149,7 +150,7 @@ async fn actions_in_bulk_touch_what_they_said_and_nothing_else() {
         site.jobs.limits().await.unwrap()[0].limit(),
         Limit::none().concurrency(3).rate(2.5, 1)
     );
-    browser.press("Clear").await;
+    browser.confirm("Clear", "Clear the limit of mail").await;
     assert_eq!(site.jobs.limits().await.unwrap(), []);
 }
 
@@ -178,7 +179,8 @@ async fn retiring_ends_what_only_an_earlier_revision_declared() {
     browser.click(Css("summary")).await;
     browser.fill("[name=revision]", "2").await;
     browser.press("Retire").await;
-    browser.press("Retire up to 1 job").await;
+    browser.shows("#outlook", "This ends 1 live schedule: mail / dropped.").await;
+    browser.press("Retire 1 job").await;
     browser.shows("#said", "Retired 1 job.").await;
     assert_eq!(
         [site.state("dropped").await, site.state("kept").await],
@@ -207,7 +209,7 @@ async fn a_refresh_keeps_the_selection_and_the_typing_and_times_are_the_viewers(
     let at = whole_second(&site) + 20 * HOUR;
     browser.press("Reschedule").await;
     set_time(&browser, "at", at, "Asia/Tokyo").await;
-    browser.press("Reschedule 1 job").await;
+    browser.confirm("Preview", "Reschedule 1 job").await;
     assert_eq!(site.job("b").await.unwrap().due_time(), Some(at));
     site.add(&["newcomer"]).await;
     browser.shows("#list", "newcomer").await;
@@ -237,8 +239,7 @@ async fn markup_stays_text_and_every_page_fits_a_phone() {
     eventually("it is counted", async || site.http.json("failures").await["causes"][0].is_object())
         .await;
 
-    let phone = json!({ "mobileEmulation": { "deviceMetrics": { "width": 360, "height": 740, "touch": false } } });
-    let browser = Browser::open(site.http, phone).await;
+    let browser = Browser::phone(site.http, 360, 740).await;
     let listed = site.http.json("jobs").await;
     let jobs = [0, 1].map(|it| format!("job?{}", listed["jobs"][it]["id"].as_str().unwrap()));
     let filtered = jobs[0].replace("job?", "jobs?");

@@ -2,10 +2,13 @@
 
 mod actions;
 mod browser;
+mod holding_still;
 mod http;
 mod in_browser;
 mod metrics;
+mod on_call;
 mod pages;
+mod readable;
 mod recorded;
 mod safety;
 #[allow(dead_code, reason = "it is shared with the tests of stored jobs")]

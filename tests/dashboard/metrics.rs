@@ -56,6 +56,7 @@ async fn the_metrics_are_right_well_formed_documented_and_name_no_key_or_group()
     }
     jobs.schedule(WAITING, "secret-4", now(), &()).await.unwrap();
     jobs.schedule(WAITING, "secret-5", Schedule::after(HOUR), &()).await.unwrap();
+    jobs.declare(COUNTED, "hourly", 1, Schedule::every(HOUR), &true).await.unwrap();
     timers.do_send(Schedule::after(Duration::ZERO).run(&pool, async |_| Ok(())));
     shows(&[
         r#"chime_job_runs_total{name="counted",outcome="finished"} 2"#,
@@ -67,10 +68,16 @@ async fn the_metrics_are_right_well_formed_documented_and_name_no_key_or_group()
         r#"chime_pool_runs_total{pool="measured",outcome="finished"} 1"#,
         r#"chime_pool_duration_seconds_count{pool="measured"} 1"#,
         "chime_store_up 1",
+        r#"chime_concerns{kind="no_handler",severity="urgent",name="waiting \"quoted\""} 1"#,
+        r#"chime_job_last_success_timestamp_seconds{name="counted",key="hourly"} 0"#,
     ])
     .await;
     jobs.act_on_all(Query::all().name(WAITING), Action::Delete).await.unwrap();
-    shows(&[r#"chime_jobs_due{name="waiting \"quoted\""} 0"#]).await;
+    shows(&[
+        r#"chime_jobs_due{name="waiting \"quoted\""} 0"#,
+        r#"chime_concerns{kind="no_handler",severity="urgent",name="waiting \"quoted\""} 0"#,
+    ])
+    .await;
 
     let text = prometheus.render();
     promtool(&["check", "metrics"], &text);

@@ -6,7 +6,7 @@ use actix_chime::{dashboard::*, durable::*, *};
 use serde_json::{Value, json};
 
 use crate::{
-    http::{Http, ROOT},
+    http::Http,
     server::Server,
     site::{HOUR, MAIL, ORPHAN, PAGES, Site, eventually, start_jobs},
 };
@@ -34,9 +34,7 @@ async fn it_works_with_no_store() {
     assert!(first["total"]["lateness"]["p99"].is_number());
     assert!(http.get("").await.body.contains("No store is connected"));
     assert_eq!(http.get("jobs").await.status, 404);
-    assert!(
-        http.send("GET", "", &[], "").await.head.contains(&format!("location: {ROOT}/overview"))
-    );
+    assert!(http.send("GET", "", &[], "").await.head.contains("location: ./chime/overview"));
 
     let tried = http
         .json("schedules?pattern=+30+2+*+*+mon%0D%0A&zone=+europe/berlin&dialect=Crontab")
@@ -72,14 +70,15 @@ async fn the_overview_names_what_needs_a_person_and_charts_the_history() {
     site.clock.advance(Duration::from_secs(10)).await;
     let expected = json!([
         "No replica handles orphan",
-        "3 jobs failed for good",
+        "1 job of mail failed for good",
+        "2 jobs of mail failed for good",
         "There is a pause on jobs in the group acme"
     ]);
     eventually("all three are named", async || concerns().await == expected).await;
 
     let causes = site.http.json("failures").await["causes"].take();
-    assert_eq!(each(&causes, "cause"), json!(["mailbox # is full", "503 from #"]));
-    assert_eq!(each(&causes, "count"), json!([2, 1]));
+    assert_eq!(each(&causes, "cause"), json!(["503 from #", "mailbox # is full"]));
+    assert_eq!(each(&causes, "count"), json!([1, 2]));
     // Throughput is in seconds and failures in minutes, over steps of 5 s.
     let sums = async || {
         let series = site.http.json("overview").await["charts"]["series"].take();

@@ -167,6 +167,8 @@ addEventListener("change", ({ target }) => {
 
 addEventListener("keydown", (event) => {
   const { key, target } = event;
+  // It would press the form's first button.
+  if (key === "Enter" && target.matches("[type=checkbox]")) event.preventDefault();
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (target.matches("textarea, select, input:not([type=checkbox])")) return;
   const rows = all("tbody tr").filter((row) => one("a", row));
