@@ -1,6 +1,7 @@
 //! How long each page of the dashboard takes on a million jobs, on both stores.
 //!
-//! `cargo bench --all-features --bench dashboard [-- JOBS]`. It fails if any answer takes over 200 ms.
+//! `cargo bench --all-features --bench dashboard [-- JOBS]`. It fails if any answer takes over 200 ms,
+//! or a search over 3 s.
 //! The pages are asked for in turn for 20 s, so that they meet the dashboard's own counting.
 
 #[path = "../tests/dashboard/http.rs"]
@@ -19,7 +20,12 @@ use http::Http;
 
 const GOAL: Duration = Duration::from_millis(200);
 
-const PAGES: [&str; 18] = [
+/// These may read every job, and wait behind a count.
+const SEARCH_GOAL: Duration = Duration::from_secs(3);
+const SEARCHES: [&str; 3] =
+    ["jobs?find=987654", "jobs?state=scheduled&find=absent", "jobs?state=failures&error=absent"];
+
+const PAGES: [&str; 19] = [
     "overview",
     "overview?range=6h",
     "jobs",
@@ -32,6 +38,7 @@ const PAGES: [&str; 18] = [
     "jobs?key=key-4321",
     "jobs?key=absent",
     "jobs?state=failures",
+    "jobs?state=failures&name=name-0&cause=order+%23+was+refused",
     "job?name=report&key=report-0",
     "schedules",
     "failures",
@@ -110,8 +117,23 @@ async fn measure(label: &str, store: Store, fill: impl AsyncFnOnce()) -> bool {
         times.sort();
         println!("| `{page}` | {:.1?} | {:.1?} |", times[times.len() / 2], times[times.len() - 1]);
     }
+    let mut is_quick = times.iter().flatten().all(|time| *time <= GOAL);
+    for page in SEARCHES {
+        let mut times = Vec::new();
+        for _ in 0..9 {
+            let asked = Instant::now();
+            assert_eq!(http.get(page).await.status, 200, "{page}");
+            times.push(asked.elapsed());
+        }
+        times.sort();
+        println!("| `{page}` | {:.1?} | {:.1?} |", times[4], times[8]);
+        is_quick &= times[8] <= SEARCH_GOAL;
+    }
+    let asked = Instant::now();
+    assert_eq!(jobs.health().await.error(), None);
+    println!("| `Jobs::health`, once | {:.1?} | |", asked.elapsed());
     jobs.shutdown_now().await;
-    times.iter().flatten().all(|time| *time <= GOAL)
+    is_quick
 }
 
 #[actix::main]
@@ -143,6 +165,6 @@ async fn main() -> ExitCode {
     if on_server.await && on_file {
         return ExitCode::SUCCESS;
     }
-    eprintln!("a page took longer than {GOAL:?}");
+    eprintln!("a page took longer than {GOAL:?}, or a search longer than {SEARCH_GOAL:?}");
     ExitCode::FAILURE
 }

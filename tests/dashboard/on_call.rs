@@ -122,7 +122,7 @@ async fn rows_and_receipts_say_what_really_holds() {
     browser.shows("#said", "Its attempt goes on").await;
     browser.shows("#list", "running paused").await;
     site.jobs.pause(Scope::all()).await.unwrap();
-    browser.shows("#list", "paused with all jobs").await;
+    browser.shows("#list", "all paused").await;
     for (button, question) in [("Resume", "Resume 1 job"), ("Run now", "Run 1 job")] {
         browser.confirm(button, question).await;
         browser.shows("#said", "The pause on all jobs still holds").await;
@@ -331,7 +331,10 @@ async fn a_steady_rate_reads_steady_and_the_charts_outlive_a_restart() {
         let series = http.json("overview").await["charts"]["series"].take();
         [0, 1, 3].map(|index| series[index].clone())
     };
-    eventually("it is up to date", async || charts(site.http).await[0]["points"][59]["value"] == 10.0).await;
+    eventually("it is up to date", async || {
+        charts(site.http).await[0]["points"][59]["value"] == 10.0
+    })
+    .await;
     let (before, restarted) = (charts(site.http).await, site.second_dashboard());
     assert!(before[1].to_string().contains("36000.0"));
     eventually("they are the same", async || charts(restarted).await == before).await;

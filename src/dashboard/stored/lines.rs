@@ -62,11 +62,13 @@ impl JobLine {
             JobLine::new(visit, job),
             matches!(job.state(), JobState::Finished | JobState::Failed),
         );
+        let whose = |scope: &Scope| match (scope.job_name(), scope.job_group()) {
+            (_, Some(_)) => "group paused",
+            (Some(_), None) => "name paused",
+            (None, None) => "all paused",
+        };
         let wider = pauses.iter().find(|it| !has_ended && it.covers(job.name(), job.group()));
-        JobLine {
-            pause: wider.map(|it| format!("paused with {it}")).or(line.pause.clone()),
-            ..line
-        }
+        JobLine { pause: wider.map(|it| whose(it).into()).or(line.pause.clone()), ..line }
     }
 }
 

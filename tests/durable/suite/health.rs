@@ -74,7 +74,9 @@ async fn a_night_that_hangs_is_skipped_or_is_paused_is_noticed(kind: Kind) {
     for how in ["hangs", "is skipped", "is paused"] {
         let world = World::new(kind).await;
         let mut jobs = start(&world).await;
-        jobs.declare(JOB, "a", 1, nightly().missed(Missed::SkipAfter(secs(60))), &"60".into()).await.unwrap();
+        jobs.declare(JOB, "a", 1, nightly().missed(Missed::SkipAfter(secs(60))), &"60".into())
+            .await
+            .unwrap();
         world.advance(DAY).await;
         assert_eq!(
             (concerns(&jobs).await, job_a(&jobs, JOB).await.last_success()),
@@ -112,6 +114,7 @@ async fn a_night_that_hangs_is_skipped_or_is_paused_is_noticed(kind: Kind) {
         );
 
         jobs.resume(Scope::all().name(JOB)).await.unwrap();
+        world.advance(0).await;
         jobs.act(JOB, "a", if how == "hangs" { Action::Pause } else { Action::RunNow })
             .await
             .unwrap();
