@@ -8,6 +8,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} cannot reach its job store"
+      - alert: ChimeNotCounted
+        expr: chime_store_counted == 0 and chime_store_up == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot count its job store in time, so other alerts may be missing"
       - alert: ChimeTimersStalled
         expr: chime_timers_up == 0
         for: 2m

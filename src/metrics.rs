@@ -160,9 +160,16 @@ impl Metrics {
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     async fn record_store(&self) {
         let Some((jobs, names)) = &self.jobs else { return };
-        let health = tokio::time::timeout(PATIENCE, jobs.health()).await;
-        let health = health.ok().filter(|it| it.error().is_none());
-        gauge!("chime_store_up").set(u8::from(health.is_some()));
+        // A large store may be up, and yet take longer than a scrape to count.
+        let (answer, health) = (
+            tokio::time::timeout(PATIENCE, jobs.replicas()),
+            tokio::time::timeout(PATIENCE, jobs.health()),
+        );
+        let (answer, health) = futures::future::join(answer, health).await;
+        let (is_up, health) =
+            (answer.is_ok_and(|it| it.is_ok()), health.ok().filter(|it| it.error().is_none()));
+        gauge!("chime_store_up").set(u8::from(is_up));
+        gauge!("chime_store_counted").set(u8::from(health.is_some()));
         let Some(health) = health else { return };
         self.record_health(&health);
         let counts = health.counts();
@@ -234,6 +241,7 @@ fn describe() {
     describe_histogram!("chime_pool_lateness_seconds", "From due until the first attempt began.");
     describe_histogram!("chime_pool_duration_seconds", "How long an attempt took.");
     describe_gauge!("chime_store_up", "Whether the store answered.");
+    describe_gauge!("chime_store_counted", "Whether the figures of stored jobs are up to date.");
     describe_counter!("chime_store_errors_total", "Calls that the database failed.");
     describe_gauge!("chime_jobs", "Stored jobs, of all replicas.");
     describe_gauge!(

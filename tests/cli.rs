@@ -202,6 +202,7 @@ async fn a_bulk_action_asks_first_and_reaches_only_what_it_showed() {
         let jobs = cli.application().await;
         fail(&jobs, &["a".into(), "b".into()], "status=503").await;
         cli.says("dismiss", 2, "--all");
+        cli.says("dismiss --find= --yes", 2, "--find");
         cli.says("dismiss mail", 1, "Dismiss 2 jobs? [y/N] Nothing was done");
         assert_eq!(cli.typing("dismiss mail", "nope\n").code, 1);
 
@@ -236,6 +237,10 @@ async fn it_pauses_backfills_and_limits_and_says_what_still_holds() {
         cli.says("pause --all", 1, "Pause all jobs? That is 2 jobs now");
         cli.says("pause mail --yes", 0, "Paused jobs named mail.");
         cli.says("health", 0, "There is a pause on jobs named mail");
+        cli.says("pause mail later", 0, "Paused 1 job.");
+        cli.says("resume --group acme -y", 0, "it was so already");
+        cli.says("resume --all -y", 0, "Still paused one by one: 1 job.");
+        cli.says("resume mail --each -y", 0, "Resumed 1 job.");
         cli.says("pause mail later", 0, "Paused 1 job.");
         for line in ["resume mail later", "run mail later", "resume --all -y"] {
             cli.says(line, 0, "The pause on jobs named mail still holds");
@@ -301,4 +306,19 @@ async fn it_serves_the_dashboard_to_whoever_has_its_link() {
         assert_eq!(pages.each_ref().map(|it| &it[9..12]), ["200", "200", "403"]);
         assert!(!pages[1].contains("secret"));
     }
+}
+
+#[test]
+fn refused_messages_are_listed_and_dismissed() {
+    let folder = tempfile::tempdir().unwrap();
+    let cli =
+        Cli { store: folder.path().join("jobs.db").display().to_string(), _keep: (folder, None) };
+    cli.says("migrate", 0, "");
+    let mistake = "INSERT INTO chime_inbox (name, key, payload) VALUES ('mail', '7', '{oops')";
+    rusqlite::Connection::open(&cli.store).unwrap().execute(mistake, []).unwrap();
+    cli.says("health", 1, "were refused");
+    cli.says("refused", 0, "mail  7");
+    cli.says("refused --dismiss", 1, "Dismiss these 1?");
+    cli.says("refused --dismiss --yes", 0, "Dismissed 1.");
+    cli.says("health", 0, "All is well");
 }

@@ -53,7 +53,8 @@ impl Confirmations {
 
     pub(super) fn find(&self, token: &str) -> Option<Shared<Deed>> {
         let mut all = self.0.lock();
-        all.retain(|it| it.at.elapsed() < LIFETIME);
+        // One that has failed may be tried again.
+        all.retain(|it| it.at.elapsed() < LIFETIME && !it.deed.peek().is_some_and(Result::is_err));
         all.iter().find(|it| it.token == token).map(|it| it.deed.clone())
     }
 }

@@ -146,7 +146,9 @@ impl Surveyor {
         for name in BTreeSet::from_iter(names).into_iter().take(NAMES_WITH_GROUPS) {
             groups.insert(name.into(), self.jobs.busiest_groups(name).await?);
         }
-        self.extend_trend(health.counts(), last, now).await?;
+        if let Err(error) = self.extend_trend(health.counts(), last, now).await {
+            tracing::warn!(%error, "the dashboard's charts will have a gap");
+        }
         Ok(Survey {
             taken_at: Some(now),
             health: health.into(),

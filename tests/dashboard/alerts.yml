@@ -4,6 +4,8 @@ tests:
   - interval: 1m
     input_series:
       - { series: chime_store_up, values: 1x10 0x15 }
+      - { series: 'chime_store_up{instance="slow"}', values: 1x26 }
+      - { series: 'chime_store_counted{instance="slow"}', values: 1x10 0x15 }
       - { series: chime_timers_up, values: 1x10 0x15 }
       - { series: 'chime_concerns{kind="backlog",severity="warning",name="mail"}', values: 0x10 1x15 }
       - { series: 'chime_concerns{kind="pause",severity="note",name="mail"}', values: 1x26 }
@@ -17,6 +19,7 @@ tests:
         eval_time: 25m
         exp_samples:
           - { labels: '{alertname="ChimeStoreDown"}', value: 1 }
+          - { labels: '{alertname="ChimeNotCounted"}', value: 1 }
           - { labels: '{alertname="ChimeTimersStalled"}', value: 1 }
           - { labels: '{alertname="ChimeWarning"}', value: 1 }
           - { labels: '{alertname="ChimeUrgent"}', value: 1 }

@@ -7,7 +7,7 @@ use actix_chime::{
     durable::{JobState, Query},
     jiff::{Span, SpanRelativeTo, Timestamp},
 };
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, builder::NonEmptyStringValueParser};
 
 /// See and steer the stored jobs of actix-chime. It runs no jobs.
 ///
@@ -98,6 +98,15 @@ pub enum Steer {
     Backfill(Backfill),
     /// List the limits, or set or clear one
     Limit(LimitChange),
+    /// List the messages that the inbox has refused, and the signals that no job received
+    Refused {
+        /// Delete those that are listed
+        #[arg(long)]
+        dismiss: bool,
+        /// Do not ask
+        #[arg(long, short, requires = "dismiss")]
+        yes: bool,
+    },
 }
 
 #[derive(Args, Default, PartialEq)]
@@ -108,10 +117,10 @@ pub struct Filter {
     #[arg(long)]
     group: Option<String>,
     /// Any part of the key
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     find: Option<String>,
     /// Any part of the latest error
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     error: Option<String>,
 }
 
@@ -152,6 +161,9 @@ pub struct PauseTarget {
     /// Everything
     #[arg(long, conflicts_with_all = ["name", "group"])]
     pub all: bool,
+    /// The own pause of each job that is stored now, and not that of the name or the group
+    #[arg(long, conflicts_with = "key")]
+    pub each: bool,
     /// Do not ask
     #[arg(long, short)]
     pub yes: bool,

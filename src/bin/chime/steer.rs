@@ -4,14 +4,16 @@ use std::error::Error;
 
 use actix_chime::{
     Schedule,
-    durable::{Action, ActionPlan, JobName, Jobs, Limit, LimitFor, Query, Scope, Signal, Stored},
+    durable::{
+        Action, ActionPlan, JobName, JobState, Jobs, Limit, LimitFor, Query, Scope, Signal, Stored,
+    },
     jiff::Timestamp,
 };
 use serde_json::{json, value::RawValue};
 
 use crate::{
     arguments::{Backfill, Enqueue, Filter, LimitChange, PauseTarget, Selection, Steer},
-    output::{Outcome, Output, cell, table},
+    output::{Outcome, Output, cell, table, time},
 };
 
 /// How many of a preview's jobs are listed.
@@ -49,6 +51,7 @@ pub async fn run(jobs: &Jobs, steer: Steer, output: Output) -> Outcome {
         Steer::Pause(which) => steering.pause(which, Action::Pause, ["Pause", "Paused"]).await,
         Steer::Resume(which) => steering.pause(which, Action::Resume, ["Resume", "Resumed"]).await,
         Steer::Backfill(backfill) => steering.backfill(backfill).await,
+        Steer::Refused { dismiss, yes } => steering.refused(dismiss, yes).await,
         Steer::Limit(change) => steering.limit(change).await,
     }
 }
@@ -171,6 +174,13 @@ impl Steering<'_> {
         if let Some(name) = which.name.as_deref().filter(|_| action == Action::Pause) {
             self.check_name(name).await?;
         }
+        let within = |query: Query| {
+            which.group.iter().fold(which.name.iter().fold(query, Query::name), Query::group)
+        };
+        if which.each {
+            let plan = self.jobs.plan(within(Query::all()), action).await?;
+            return Ok(self.preview(&plan, words, which.yes)? && self.carry_out(plan, words).await?);
+        }
         let stored: u64 = self.jobs.counts(scope.clone()).await?.iter().map(|it| it.total()).sum();
         let question = format!(
             "{command} {scope}? That is {} now, and those that are stored later.",
@@ -189,7 +199,15 @@ impl Steering<'_> {
             .await?
             .into_iter()
             .find(|it| action == Action::Resume && it.overlaps(&scope));
-        let other = other.map(|it| format!("The pause on {it} still holds.")).unwrap_or_default();
+        let mut other =
+            other.map(|it| format!("The pause on {it} still holds. ")).unwrap_or_default();
+        let alone = self.jobs.count(within(Query::in_state(JobState::Paused))).await?;
+        if action == Action::Resume && alone > 0 {
+            other += &format!(
+                "Still paused one by one: {}. To resume those, pass --each.",
+                job_count(alone)
+            );
+        }
         match has_changed {
             true => self.report(true, &format!("{past} {scope}. {other}")),
             false => self
@@ -229,6 +247,30 @@ impl Steering<'_> {
             has_changed,
             if has_changed { "The limit has changed." } else { "The limit was so already." },
         )
+    }
+
+    async fn refused(&self, dismiss: bool, is_confirmed: bool) -> Outcome {
+        let messages = self.jobs.refused_messages().await?;
+        let rows = messages.iter().map(|it| {
+            [time(Some(it.sent_at())), it.name().into(), it.key().into(), it.reason().into()]
+        });
+        let text =
+            table([["SENT", "NAME", "KEY", "REASON"].map(String::from)].into_iter().chain(rows))?;
+        if !dismiss {
+            return self.output.show(&text, &json!({ "messages": messages }));
+        }
+        text.lines().for_each(|line| self.output.note(line));
+        if messages.is_empty()
+            || !is_confirmed
+                && !self.output.confirm(&format!("Dismiss these {}?", messages.len()))?
+        {
+            return Ok(false);
+        }
+        let mut changed = 0;
+        for message in &messages {
+            changed += u64::from(self.jobs.dismiss_message(message.id()).await?);
+        }
+        self.output.say(&format!("Dismissed {changed}."), &json!({ "changed": changed }))
     }
 
     async fn list_limits(&self, name: Option<&str>) -> Outcome {

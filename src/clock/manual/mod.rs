@@ -16,7 +16,7 @@ mod tracked;
 
 pub(crate) use alarm::ManualAlarm;
 pub(crate) use hold::{Hold, Holder};
-pub(crate) use tracked::{TrackedTask, mark_idle, work};
+pub(crate) use tracked::{TrackedTask, is_marked_idle, mark_idle, work};
 
 use std::{
     collections::BTreeMap,

@@ -27,6 +27,11 @@ pub(crate) fn mark_idle() {
     SEEN.set(SEEN.get().max(Seen::Idle));
 }
 
+/// Whether all that the running poll has come to so far waits for the clock.
+pub(crate) fn is_marked_idle() -> bool {
+    SEEN.get() == Seen::Idle
+}
+
 /// Polls work that the clock waits for whatever else its task does, unless it waits for the clock.
 pub(crate) fn work<R>(poll: impl FnOnce() -> Poll<R>) -> Poll<R> {
     let before = SEEN.replace(Seen::Nothing);

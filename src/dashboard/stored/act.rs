@@ -178,9 +178,12 @@ impl AskedAction<'_> {
             // It may take minutes, and the process may not last that long.
             tracing::info!(?who, action, ?which, values, "dashboard action begins");
         }
+        let earlier =
+            if deed.peek().is_some() { "This was done earlier, and not again: " } else { "" };
         // A task of its own finishes and is logged, even if the browser has gone.
         let task = actix_web::rt::spawn(async move {
-            let receipt = deed.await;
+            let receipt =
+                deed.await.map(|it| Receipt { said: format!("{earlier}{}", it.said), ..it });
             let result =
                 receipt.as_ref().map_or_else(|error| error.to_string(), |it| it.said.clone());
             tracing::info!(?who, action, which = ?logged, values, ?result, "dashboard action");

@@ -33,6 +33,8 @@ pub struct RefusedMessage {
     name: String,
     key: String,
     sent_at: Timestamp,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub(super) is_signal: bool,
     reason: String,
 }
 
@@ -95,9 +97,9 @@ impl Jobs {
         async move {
             jobs.catch_up(InboxScan::all()).await?;
             let refused = jobs.ask(|database| database.refused_messages(MAX_PAGE)).await?;
-            let message = |RefusedRow { id, job, sent_at, reason }| {
+            let message = |RefusedRow { id, job, sent_at, reason, is_signal }| {
                 let (name, key) = (job.name.to_string(), job.key.to_string());
-                RefusedMessage { id, name, key, sent_at: sent_at.timestamp(), reason }
+                RefusedMessage { id, name, key, sent_at: sent_at.timestamp(), reason, is_signal }
             };
             Ok(refused.into_iter().map(message).collect())
         }

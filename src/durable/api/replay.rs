@@ -36,6 +36,8 @@ pub(super) struct Replay {
     pub(super) is_in_body: AtomicBool,
     /// How many of the steps that work have been woken, and not polled since.
     pub(super) woken: AtomicIsize,
+    /// How many working steps wait for a manual clock.
+    pub(super) asleep: AtomicUsize,
     /// Counts the times that a step has begun, been polled at its work, or ended.
     pub(super) activity: AtomicU64,
     /// The address of the waker that is finding out what else the handler awaits.
@@ -94,8 +96,9 @@ impl StepTry {
 
 impl Replay {
     pub(super) fn new(claimed: Instant) -> Self {
-        let (state, driver, is_polling, is_in_body, woken, activity, probe) = Default::default();
-        Replay { state, driver, is_polling, is_in_body, woken, activity, probe, claimed }
+        let (state, driver, is_polling, is_in_body, woken, asleep, activity, probe) =
+            Default::default();
+        Replay { state, driver, is_polling, is_in_body, woken, asleep, activity, probe, claimed }
     }
 
     pub(super) fn with<R>(&self, claim: &Claim, change: impl FnOnce(&mut ReplayState) -> R) -> R {

@@ -68,7 +68,7 @@ impl StepInfo {
     /// Where it stands.
     pub fn state(&self) -> StepState {
         match self.step.state {
-            _ if self.step.is_dropped => StepState::Dropped,
+            _ if self.step.dropped.is_some() => StepState::Dropped,
             StepStage::Begun => StepState::Dropped,
             StepStage::Waiting { .. } => StepState::Waiting,
             StepStage::Retrying { .. } => StepState::Retrying,
@@ -94,7 +94,7 @@ impl StepInfo {
 
     /// When its next try is due, or its sleep or its timeout ends.
     pub fn due_time(&self) -> Option<Timestamp> {
-        self.step.due().filter(|_| !self.step.is_dropped).map(Micros::timestamp)
+        self.step.due().filter(|_| self.step.dropped.is_none()).map(Micros::timestamp)
     }
 
     /// How many of its tries have failed.

@@ -39,6 +39,8 @@ pub(super) use signal::{ChildEnding, JobEnd, REMEMBERED_IDS, StoredSignal, Taken
 pub(super) use spec::{Moment, Spec};
 pub use state::JobState;
 pub(super) use state::{Filter, Stage};
-pub(super) use step::{FailurePlace, OWN_MARK, SavedRows, StepStage, StoredStep, check_label};
+pub(super) use step::{
+    DropPlace, FailurePlace, OWN_MARK, SavedRows, StepStage, StoredStep, check_label,
+};
 pub(super) use ties::{Awaited, ChildBatch, ParentLink, Successor, Ties};
 pub(super) use time::Micros;

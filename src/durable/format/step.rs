@@ -52,9 +52,9 @@ pub(crate) struct StoredStep {
     /// Set if the handler was given an error: the step's own, or that of a child which has failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) failed: Option<FailurePlace>,
-    /// The handler has gone on without its outcome, as `select!` does, so a replay must not get one.
+    /// Set if the handler has gone on without its outcome, as `select!` does, so that a replay must not get one.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) is_dropped: bool,
+    pub(crate) dropped: Option<DropPlace>,
     /// The endings of children that it has received, by their topic.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) endings: BTreeMap<Arc<str>, Vec<ChildEnding>>,
@@ -95,6 +95,15 @@ pub(crate) enum StepStage {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct FailurePlace {
     pub(crate) round: u32,
+    /// The number that the next step to begin would get.
+    pub(crate) before: u32,
+}
+
+/// Where among its run's steps a step was dropped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct DropPlace {
+    /// The run's round, and how many attempts of that had failed.
+    pub(crate) attempt: (u32, u32),
     /// The number that the next step to begin would get.
     pub(crate) before: u32,
 }

@@ -81,7 +81,11 @@ pub(crate) struct Journal {
     pub(super) claimed_at: Micros,
     pub(super) is_hurried: bool,
     round: u32,
-    next_number: u32,
+    /// As in a [`DropPlace`](crate::durable::format::DropPlace).
+    pub(super) attempt: (u32, u32),
+    /// The number after that of the last step which an earlier attempt has recorded.
+    pub(super) recorded: u32,
+    pub(super) next_number: u32,
     /// How many steps are stored or entered.
     count: usize,
     serial: u32,
@@ -104,6 +108,8 @@ impl Journal {
             claimed_at: claim.at,
             is_hurried: claim.is_hurried,
             round: claim.round,
+            attempt: (claim.round, claim.failures),
+            recorded: 0,
             next_number: 0,
             count: 0,
             serial: 0,
@@ -128,8 +134,10 @@ impl Journal {
             self.committed.insert(name.into(), Json::parse(value)?);
         } else {
             let step: StoredStep = serde_json::from_str(value)?;
-            let next = step.failed.map_or(step.number + 1, |place| place.before);
-            self.next_number = self.next_number.max(next).max(step.number + 1);
+            self.recorded = self.recorded.max(step.number + 1);
+            let places = [step.failed.map(|it| it.before), step.dropped.map(|it| it.before)];
+            self.next_number =
+                places.into_iter().flatten().fold(self.next_number.max(self.recorded), u32::max);
             self.steps.insert(name.clone(), step);
         }
         Ok(())
@@ -196,7 +204,7 @@ impl Journal {
             failures: old.map_or(0, |it| it.failures),
             state,
             failed: None,
-            is_dropped: false,
+            dropped: None,
             endings: old.map(|it| it.endings.clone()).unwrap_or_default(),
         }
     }

@@ -21,12 +21,13 @@ impl DecodedJob {
     }
 
     /// The latest time at which the earliest occurrence that has had no success was to start. It may be to come.
-    /// A workflow that waits is on time, and so are the occurrences that it holds up.
+    /// A workflow that has begun is on time, until it holds up a later occurrence.
     pub(crate) fn success_due(&self) -> Option<Micros> {
-        if !self.spec.repeats() || matches!(self.stage(), Stage::Finished | Stage::Waiting) {
+        if !self.spec.repeats() || self.stage() == Stage::Finished {
             return None;
         }
-        let runs = self.progress.runs.iter().filter(|run| self.is_occurrence(run));
+        let runs =
+            self.progress.runs.iter().filter(|run| self.is_occurrence(run) && run.step_bytes == 0);
         let since_success = runs.map(|run| run.due.max(self.last_success().unwrap_or_default()));
         let earliest =
             since_success.chain(self.progress.unmet).chain(self.next_occurrence()).min()?;

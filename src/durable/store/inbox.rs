@@ -27,6 +27,7 @@ pub(crate) struct InboxPage {
 /// A row of the table `refused_messages`.
 #[derive(Debug)]
 pub(crate) struct RefusedRow {
+    pub(crate) is_signal: bool,
     pub(crate) id: i64,
     pub(crate) job: JobKey,
     pub(crate) sent_at: Micros,

@@ -167,6 +167,11 @@ impl Scan {
         }
     }
 
+    /// Whether it may read every job.
+    pub(super) fn is_search(&self) -> bool {
+        self.key_like.is_some() || self.error_like.is_some()
+    }
+
     pub(crate) fn of_job(job: &JobKey, payloads: bool) -> Self {
         let keys = Some((job.key.to_string(), job.key.to_string()));
         Scan { keys, payloads, ..Scan::of(Scope::of(&job.name, None), 1) }
@@ -180,9 +185,10 @@ impl Scan {
         jobs: Through,
         wanted: Option<usize>,
     ) -> Option<(String, Condition<'_>)> {
-        let is_search = self.key_like.is_some() || self.error_like.is_some();
         let mut condition = match (self.filter, &self.scope.group) {
-            (Filter::Stage(_), _) | (Filter::All, Some(_)) if is_search => {
+            // The later pages of a search go in key order, so that they make one pass in all.
+            _ if self.is_search() && !self.from.0.is_empty() => return None,
+            (Filter::Stage(_), _) | (Filter::All, Some(_)) if self.is_search() => {
                 return Some(("SELECT false".into(), Condition::default()));
             }
             (Filter::Stage(_), _) | (Filter::All, Some(_)) => self.range(),

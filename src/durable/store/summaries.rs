@@ -34,14 +34,14 @@ impl ActivityScan {
                  SELECT (SELECT min(name) FROM {history} WHERE name > names.name) FROM names WHERE name IS NOT NULL)"
         );
         let lateness = format!("{} - {}", micros("started_at"), micros("due_at"));
-        // A run that goes on after a wait, a snooze or a retry is not late.
+        // A run that goes on after a wait, a snooze or a retry is not late. Its job's latest entries show that.
         let steps = format!(
             "{names} SELECT {} / {}, count(*) FILTER (WHERE outcome = 'finished'),
                  count(*) FILTER (WHERE outcome IN ('failed', 'retrying', 'taken_over')),
-                 max(CASE WHEN attempt <> 1 THEN NULL WHEN {lateness} < 1000000 THEN {lateness} WHEN (
-                     SELECT 1 FROM {history} AS earlier WHERE earlier.key = entry.key AND earlier.name = entry.name
-                         AND earlier.ended_at BETWEEN entry.due_at AND entry.started_at AND earlier.due_at = entry.due_at
-                         AND earlier.id <> entry.id LIMIT 1) IS NULL THEN {lateness} END)
+                 max(CASE WHEN attempt <> 1 THEN NULL WHEN {lateness} < 1000000 THEN {lateness} WHEN due_at NOT IN (
+                     SELECT earlier.due_at FROM {history} AS earlier WHERE earlier.key = entry.key AND earlier.name = entry.name
+                         AND earlier.ended_at <= entry.started_at AND earlier.id <> entry.id
+                     ORDER BY earlier.ended_at DESC LIMIT 8) THEN {lateness} END)
              FROM names CROSS JOIN {history} AS entry WHERE entry.name = names.name AND ended_at >= {from} GROUP BY 1",
             micros("ended_at"),
             self.step_us,

@@ -2,7 +2,9 @@
 
 use actix_chime::{
     Cron, JobError, JobResult, Missed, Retry, Schedule, TimerActor,
-    durable::{Action, ConcernKind, JobName, Jobs, Query, Run, Scope, Severity, WaitReason},
+    durable::{
+        Action, ConcernKind, JobName, Jobs, Query, Run, Scope, Severity, Signal, WaitReason,
+    },
 };
 use futures::future::try_join_all;
 
@@ -20,6 +22,8 @@ on_both_stores![
     failures_are_grouped_by_cause_with_the_newest_first,
     the_name_with_most_due_comes_first_among_those_with_no_handler,
     a_job_that_cannot_be_read_is_named,
+    a_workflow_that_holds_up_the_next_night_is_noticed,
+    an_outage_that_is_over_and_a_late_signal_need_nobody,
     a_replica_that_is_killed_is_shown_as_dead,
     activity_is_the_same_after_a_restart_and_leaves_out_what_was_pruned,
 ];
@@ -27,11 +31,15 @@ on_both_stores![
 const HOUR: u64 = 3600;
 const JOB: JobName<String> = JobName::new("job").timeout(secs(9 * DAY));
 
-/// Its payload is empty, a number of seconds to take, `sleep`, or an error.
+/// Its payload is empty, a number of seconds to take, `sleep`, `nap`, or an error.
 async fn work(run: Run<String>) -> JobResult {
     match (run.payload().as_str(), run.payload().parse()) {
         ("", _) => {}
         ("sleep", _) => run.sleep("sleep", secs(3 * DAY)).await,
+        ("nap", _) => {
+            run.sleep("nap", secs(3 * HOUR)).await;
+            run.step("work", async |_| Ok(toil(&run, 1000).await)).await?;
+        }
         (_, Ok(seconds)) => toil(&run, seconds).await,
         (error, _) => return Err(JobError::new(error.to_owned())),
     }
@@ -128,7 +136,7 @@ async fn slow_runs_jitter_waits_and_a_paused_tenant_raise_no_alarm(kind: Kind) {
     let jobs = start(&world).await;
     jobs.declare(JOB, "slow", 1, Schedule::every(secs(300)), &"1200".into()).await.unwrap();
     jobs.declare(JOB, "spread", 1, nightly().jitter(secs(6 * HOUR)), &"".into()).await.unwrap();
-    jobs.declare(JOB, "sleeps", 1, nightly(), &"sleep".into()).await.unwrap();
+    jobs.declare(JOB, "sleeps", 1, nightly(), &"nap".into()).await.unwrap();
     world.advance(1500).await;
     for _ in 0..50 {
         world.advance(700).await;
@@ -261,4 +269,31 @@ async fn activity_is_the_same_after_a_restart_and_leaves_out_what_was_pruned(kin
     assert_eq!(sums(world.producer().await, at(woken)..at(woken + 5)).await, [(1, 0, None)]);
     let keeps_few = world.plain_builder().keep_history(secs(30 * DAY), 75).start().await.unwrap();
     assert_eq!(sums(keeps_few, at(0)..at(27)).await, [busy, idle]);
+}
+
+async fn a_workflow_that_holds_up_the_next_night_is_noticed(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = start(&world).await;
+    jobs.declare(JOB, "a", 1, nightly(), &"sleep".into()).await.unwrap();
+    world.advance(DAY + 4 * HOUR).await;
+    assert_eq!(
+        concerns(&jobs).await,
+        ["Urgent job / a was due 2 h ago, and has not succeeded: Its workflow waits in: sleep."]
+    );
+}
+
+async fn an_outage_that_is_over_and_a_late_signal_need_nobody(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = start(&world).await;
+    let often = Retry::attempts(999).backoff(secs(60), secs(60));
+    jobs.declare(JOB, "a", 1, nightly().retry(often), &"down".into()).await.unwrap();
+    world.advance(3 * HOUR).await;
+    jobs.replace_payload(JOB, "a", &"120".into()).await.unwrap();
+    world.sql.signal(&Signal::from_json(JOB, "gone", "shipped", "null").unwrap()).await;
+    world.advance(DAY - HOUR + 60).await;
+    let found = concerns(&jobs).await;
+    assert!(
+        found.len() == 1 && found[0].starts_with("Note Signals were not received"),
+        "{found:?}"
+    );
 }

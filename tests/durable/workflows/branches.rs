@@ -4,7 +4,7 @@ use actix_chime::{
     JobError, JobResult, Retry,
     durable::{JobState, Run, TestRun},
 };
-use futures::{StreamExt, executor::block_on, stream};
+use futures::{StreamExt, TryStreamExt, executor::block_on, stream};
 
 use super::*;
 use crate::{place::Kind, trail::*, world::*};
@@ -15,6 +15,8 @@ on_both_stores![
     a_signal_that_was_taken_and_dropped_comes_again,
     a_step_that_was_dropped_does_not_run_after_its_undoing,
     a_dropped_step_goes_on_when_its_workflow_is_retried,
+    the_rest_of_a_stream_goes_on_when_its_workflow_is_retried,
+    a_loser_that_is_kept_and_not_polled_lets_the_workflow_wait,
     steps_that_a_stream_no_longer_polls_do_not_hold_up_a_retry,
 ];
 
@@ -169,4 +171,47 @@ async fn steps_that_a_stream_no_longer_polls_do_not_hold_up_a_retry(kind: Kind) 
     begin(&jobs, FLOW, 0).await;
     world.advance(10).await;
     assert_eq!(result(&jobs).await, "attempt 1");
+}
+
+async fn the_rest_of_a_stream_goes_on_when_its_workflow_is_retried(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.running(FLOW, async |run| {
+        let run = &run;
+        let part = |n: u64| {
+            run.step(n.to_string(), move |_| async move {
+                toil(run, n).await;
+                if elapsed(run) == 2 { Err(JobError::permanent("unlucky")) } else { Ok(n) }
+            })
+        };
+        let parts: Vec<u64> =
+            stream::iter(1..=4).map(part).buffer_unordered(4).try_collect().await?;
+        Ok(format!("{parts:?}"))
+    });
+    let jobs = jobs.await;
+    begin(&jobs, FLOW, 0).await;
+    world.advance(60).await;
+    jobs.retry(FLOW, "a").await.unwrap();
+    world.advance(4).await;
+    assert_eq!(job_a(&jobs, FLOW).await.state(), JobState::Finished, "{:?}", steps(&jobs).await);
+    assert_eq!(result(&jobs).await, "[1, 2, 3, 4]");
+}
+
+async fn a_loser_that_is_kept_and_not_polled_lets_the_workflow_wait(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = world.running(FLOW, async |run| {
+        let _kept =
+            futures::future::select(run.wait("loser", PING), run.step("winner", async |_| Ok(())))
+                .await;
+        if run.attempt() == 1 {
+            return Err(JobError::new("no luck"));
+        }
+        run.sleep("rest", secs(100)).await;
+        Ok("done".into())
+    });
+    let jobs = jobs.await;
+    begin(&jobs, FLOW, 0).await;
+    world.advance(60).await;
+    assert_eq!(job_a(&jobs, FLOW).await.state(), JobState::Waiting);
+    world.advance(60).await;
+    assert_eq!(result(&jobs).await, "done");
 }

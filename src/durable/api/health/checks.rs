@@ -81,15 +81,18 @@ impl HealthCheck<'_> {
         Ok(found)
     }
 
-    /// The longest of the recent successes.
-    async fn usual_time(&self, history: History) -> Result<Option<Duration>, StoreError> {
+    /// Of the recent successes: the longest attempt, and the median time from due to done, with a workflow's waits.
+    async fn usual_times(
+        &self,
+        history: History,
+    ) -> Result<Option<(Duration, Duration)>, StoreError> {
         let page = self.jobs.history(history.limit(100)).await?;
-        Ok(page
-            .runs()
-            .iter()
-            .filter(|it| it.outcome() == RunOutcome::Finished)
-            .filter_map(RunRecord::duration)
-            .max())
+        let done = page.runs().iter().filter(|it| it.outcome() == RunOutcome::Finished);
+        let mut spans = Vec::from_iter(
+            done.clone().map(|it| it.ended_at().duration_since(it.due_time()).unsigned_abs()),
+        );
+        spans.sort_unstable();
+        Ok(done.filter_map(RunRecord::duration).max().zip(spans.get(spans.len() / 2).copied()))
     }
 
     /// Returns the pauses of names and groups.
@@ -199,7 +202,9 @@ impl HealthCheck<'_> {
                     page.next().filter(|_| attempts.len() > before).map(|next| next.limit(PAGE));
             }
             let in_a_row = attempts.iter().take_while(|it| has_failed(it)).count();
-            let recent = &attempts[..attempts.len().min(50).max(in_a_row)];
+            let this_hour =
+                attempts.iter().take(50).take_while(|it| self.age(it.ended_at()) < HOUR).count();
+            let recent = &attempts[..this_hour.max(in_a_row)];
             let failed = Vec::from_iter(recent.iter().filter(|it| has_failed(it)));
             let is_retried = failed.iter().any(|it| it.outcome() != RunOutcome::Failed);
             let (what, first) = if in_a_row >= 3 {
@@ -246,7 +251,8 @@ impl HealthCheck<'_> {
             else {
                 continue;
             };
-            let usual = self.usual_time(History::of_name(job.name())).await?;
+            let usual =
+                self.usual_times(History::of_name(job.name())).await?.map(|(longest, _)| longest);
             if self.age(since) >= usual.map_or(30 * MINUTE, |usual| 5 * usual) {
                 let what = format!(
                     "{} / {} has been running for {}",
@@ -278,10 +284,10 @@ impl HealthCheck<'_> {
         });
         for (job, due, over) in Vec::from_iter(late.take(MOST_OVERDUE)) {
             let (name, key) = (job.name(), job.key());
-            let is_under_way = job.state() == JobState::Running;
-            if is_under_way
-                && over < 2 * self.usual_time(History::of_job(name, key)).await?.unwrap_or_default()
-            {
+            let (longest, whole) =
+                self.usual_times(History::of_job(name, key)).await?.unwrap_or_default();
+            let is_under_way = matches!(job.state(), JobState::Running | JobState::Waiting);
+            if is_under_way && over < 2 * longest.max(whole) {
                 continue;
             }
             let waits = self.jobs.why_waiting(name, key).await.or_else(|error| match error {
@@ -340,20 +346,29 @@ impl HealthCheck<'_> {
 
     pub(super) async fn messages(&mut self) -> Result<(), StoreError> {
         let refused = self.jobs.refused_messages().await?;
-        if let Some((latest, first)) = refused.first().zip(refused.last()) {
-            let what = "Messages or signals were refused".into();
+        // A webhook that comes late is an everyday thing.
+        let kinds = [
+            (false, "Messages from the application's transactions were refused", Severity::Urgent),
+            (true, "Signals were not received", Severity::Note),
+        ];
+        for (is_signal, what, severity) in kinds {
+            let mut alike = refused.iter().filter(|it| it.is_signal == is_signal);
+            let Some((latest, first)) = alike.clone().next().zip(alike.next_back()) else {
+                continue;
+            };
             let cause = format!(
                 "The latest was for {} / {}: {}",
                 latest.name(),
                 latest.key(),
                 first_line(latest.reason())
             );
-            self.found.push(Concern::new(
+            let concern = Concern::new(
                 ConcernKind::RefusedMessages,
-                what,
+                what.into(),
                 cause,
                 Some(first.sent_at()),
-            ));
+            );
+            self.found.push(Concern { severity, ..concern });
         }
         Ok(())
     }

@@ -36,7 +36,7 @@ pub enum ConcernKind {
     StoreDown,
     /// Jobs are due, and no replica that is alive handles their name.
     NoHandler,
-    /// A name's last three attempts have failed, or half of its last twenty or more, and some are to be retried.
+    /// A name's last three attempts have failed, or half of twenty or more in the last hour, and some are to be retried.
     AttemptsFailing,
     /// A declared job has not succeeded since an occurrence that was due a while ago: its period, but from five minutes
     /// to an hour, plus twice as long as its runs have taken.
@@ -45,7 +45,7 @@ pub enum ConcernKind {
     Failures,
     /// Jobs wait because a payload, a step's result or a signal does not decode.
     Unreadable,
-    /// Messages from the application's transactions have been refused, or signals were not received.
+    /// Messages from the application's transactions have been refused. Signals that no job has received are a note.
     RefusedMessages,
     /// An attempt has run for five times as long as its name's recent ones, and at least five minutes. If none is
     /// known, that is half an hour.

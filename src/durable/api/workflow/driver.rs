@@ -19,6 +19,7 @@ use std::{
 use futures::FutureExt;
 
 use crate::{
+    clock::mark_idle,
     durable::{
         api::{context::RunContext, replay::ReplayState},
         format::Micros,
@@ -48,6 +49,8 @@ struct WorkflowDriver {
     context: Arc<RunContext>,
     attempt: InnerAttempt,
     linger: Option<Linger>,
+    /// The steps' activity when those that are held were last told to go on.
+    resumed_at: Option<u64>,
 }
 
 struct Linger {
@@ -71,7 +74,7 @@ pub(in crate::durable::api) async fn drive(
     context: Arc<RunContext>,
     attempt: InnerAttempt,
 ) -> JobResult {
-    let mut driver = WorkflowDriver { context, attempt, linger: None };
+    let mut driver = WorkflowDriver { context, attempt, linger: None, resumed_at: None };
     let result = poll_fn(|cx| driver.poll(cx)).await;
     let mut state = driver.context.replay.state.lock();
     let Some(state) = state.as_mut() else { return result };
@@ -120,7 +123,13 @@ impl WorkflowDriver {
         let (replay, linger) = (&self.context.replay, self.linger.take());
         let state = replay.state.lock();
         let Some(state) = state.as_ref() else { return poll };
-        if state.is_idle() && state.held > 0 && state.halt.is_none() && !awaits_more {
+        // A stream polls only the steps that were woken, so the others have not told a manual clock that they wait for it.
+        if state.working > 0 && replay.asleep.load(Ordering::Relaxed) >= state.working {
+            mark_idle();
+        }
+        let activity = replay.activity.load(Ordering::Relaxed);
+        let needs_held = state.is_idle() && state.held > 0 && state.halt.is_none() && !awaits_more;
+        if needs_held && self.resumed_at.replace(activity) != Some(activity) {
             state.resume.notify_waiters();
             cx.waker().wake_by_ref();
             return poll;
@@ -129,8 +138,7 @@ impl WorkflowDriver {
         if !state.must_stop() || replay.woken.load(Ordering::SeqCst) < state.working as isize {
             return poll;
         }
-        let (suspension, activity) =
-            (Suspension::of(&state.parked), replay.activity.load(Ordering::Relaxed));
+        let suspension = Suspension::of(&state.parked);
         if state.working > 0 || awaits_more && state.halt.is_none() {
             let mut linger = linger.filter(|it| it.activity == activity).unwrap_or_else(|| {
                 let now = state.time(self.context.clock.instant());

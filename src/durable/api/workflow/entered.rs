@@ -94,7 +94,7 @@ impl EnteredStep {
             turn: None,
             is_delivered: false,
         };
-        let is_dropped = step.with(|state| {
+        let is_held = step.with(|state| {
             state.working += 1;
             if is_nested {
                 return Err(halted(&step.name, "it is inside another step's body"));
@@ -102,10 +102,14 @@ impl EnteredStep {
                 return Err(stopped());
             }
             let journal = state.journal.as_mut().map_err(|it| it.clone())?;
-            journal.enter(&step.name).map(|()| journal.is_dropped(&step.name))
+            journal.enter(&step.name).map(|()| journal.holds_back(&step.name))
         });
-        if step.or_halt(is_dropped).await {
-            step.hold().await;
+        if let Some(is_held) = step.or_halt(is_held).await {
+            if is_held {
+                step.hold().await;
+            }
+            let name = step.name.clone();
+            step.resolve(false, |journal, _| Ok(journal.resume_step(&name))).await;
         }
         step
     }
@@ -229,17 +233,13 @@ impl EnteredStep {
     }
 
     async fn hold(&mut self) {
-        let (resume, name) = (self.with(|state| state.resume.clone()), self.name.clone());
-        let resumed = async move |notified: tokio::sync::futures::Notified<'_>| {
-            let mut notified = pin!(notified);
-            poll_fn(|cx| {
-                mark_idle();
-                notified.as_mut().poll(cx)
-            })
-            .await;
-        };
-        self.idle(StepPhase::Held, None, resumed(resume.notified())).await;
-        self.resolve(false, |journal, _| Ok(journal.resume_step(&name))).await;
+        let resume = self.with(|state| state.resume.clone());
+        let mut notified = pin!(resume.notified());
+        let resumed = poll_fn(|cx| {
+            mark_idle();
+            notified.as_mut().poll(cx)
+        });
+        self.idle(StepPhase::Held, None, resumed).await;
     }
 
     /// Awaits something that must not keep the handler from being dropped.

@@ -18,7 +18,10 @@ use std::{
 
 use futures::task::AtomicWaker;
 
-use crate::{clock::work, durable::api::context::RunContext};
+use crate::{
+    clock::{is_marked_idle, work},
+    durable::api::context::RunContext,
+};
 
 struct StepWaker {
     /// A connection in a pool can keep a waker for long.
@@ -39,37 +42,53 @@ impl Wake for StepWaker {
     }
 }
 
-struct WatchedWork<'a>(&'a RunContext, Arc<StepWaker>);
+struct WatchedWork<'a> {
+    context: &'a RunContext,
+    waker: Arc<StepWaker>,
+    /// Its last poll has left it waiting for a manual clock.
+    is_asleep: bool,
+}
 
 impl WatchedWork<'_> {
     /// With `is_over`, no later wake counts.
     fn uncount(&self, is_over: bool) {
-        if self.1.is_woken.swap(is_over, SeqCst) {
-            self.0.replay.woken.fetch_sub(1, SeqCst);
+        if self.waker.is_woken.swap(is_over, SeqCst) {
+            self.context.replay.woken.fetch_sub(1, SeqCst);
         }
-        self.0.replay.activity.fetch_add(1, Relaxed);
+        self.context.replay.activity.fetch_add(1, Relaxed);
+    }
+
+    fn set_asleep(&mut self, is_asleep: bool) {
+        match (std::mem::replace(&mut self.is_asleep, is_asleep), is_asleep) {
+            (false, true) => _ = self.context.replay.asleep.fetch_add(1, Relaxed),
+            (true, false) => _ = self.context.replay.asleep.fetch_sub(1, Relaxed),
+            _ => {}
+        }
     }
 }
 
 impl Drop for WatchedWork<'_> {
     fn drop(&mut self) {
         self.uncount(true);
-        self.1.task.take();
+        self.set_asleep(false);
+        self.waker.task.take();
     }
 }
 
 /// A manual clock waits for this, whatever else its task waits for.
 pub(super) async fn as_work<F: Future>(context: &Arc<RunContext>, future: F) -> F::Output {
     let (task, is_woken) = Default::default();
-    let watched = WatchedWork(
-        context,
-        Arc::new(StepWaker { context: Arc::downgrade(context), task, is_woken }),
-    );
-    let (mut future, waker) = (pin!(future), Waker::from(watched.1.clone()));
+    let waker = Arc::new(StepWaker { context: Arc::downgrade(context), task, is_woken });
+    let mut watched = WatchedWork { context, waker: waker.clone(), is_asleep: false };
+    let (mut future, waker) = (pin!(future), Waker::from(waker));
     poll_fn(|cx| {
-        watched.1.task.register(cx.waker());
+        watched.waker.task.register(cx.waker());
         watched.uncount(false);
-        work(|| future.as_mut().poll(&mut Context::from_waker(&waker)))
+        work(|| {
+            let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
+            watched.set_asleep(poll.is_pending() && is_marked_idle());
+            poll
+        })
     })
     .await
 }

@@ -95,10 +95,16 @@ pub(crate) async fn delete(session: &Session, ids: &[i64]) -> Result<(), Fault> 
 }
 
 pub(super) async fn refused(session: &Session, most: usize) -> Result<Vec<RefusedRow>, Fault> {
-    let sql = "SELECT name, key, id, sent_at, reason FROM chime.refused_messages ORDER BY id DESC LIMIT $1";
+    let sql = "SELECT name, key, id, sent_at, reason, signal IS NOT NULL FROM chime.refused_messages ORDER BY id DESC LIMIT $1";
     read_all(&session.read(sql, with().one(most as i64)).await?, |row| {
         let (job, sent_at) = (read_key(row, 0)?, micros(row.try_get(3)?));
-        Ok(RefusedRow { job, id: row.try_get(2)?, sent_at, reason: row.try_get(4)? })
+        Ok(RefusedRow {
+            job,
+            id: row.try_get(2)?,
+            sent_at,
+            reason: row.try_get(4)?,
+            is_signal: row.try_get(5)?,
+        })
     })
 }
 

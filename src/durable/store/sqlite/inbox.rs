@@ -126,12 +126,13 @@ pub(super) fn delete(db: &Connection, id: i64) -> Result<()> {
 }
 
 pub(super) fn refused(db: &Connection, most: usize) -> Result<Vec<RefusedRow>> {
-    let sql = "SELECT name, key, id, sent_at, reason FROM chime_refused_messages ORDER BY id DESC LIMIT ?1";
+    let sql = "SELECT name, key, id, sent_at, reason, signal IS NOT NULL FROM chime_refused_messages ORDER BY id DESC LIMIT ?1";
     let read = |row: &Row<'_>| {
         Ok(RefusedRow {
             job: lossy_key(row)?,
             id: row.get(2)?,
             sent_at: Micros(row.get(3)?),
+            is_signal: row.get(5)?,
             reason: row.get(4)?,
         })
     };

@@ -214,7 +214,9 @@ impl Database for Sqlite {
     }
 
     fn scan(&self, scan: Scan) -> Reply<'_, Rows> {
-        self.read(move |db, now| inspect::scan(db, &scan, now))
+        let connection = if scan.is_search() { &self.counter } else { &self.reader };
+        let work = move |db: &Connection, now| inspect::scan(db, &scan, now);
+        self.run((connection, TransactionBehavior::Deferred), User::Caller, work)
     }
 
     fn results(&self, jobs: Vec<JobKey>) -> Reply<'_, Vec<ResultRead>> {
