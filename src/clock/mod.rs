@@ -14,7 +14,9 @@ use std::{
 use linux as platform;
 use manual::ManualAlarm;
 pub use manual::ManualClock;
-pub(crate) use manual::{Hold, Holder, TrackedTask, is_marked_idle, mark_idle, work};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use manual::is_marked_idle;
+pub(crate) use manual::{Hold, Holder, TrackedTask, mark_idle, work};
 pub use thread::ThreadPriority;
 pub(crate) use thread::{spawn_detached, spawn_system, started_from};
 

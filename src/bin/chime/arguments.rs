@@ -112,8 +112,8 @@ pub enum Steer {
 #[derive(Args, Default, PartialEq)]
 pub struct Filter {
     /// scheduled, running, waiting, retrying, paused, failed or finished; or failures, declared or stopping
-    #[arg(long, value_parser = state)]
-    state: Option<Query>,
+    #[arg(long, value_parser = |text: &str| state(text).map(Box::new))]
+    state: Option<Box<Query>>,
     #[arg(long)]
     group: Option<String>,
     /// Any part of the key
@@ -127,7 +127,8 @@ pub struct Filter {
 impl Filter {
     /// `base` holds unless a state is given.
     pub fn query(&self, base: Query, name: Option<&str>) -> Query {
-        let query = name.into_iter().fold(self.state.clone().unwrap_or(base), Query::name);
+        let query =
+            name.into_iter().fold(self.state.as_deref().cloned().unwrap_or(base), Query::name);
         let query = self.group.iter().fold(query, Query::group);
         let query = self.find.iter().fold(query, Query::key_containing);
         self.error.iter().fold(query, Query::error_containing).without_payloads()

@@ -150,8 +150,11 @@ impl Steering<'_> {
 
     async fn carry_out(&self, plan: ActionPlan, [_, past]: Words) -> Outcome {
         let total = plan.summary().changed();
-        let progress =
-            |done| (total > MANY).then(|| self.output.progress(done, total)).unwrap_or_default();
+        let progress = |done| {
+            if total > MANY {
+                self.output.progress(done, total)
+            }
+        };
         let done = self.jobs.carry_out(plan, progress).await?;
         self.output
             .say(format!("{past} {}. {done}", job_count(done.changed())).trim_end(), &done)?;

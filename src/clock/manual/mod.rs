@@ -16,7 +16,9 @@ mod tracked;
 
 pub(crate) use alarm::ManualAlarm;
 pub(crate) use hold::{Hold, Holder};
-pub(crate) use tracked::{TrackedTask, is_marked_idle, mark_idle, work};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use tracked::is_marked_idle;
+pub(crate) use tracked::{TrackedTask, mark_idle, work};
 
 use std::{
     collections::BTreeMap,

@@ -28,6 +28,7 @@ pub(crate) fn mark_idle() {
 }
 
 /// Whether all that the running poll has come to so far waits for the clock.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) fn is_marked_idle() -> bool {
     SEEN.get() == Seen::Idle
 }

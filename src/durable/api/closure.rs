@@ -25,6 +25,8 @@ use crate::{
 
 /// Makes a pool's payload for an attempt.
 type MakePayload<P> = Box<dyn Fn(Arc<RunContext>) -> JobResult<P> + Send + Sync>;
+/// Keeps what a worker has returned as its job's result.
+type KeepOutput = fn(&RunContext, &dyn Any) -> JobResult;
 
 /// What `start` knows, and a handler needs.
 pub(super) struct Surroundings {
@@ -136,7 +138,7 @@ impl Surroundings {
     fn bind<P: Clone + Send + 'static, V: Send + 'static>(
         &self,
         pool: &Pool<P, V>,
-        (make, keep): (MakePayload<P>, fn(&RunContext, &dyn Any) -> JobResult),
+        (make, keep): (MakePayload<P>, KeepOutput),
         kind: HandlerKind,
         of_name: Attempts,
     ) -> JobHandler {

@@ -26,8 +26,10 @@ pub struct JobName<T, O = ()> {
     name: &'static str,
     pub(super) attempts: Attempts,
     pub(super) rules: NameRules,
-    types: PhantomData<fn(T, O) -> (T, O)>,
+    types: PhantomData<(Invariant<T>, Invariant<O>)>,
 }
+
+type Invariant<T> = fn(T) -> T;
 
 impl<T> JobName<T> {
     /// Names a kind of job. The name is checked when it is used.

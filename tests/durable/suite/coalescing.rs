@@ -152,7 +152,12 @@ async fn items_from_several_processes_are_each_in_one_run(kind: Kind) {
 async fn items_that_fit_no_run_are_refused(kind: Kind) {
     const TEXTS: JobName<Vec<String>> = JobName::new("texts");
     let world = World::new(kind).await;
-    let jobs = world.running(TEXTS, async |run| Ok(say(&run, run.payload().len()))).await;
+    let jobs = world
+        .running(TEXTS, async |run| {
+            say(&run, run.payload().len());
+            Ok(())
+        })
+        .await;
     let item = "x".repeat(MAX_PAYLOAD / 2 - 10);
     for _ in 0..4 {
         jobs.gather(TEXTS, "a", after(10), &item).await.unwrap();

@@ -55,7 +55,10 @@ async fn a_handler_knows_its_last_attempt(kind: Kind) {
 
 async fn occurrences_are_counted_through_downtime_and_edits(kind: Kind) {
     let world = World::new(kind).await;
-    let count = async |run: Run<u32>| Ok(say(&run, format_args!("{:?}", run.occurrence())));
+    let count = async |run: Run<u32>| {
+        say(&run, format_args!("{:?}", run.occurrence()));
+        Ok(())
+    };
     let jobs = world.running(JOB, count).await;
     jobs.declare(JOB, "a", 0, Schedule::every(secs(10)), &0).await.unwrap();
     assert_eq!(world.advance(20).await, ["10 Some(1)", "20 Some(2)"]);

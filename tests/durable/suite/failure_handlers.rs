@@ -32,7 +32,8 @@ async fn charge(run: Run<String>) -> JobResult {
 async fn dun(run: Run<FailedJob<String>>) -> JobResult {
     let it = run.payload();
     let sizes = (it.key().len(), it.payload().len());
-    Ok(say(&run, format_args!("{:?} #{} {:?} {sizes:?}", it.kind(), it.attempts(), run.group())))
+    say(&run, format_args!("{:?} #{} {:?} {sizes:?}", it.kind(), it.attempts(), run.group()));
+    Ok(())
 }
 
 async fn start(builder: JobsBuilder) -> Jobs {

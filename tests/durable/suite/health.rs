@@ -38,7 +38,11 @@ async fn work(run: Run<String>) -> JobResult {
         ("sleep", _) => run.sleep("sleep", secs(3 * DAY)).await,
         ("nap", _) => {
             run.sleep("nap", secs(3 * HOUR)).await;
-            run.step("work", async |_| Ok(toil(&run, 1000).await)).await?;
+            run.step("work", async |_| {
+                toil(&run, 1000).await;
+                Ok(())
+            })
+            .await?;
         }
         (_, Ok(seconds)) => toil(&run, seconds).await,
         (error, _) => return Err(JobError::new(error.to_owned())),

@@ -22,7 +22,8 @@ const JOB: JobName<u64> = JobName::new("job").timeout(secs(30 * DAY));
 
 async fn work(run: Run<u64>) -> JobResult {
     toil(&run, *run.payload()).await;
-    Ok(say(&run, run.key()))
+    say(&run, run.key());
+    Ok(())
 }
 
 async fn a_transaction_enqueues_over_simulated_days(kind: Kind) {

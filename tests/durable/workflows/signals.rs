@@ -20,7 +20,11 @@ on_both_stores![
 
 /// Works for 10 s, and then receives as many signals as its payload says.
 async fn collect(run: Run<u32>) -> JobResult<String> {
-    run.step("work", async |_| Ok(toil(&run, 10).await)).await?;
+    run.step("work", async |_| {
+        toil(&run, 10).await;
+        Ok(())
+    })
+    .await?;
     let mut values = Vec::new();
     for n in 0..*run.payload() {
         values.push(run.wait(format!("ping-{n}"), PING).await);

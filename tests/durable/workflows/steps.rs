@@ -29,7 +29,11 @@ async fn a_later_attempt_gets_the_result_and_not_the_body(kind: Kind) {
         if elapsed(&run) == 0 {
             return Err(JobError::new("between steps").retry_after(secs(10)));
         }
-        run.step("second", async |_| Ok(toil(&run, 5).await)).await?;
+        run.step("second", async |_| {
+            toil(&run, 5).await;
+            Ok(())
+        })
+        .await?;
         step(&run, "third").await?;
         Ok(format!("first at {first}"))
     }
@@ -150,7 +154,12 @@ async fn steps_belong_to_one_run(kind: Kind) {
 async fn a_cancelled_workflow_begins_no_further_step(kind: Kind) {
     let world = World::new(kind).await;
     let jobs = world.running(FLOW, async |run| {
-        let _ignored = run.step("slow", async |_| Ok(toil(&run, 5).await)).await;
+        let _ignored = run
+            .step("slow", async |_| {
+                toil(&run, 5).await;
+                Ok(())
+            })
+            .await;
         step(&run, "charge").await?;
         Ok(String::new())
     });

@@ -236,7 +236,7 @@ impl<O: Serialize + DeserializeOwned> StepSettings<'_, O> {
             step.committed(dropping).await;
         }
         let retry = self.attempts.retry.or(context.claim().attempts.retry);
-        let retry = retry.filter(|_| context.timers().is_some()).unwrap_or(Retry::never());
+        let retry = retry.filter(|_| context.timers().is_some()).unwrap_or_default();
         let this_try =
             StepTry { retry, failures, began: step.now(), has_statement: Arc::default() };
         step.with(|state| state.tries.insert(self.name.clone(), this_try.clone()));
