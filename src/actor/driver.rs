@@ -18,7 +18,7 @@ use futures::StreamExt;
 use super::{TickAt, TimerActor, TimerContext, pacing::Pacing};
 use crate::{
     clock::Alarm,
-    engine::{Engine, Signal},
+    engine::{Engine, Feedback},
     observe::Stats,
     panic::panic_message,
     schedule::time::earlier,
@@ -37,7 +37,7 @@ pub(super) struct Driver {
     // The mailbox closes first, so that whatever the timers' payloads send on drop is refused.
     mailbox: AddressReceiver<TimerActor>,
     ahead: VecDeque<Envelope<TimerActor>>,
-    signals: Vec<Signal>,
+    signals: Vec<Feedback>,
     actor: TimerActor,
     ctx: TimerContext,
     alarm: Alarm,

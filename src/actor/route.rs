@@ -15,7 +15,7 @@ use smallbox::{SmallBox, space::S1};
 
 use crate::{
     clock::{Clock, Hold, Holder},
-    engine::{Ack, Fire, MAILBOX_RUN, Payloads, ReceiverId, Signal, Status},
+    engine::{Ack, Feedback, Fire, MAILBOX_RUN, Payloads, ReceiverId, Status},
     error::Error,
     id::TimerId,
     panic::contain,
@@ -31,7 +31,7 @@ fn this_thread() -> usize {
 /// nor wakes it for each fire: most signals wait until the actor is up anyway.
 pub(crate) struct Signals {
     actor_thread: usize,
-    queue: SegQueue<Signal>,
+    queue: SegQueue<Feedback>,
     /// The actor sleeps, and wants to be woken by any signal.
     wanted: AtomicBool,
     waker: AtomicWaker,
@@ -44,14 +44,14 @@ impl Signals {
         Signals { actor_thread: this_thread(), queue, wanted, waker }
     }
 
-    pub(crate) fn push(&self, signal: Signal, urgent: bool) {
+    pub(crate) fn push(&self, signal: Feedback, urgent: bool) {
         self.queue.push(signal);
         if urgent || self.wanted.load(SeqCst) && self.wanted.swap(false, SeqCst) {
             self.waker.wake();
         }
     }
 
-    pub(super) fn pop(&self) -> Option<Signal> {
+    pub(super) fn pop(&self) -> Option<Feedback> {
         self.queue.pop()
     }
 
@@ -96,7 +96,7 @@ impl Drop for EndOfRun {
     fn drop(&mut self) {
         self.route.run.store(0, SeqCst);
         if self.route.is_held_back.swap(false, SeqCst) {
-            self.route.signals.push(Signal::Room(self.route.receiver), true);
+            self.route.signals.push(Feedback::Room(self.route.receiver), true);
         }
     }
 }

@@ -74,7 +74,7 @@ mod manual {
     #[doc = include_str!("../../docs/durable.md")]
     struct StoredJobs;
     #[doc = include_str!("../../docs/handlers.md")]
-    struct Handlers;
+    struct AroundHandlers;
     #[doc = include_str!("../../docs/workflows.md")]
     struct Workflows;
     #[doc = include_str!("../../docs/databases.md")]

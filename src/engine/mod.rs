@@ -44,7 +44,7 @@ use lanes::{DIRECT, Lanes};
 pub use lane::CancelOutcome;
 pub(crate) use lane::Change;
 pub(crate) use ready::{Rank, Ready};
-pub(crate) use sink::{Ack, Detail, Fire, ReceiverId, Revoked, Sent, Signal, Sink, Status};
+pub(crate) use sink::{Ack, Detail, Feedback, Fire, ReceiverId, Revoked, Sent, Sink, Status};
 
 /// About how many timers one turn touches.
 const TURN: usize = 2048;
@@ -237,16 +237,16 @@ impl Engine {
         self.lanes.edit(lane, |lane| lane.unsubscribe(identity))
     }
 
-    pub(crate) fn signal(&mut self, signal: Signal, now: &Now) {
+    pub(crate) fn signal(&mut self, signal: Feedback, now: &Now) {
         match signal {
             // A receiver, and so its lane, is kept while it has a fire outstanding.
-            Signal::Done { receiver, id, ack } => {
+            Feedback::Done { receiver, id, ack } => {
                 self.lanes.edit(id.issuer.index(), |lane| lane.done(receiver, id, ack, now))
             }
-            Signal::Room(receiver) if self.lanes.get(receiver.lane).is_some() => {
+            Feedback::Room(receiver) if self.lanes.get(receiver.lane).is_some() => {
                 self.lanes.edit(receiver.lane, |lane| lane.make_room(receiver.receiver));
             }
-            Signal::Room(_) => {}
+            Feedback::Room(_) => {}
         }
     }
 
@@ -296,7 +296,7 @@ impl Engine {
         self.lanes.pending
     }
 
-    /// Whether some subscriber's next fire waits for a `Signal`.
+    /// Whether some subscriber's next fire waits for a `Feedback`.
     pub(crate) fn awaits_signals(&self) -> bool {
         self.lanes.stalled > 0
     }

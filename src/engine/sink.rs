@@ -24,7 +24,7 @@ pub(crate) trait Sink {
     /// Comes after the fires of each turn.
     fn flush(&mut self) {}
 
-    /// A limit of its own, beside its window. After answering no, it must send a [`Signal::Room`].
+    /// A limit of its own, beside its window. After answering no, it must send a [`Feedback::Room`].
     fn has_room(&mut self, outstanding: u32) -> bool;
 
     /// What becomes of an occurrence while it has an earlier one of that timer outstanding.
@@ -68,7 +68,7 @@ pub(crate) struct Revoked {
     pub(crate) running: u32,
 }
 
-/// A fire that was sent is outstanding until a [`Signal::Done`].
+/// A fire that was sent is outstanding until a [`Feedback::Done`].
 pub(crate) type Sent = Result<(), Error>;
 
 /// Everything about a fire but its payload.
@@ -108,7 +108,7 @@ pub(crate) struct ReceiverId {
 
 /// What a receiver tells the engine.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Signal {
+pub(crate) enum Feedback {
     /// The timer's id says which lane.
     Done { receiver: u32, id: TimerId, ack: Ack },
     /// A receiver has room again, or has left.
@@ -117,13 +117,13 @@ pub(crate) enum Signal {
 
 // Any larger, and a block of the signal queue passes 1 KiB. glibc merges all its small free chunks
 // for a request of that size, which slows the allocation of every fire.
-const _: () = assert!(size_of::<Signal>() <= 24);
+const _: () = assert!(size_of::<Feedback>() <= 24);
 
 impl ReceiverId {
     /// Says that the receiver here has dealt with a fire.
-    pub(crate) fn done(self, id: TimerId, ack: Ack) -> Signal {
+    pub(crate) fn done(self, id: TimerId, ack: Ack) -> Feedback {
         debug_assert_eq!(self.lane, id.issuer.index());
-        Signal::Done { receiver: self.receiver, id, ack }
+        Feedback::Done { receiver: self.receiver, id, ack }
     }
 }
 

@@ -67,7 +67,9 @@ impl<T: Clone + Send + 'static, V: Send + 'static> Worker<T, V> {
         let error = self.explain(Some(cause));
         let result: JobResult =
             poll_fn(|cx| match wrapper.poll(&mut |_| Poll::Ready(Err(error.clone())), cx) {
-                Poll::Pending if wrapper.is_out_of_time(&self.pool, self.index) => {
+                Poll::Pending
+                    if wrapper.is_out_of_time(|it| self.pool.wake_after(it, self.index)) =>
+                {
                     Poll::Ready(Err(error.clone()))
                 }
                 poll => poll,

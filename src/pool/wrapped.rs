@@ -114,7 +114,7 @@ impl<A: RunsJobs<T, V>, T: Clone + Send + 'static, V: Send + 'static> WrappedAtt
         }
         let (error, Worker { pool, index, .. }) = (self.worker.explain(None), &*self.worker);
         let is_over = matches!(self.stage, AttemptStage::Unstarted(_))
-            || wrapper.is_out_of_time(pool, *index);
+            || wrapper.is_out_of_time(|it| pool.wake_after(it, *index));
         if let AttemptStage::Running(_) = self.stage {
             wrapper.end_attempt(error.clone());
             self.drop_attempt();

@@ -17,7 +17,7 @@ use std::{
 
 use futures::future::LocalBoxFuture;
 
-use super::{executor::Executor, timers::PoolTimer};
+use super::timers::PoolTimer;
 use crate::{
     job::{CancelSignal, JobError, JobFailureKind, JobResult},
     panic::contain,
@@ -115,9 +115,12 @@ impl Wrapper {
         self.loan.ended.set(Some(error));
     }
 
-    /// The grace begins at the first call. The worker is woken at its end.
-    pub(super) fn is_out_of_time<T, V>(&mut self, pool: &Executor<T, V>, worker: usize) -> bool {
-        let (over, _) = self.grace.get_or_insert_with(|| pool.wake_after(GRACE, worker));
+    /// The grace begins at the first call. `wake_after` sets a timer that wakes the worker at its end.
+    pub(super) fn is_out_of_time(
+        &mut self,
+        wake_after: impl FnOnce(Duration) -> (Arc<CancelSignal>, PoolTimer),
+    ) -> bool {
+        let (over, _) = self.grace.get_or_insert_with(|| wake_after(GRACE));
         over.is_set()
     }
 }

@@ -39,7 +39,7 @@ use super::{
 use crate::{
     actor::{Signals, WeakTimers},
     clock::{TrackedTask, mark_idle},
-    engine::{Ack, ReceiverId, Signal},
+    engine::{Ack, Feedback, ReceiverId},
     error::Error,
     id::{Issuer, Name, TimerId},
     job::{CancelSignal, Outcome, TimeLimit},
@@ -248,7 +248,7 @@ impl<T, V> Executor<T, V> {
         count
     }
 
-    fn signal(&self, signal: impl FnOnce(ReceiverId) -> Signal) {
+    fn signal(&self, signal: impl FnOnce(ReceiverId) -> Feedback) {
         if let Some((signals, receiver)) = self.route.get() {
             signals.push(signal(*receiver), true);
         }

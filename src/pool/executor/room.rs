@@ -15,7 +15,7 @@ use std::{
 };
 
 use super::{Executor, Phase, PoolState};
-use crate::{engine::Signal, pool::settings::WhenFull};
+use crate::{engine::Feedback, pool::settings::WhenFull};
 
 #[derive(Default)]
 pub(super) struct Waiters {
@@ -103,7 +103,7 @@ impl<T, V> Executor<T, V> {
         }
         if state.waiters.engine && self.takes_fire(state) {
             state.waiters.engine = false;
-            self.signal(Signal::Room);
+            self.signal(Feedback::Room);
         }
         state.waiters.owners.drain(..).for_each(Waker::wake);
     }

@@ -4,7 +4,7 @@ use std::{cell::Cell, sync::Arc, time::Duration};
 
 use super::{Executor, Phase, PoolState, Running};
 use crate::{
-    engine::Signal, error::Error, id::Issuer, observe::PoolStats, pool::job::Job,
+    engine::Feedback, error::Error, id::Issuer, observe::PoolStats, pool::job::Job,
     schedule::time::nanos,
 };
 
@@ -101,7 +101,7 @@ impl<T: Send + 'static, V: Send + 'static> Executor<T, V> {
             state.phase = Phase::Stopped;
             let jobless = state.workers.iter().zip(&self.tasks).filter(|it| it.0.running.is_none());
             jobless.for_each(|(_, task)| task.wake());
-            self.signal(Signal::Room);
+            self.signal(Feedback::Room);
         } else {
             state.phase = Phase::Closing;
             for job in std::mem::take(&mut state.last_jobs) {

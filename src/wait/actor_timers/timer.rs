@@ -79,7 +79,7 @@ impl TimerExtra {
 }
 
 /// What follows from a timer's deadline.
-pub(super) struct Step {
+pub(super) struct TimerStep {
     /// It is false for a run that is too late for its policy.
     pub(super) runs: bool,
     pub(super) goes_on: bool,
@@ -100,12 +100,12 @@ impl<X> OwnTimer<X> {
     }
 
     /// Moves on from a deadline that has passed.
-    pub(super) fn step(&mut self, now: u64) -> Step {
+    pub(super) fn step(&mut self, now: u64) -> TimerStep {
         let Some((series, waiting)) = self.series() else {
             let next = |period| last_tick(self.deadline, period, now).checked_add(period);
             let next = Some(self.period).filter(|&period| period > 0).and_then(next);
             self.deadline = next.unwrap_or(self.deadline);
-            return Step { runs: true, goes_on: next.is_some() };
+            return TimerStep { runs: true, goes_on: next.is_some() };
         };
         if *waiting == 0 {
             let mut runs = Vec::new();
@@ -117,7 +117,7 @@ impl<X> OwnTimer<X> {
         }
         let runs = *waiting > 0;
         *waiting -= usize::from(runs);
-        Step { runs, goes_on: *waiting > 0 || self.follow_series() }
+        TimerStep { runs, goes_on: *waiting > 0 || self.follow_series() }
     }
 
     /// Starts a fixed delay, unless the run has moved it. Returns whether the timer goes on.

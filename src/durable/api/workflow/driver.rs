@@ -33,12 +33,12 @@ use crate::{
 /// How long a handler whose steps all wait is kept for whatever else it awaits.
 const LINGER: Duration = Duration::from_secs(3);
 
-struct Probe {
+struct ProbeWaker {
     task: Waker,
     is_woken: AtomicBool,
 }
 
-impl Wake for Probe {
+impl Wake for ProbeWaker {
     fn wake(self: Arc<Self>) {
         self.is_woken.store(true, Ordering::SeqCst);
         self.task.wake_by_ref();
@@ -162,7 +162,7 @@ impl WorkflowDriver {
 
     /// Polls the handler, and says whether it awaits anything but our own waits.
     fn probe(&mut self, cx: &mut Context<'_>) -> (Poll<JobResult>, bool) {
-        let probe = Arc::new(Probe { task: cx.waker().clone(), is_woken: false.into() });
+        let probe = Arc::new(ProbeWaker { task: cx.waker().clone(), is_woken: false.into() });
         let waker = Waker::from(probe.clone());
         self.context.replay.set_probe(Some(&waker));
         let poll = self.poll_attempt(&mut Context::from_waker(&waker));

@@ -266,14 +266,17 @@ impl World {
                 *token = self.ledger.newest_instead_of(*token);
             }
         }
+        // What this commit sends, such as a child's ending to its parent, comes after its claims.
+        let earlier = Vec::from_iter(self.table.inbox.keys().copied());
         let applied = self.table.transact(&sent);
         let own = by.and_then(|id| self.replicas.get(&id)).map(Replica::tokens).unwrap_or_default();
         self.ledger.committed(transaction, &applied, &own);
         self.ledger.effects.committed(&self.table, transaction, &applied);
         self.ledger.check_limits(&self.table, &applied);
         let mut claims = applied.claimed.iter().flat_map(|it| &it.claims);
+        let left = Vec::from_iter(earlier.iter().filter_map(|id| self.table.inbox.get(id)));
         assert!(
-            claims.all(|it| !self.table.has_messages(&it.job)),
+            claims.all(|claim| left.iter().all(|message| message.job != claim.job)),
             "a job was claimed before its messages"
         );
         let news = self.table.news.take();

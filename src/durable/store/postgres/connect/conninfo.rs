@@ -11,7 +11,7 @@ use percent_encoding::percent_decode_str;
 use super::config::PostgresConfig;
 use crate::durable::error::StoreError;
 
-pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+pub(super) type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// The keys that libpq also takes from a variable, which is mostly `PG` and the key in capitals.
 const FROM_ENVIRONMENT: &str = "host hostaddr port user password passfile options sslmode sslcert sslkey \
@@ -49,7 +49,7 @@ impl Given {
 
 pub(super) fn read(
     config: &PostgresConfig,
-    environment: Environment<'_>,
+    environment: Variables<'_>,
 ) -> Result<Given, StoreError> {
     let (home, contents) = (environment("HOME").map(PathBuf::from), config.contents.clone());
     let mut given = Given { home, contents, ..Given::default() };
@@ -225,7 +225,7 @@ fn read_aliases(given: &mut Given, is_jdbc: bool) -> Result<(), StoreError> {
 
 fn read_service(
     service: &str,
-    environment: Environment<'_>,
+    environment: Variables<'_>,
     given: &mut Given,
 ) -> Result<(), StoreError> {
     let own = environment("PGSERVICEFILE")
