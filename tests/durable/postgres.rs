@@ -15,6 +15,7 @@ use tokio_postgres::{Client, error::SqlState};
 use crate::{
     place::{Kind, PATIENCE, Place, QUICK, eventually},
     server::{PASSWORD, Server, connect},
+    trail::toil,
     world::*,
 };
 
@@ -60,7 +61,7 @@ async fn the_sql_functions_behave_as_the_api_does() {
     // It returns when the job is then due.
     let reader = world.producer().await;
     let enqueue = async |key, delay, more| {
-        let at = format!("chime.clock() + interval '{delay} s'");
+        let at = format!("'{}'", world.timers.wall_time() + secs(delay));
         call(&app, &format!("enqueue('work', '{key}', '{{}}', {at}{more})")).await;
         info(&reader, key).await.due_time().map(|it| it.as_second() - START.as_second())
     };
@@ -227,11 +228,38 @@ async fn the_poll_finds_a_job_that_nothing_announced() {
 #[actix::test]
 async fn a_delay_counts_on_the_databases_clock() {
     let place = Place::new(Kind::Postgres).await;
-    let ((_clock, timers), before) = (manual_timers(Timestamp::UNIX_EPOCH).await, Timestamp::now());
+    let timers = TimerActor::builder().start().unwrap();
     let jobs = Jobs::builder(&timers, place.store()).start().await.unwrap();
+    let ahead = "CREATE OR REPLACE FUNCTION clock() RETURNS timestamptz LANGUAGE sql
+                 AS $$SELECT clock_timestamp() + interval '24 hours'$$";
+    place.sql().await.execute(ahead).await;
+    let before = Timestamp::now();
     jobs.schedule(WORK, "key", Schedule::after(secs(600)), &note("")).await.unwrap();
     let due = info(&jobs, "key").await.due_time().unwrap();
-    assert!((before..=Timestamp::now()).contains(&(due - secs(600))), "{due}");
+    assert!((before..=Timestamp::now()).contains(&(due - secs(DAY + 600))), "{due}");
+}
+
+/// A statement that locks a job sees the job's definition as it was when the statement began. It notices a change
+/// since then only by the job's own row, so the transaction that wrote the one must have written the other.
+#[actix::test]
+async fn a_change_of_a_definition_alone_writes_the_jobs_row_too() {
+    const LIST: JobName<Vec<u32>> = JobName::new("list");
+    let world = World::new(Kind::Postgres).await;
+    let work = async |run: Run<Vec<u32>>| {
+        toil(&run, 5).await;
+        Ok(())
+    };
+    let jobs = world.running(LIST, work).await;
+    let together =
+        "SELECT count(*) FROM jobs JOIN definitions USING (id) WHERE jobs.xmin = definitions.xmin";
+    // First the payload of the job that waits, and then the successor of the one that runs.
+    for _ in 0..2 {
+        for item in 0..3 {
+            jobs.gather(LIST, "a", Schedule::after(secs(1)), &item).await.unwrap();
+            assert_eq!(world.sql.number(together).await, 1, "after item {item}");
+        }
+        world.advance(2).await;
+    }
 }
 
 #[actix::test]
@@ -298,7 +326,7 @@ async fn a_schema_that_is_not_ours_is_refused_untouched() {
     // An empty one is what an administrator would prepare.
     sql.execute("DROP TABLE chime.bells").await;
     start().await.unwrap();
-    assert_eq!(sql.number(tables).await, 11);
+    assert_eq!(sql.number(tables).await, 12);
 }
 
 #[actix::test]

@@ -22,7 +22,9 @@ pub(crate) enum Write<'a> {
     ReturnSignals(Vec<(i64, &'a JobKey)>),
     /// With their definitions, their steps and their signals.
     DeleteJobs(Vec<&'a Row>),
-    /// Each row as it was and as it is to be. Their definitions stay as they are.
+    /// Each row as it was and as it is to be. A job that is redefined is among them even if its row stays
+    /// the same: a server that locks a row and reads its definition in one statement can tell only from the row that
+    /// the definition it sees is out of date.
     UpdateJobs(Vec<(&'a Row, Row)>),
     /// Gives these jobs other keys.
     RenameJobs(Vec<(&'a JobKey, Arc<str>)>),
@@ -99,7 +101,9 @@ impl<'a> Writes<'a> {
         match (old, new) {
             (Some(old), Some(mut new)) if old.id == new.id => {
                 let payload = new.payload.take().filter(|it| old.payload.as_ref() != Some(it));
-                if payload.is_some() || (&new.spec, &new.successor) != (&old.spec, &old.successor) {
+                let is_redefined =
+                    payload.is_some() || (&new.spec, &new.successor) != (&old.spec, &old.successor);
+                if is_redefined {
                     let (spec, successor) = (new.spec.clone(), new.successor.clone());
                     self.redefined.extend(old.id.map(|id| Redefinition {
                         id,
@@ -108,7 +112,7 @@ impl<'a> Writes<'a> {
                         successor,
                     }));
                 }
-                if !new.has_columns_of(old) {
+                if is_redefined || !new.has_columns_of(old) {
                     self.updated.push((old, new));
                 }
             }

@@ -97,9 +97,13 @@ impl Soak {
             UNION ALL SELECT 'turn ' || turns::text FROM turns
             UNION ALL SELECT 'replica ' || replicas::text FROM replicas WHERE expires_at < now()
             ) AS rows";
+        // A replica that was killed is shown for a day.
+        const AGE_THE_DEAD: &str = "UPDATE replicas SET expires_at = expires_at - interval '1 day'
+            WHERE expires_at BETWEEN now() - interval '1 day' AND now()";
         let client = levels::connect(&self.place.location).await.unwrap();
         let (mut least, mut since) = (i64::MAX, Instant::now());
         loop {
+            client.batch_execute(AGE_THE_DEAD).await.unwrap();
             let row = client.query_one(LEFT, &[]).await.unwrap();
             let (count, left) = (row.get(0), row.get::<_, Option<String>>(1)?);
             if count < least {

@@ -131,6 +131,9 @@ pub(super) fn delete_job(db: &Connection, id: i64) -> Result<()> {
 fn update_jobs(db: &Connection, rows: &[(ChangedColumns, &Row)]) -> Result<()> {
     let columns =
         Vec::from_iter(JOB_COLUMNS.into_iter().zip(rows[0].0).filter(|it| it.1).map(|it| it.0));
+    if columns.is_empty() {
+        return Ok(());
+    }
     let changes = Vec::from_iter(columns.iter().map(|(name, _)| format!("{name} = ?"))).join(", ");
     let mut update = db.prepare_cached(&format!("UPDATE chime_jobs SET {changes} WHERE id = ?"))?;
     for &(_, row) in rows {
