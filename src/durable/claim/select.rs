@@ -204,7 +204,9 @@ impl<'a, R: ClaimReader> Selector<'a, R> {
             try_join3(reader.rates(&paced), reader.take_turns(&groups, *now), jobs).await?;
         budgets.add_debts(debts, *now);
         count_leases(reader, &leased, true, self.snapshot).await?;
-        let turn = |((of, wake_at), front): (_, Vec<_>)| TakenTurn {
+        let budgets = &self.snapshot.budgets;
+        let turn = |((of, wake_at), front): ((GroupId, _), Vec<_>)| TakenTurn {
+            is_serial: budgets.open[&of.scope()].limit.concurrency == Some(1),
             of,
             wake_at,
             is_all: front.len() <= share,
@@ -240,7 +242,10 @@ impl<'a, R: ClaimReader> Selector<'a, R> {
         }
         self.chosen.jobs.extend(dealt.into_iter().filter_map(|dealt| match dealt {
             Dealt::Job(key, row) => Some((key, row)),
-            Dealt::Turn(index) => of_group.get_mut(&turns[index].of.scope())?.pop_front(),
+            Dealt::Turn(index) => {
+                let job = of_group.get_mut(&turns[index].of.scope())?.pop_front();
+                job.filter(|(job, _)| turns[index].may_start(&job.key))
+            }
         }));
         Ok(())
     }

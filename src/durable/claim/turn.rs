@@ -51,6 +51,8 @@ pub(crate) struct GroupTurn {
 pub(crate) struct FrontJob {
     pub(crate) key: Arc<str>,
     pub(crate) ready_at: Micros,
+    /// The inbox has a message for its name and group that was sent before this job was stored.
+    pub(crate) follows_message: bool,
 }
 
 /// A turn that a transaction has taken out of its queue.
@@ -61,6 +63,8 @@ pub(crate) struct TakenTurn {
     /// The group's first jobs, and whether it has no others.
     pub(crate) front: Vec<FrontJob>,
     pub(super) is_all: bool,
+    /// The group has a concurrency of 1, which promises that no job passes another.
+    pub(super) is_serial: bool,
     /// How many of them have a place in the claim.
     pub(crate) dealt: usize,
 }
@@ -69,6 +73,17 @@ impl TakenTurn {
     /// Whether the job after those that have a place is due.
     pub(super) fn has_due_job(&self, now: Micros) -> bool {
         self.front.get(self.dealt).is_some_and(|it| it.ready_at <= now)
+    }
+
+    /// Whether a job that belongs before its first may still be in the inbox.
+    pub(crate) fn awaits_inbox(&self) -> bool {
+        self.is_serial && self.front.first().is_some_and(|it| it.follows_message)
+    }
+
+    /// Whether a job that has been locked for this turn may start. Locking skips the jobs that are locked already.
+    pub(super) fn may_start(&self, key: &str) -> bool {
+        let is_first = self.front.first().is_some_and(|it| &*it.key == key);
+        !self.is_serial || is_first && !self.awaits_inbox()
     }
 
     /// The turn that replaces this one, for the group's jobs that the claim has not `handled`.

@@ -24,6 +24,12 @@ pub(crate) struct Message {
     pub(crate) body: Result<MessageBody, String>,
 }
 
+impl Message {
+    pub(crate) fn is_completion(&self) -> bool {
+        self.body.as_ref().is_ok_and(|it| it.action == MessageBody::COMPLETE)
+    }
+}
+
 /// The columns that a sender fills in, but for the job's name and key. `Enqueue` sends this as JSON.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct MessageBody {

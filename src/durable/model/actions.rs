@@ -29,6 +29,16 @@ pub(crate) fn remove(slot: &mut Option<Row>, action: Action, mut random: Rng) ->
     }
     let ends_schedule = !has_ended && Spec::parse(&row.spec).is_ok_and(|spec| spec.repeats());
     let is_running = row.has_lease();
+    // A run that the application's transaction has completed has succeeded, though its attempt has yet to end.
+    let is_completed = |run: &StoredRun| run.is_completed && run.generation == row.generation;
+    if is_running
+        && action == Action::Cancel
+        && !ends_schedule
+        && row.successor.is_none()
+        && Progress::leases_of(row.progress.as_deref()).runs.iter().any(is_completed)
+    {
+        return Acted::WrongState(Stage::Finished.state()).into();
+    }
     if is_running {
         (row.stage, row.generation) = (Stage::Cancelled, random.i64(..));
         row.progress = Progress::leases_of(row.progress.as_deref()).to_json();

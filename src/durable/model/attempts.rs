@@ -74,6 +74,7 @@ impl DecodedJob {
         let (lease, ended) = (run.lease.take(), now.minus(timing.ended_ago));
         self.has_freed_a_limit |= lease.as_ref().is_some_and(|lease| lease.limited);
         let outcome = match ending.outcome() {
+            outcome if is_completed => outcome,
             Some(_) if !is_own => Some((RunOutcome::Cancelled, None)),
             None if self.row.stage == Stage::Cancelled => Some((RunOutcome::Cancelled, None)),
             outcome => outcome,

@@ -222,8 +222,9 @@ impl DecodedJob {
             self.has_freed_a_limit |= lease.as_ref().is_some_and(|lease| lease.limited);
             let has_started = !lease.as_ref().is_some_and(|lease| lease.awaits_trial);
             if run.generation != self.row.generation {
-                self.history
-                    .extend(has_started.then(|| run.record(RunOutcome::Cancelled, lease, now)));
+                let outcome =
+                    if run.is_completed { RunOutcome::Finished } else { RunOutcome::Cancelled };
+                self.history.extend(has_started.then(|| run.record(outcome, lease, now)));
                 self.progress.runs.remove(index);
             } else if run.is_completed {
                 let run = self.progress.runs.remove(index);

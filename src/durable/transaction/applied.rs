@@ -38,7 +38,7 @@ pub(crate) struct Applied {
     pub(crate) changed: Vec<JobKey>,
     /// The jobs that some process awaits, and that have ended.
     pub(crate) ended: Vec<JobKey>,
-    /// Whether it has put messages in the inbox.
+    /// Whether it has put messages in the inbox, or a group has had to wait for one that is there.
     pub(crate) has_sent: bool,
     /// The actions that changed something.
     pub(crate) acted: Vec<(JobKey, EventKind)>,

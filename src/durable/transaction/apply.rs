@@ -47,7 +47,10 @@ impl Transaction {
                 drafts.len() - 1
             })
         };
-        for message in &snapshot.messages {
+        // A completion was checked against the job's row, so it comes before the messages that the row did not show.
+        let (completions, others): (Vec<_>, Vec<_>) =
+            snapshot.messages.iter().partition(|it| it.is_completion());
+        for message in completions.into_iter().chain(others) {
             let at = find(&mut drafts, &message.job, snapshot.rows.get(&message.job));
             decider.receive(&mut drafts[at], message);
         }
@@ -174,6 +177,7 @@ impl<'a> Decider<'a> {
     fn settle(&mut self) {
         self.applied.has_budgets = !self.budgets.open.is_empty();
         for turn in &self.snapshot.turns {
+            self.applied.has_sent |= turn.awaits_inbox();
             let handled = self.handled.get(&turn.of).map_or(&[][..], Vec::as_slice);
             self.writes.turns.extend(turn.next(
                 handled,

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use actix_chime::{
-    JobError, JobResult, Retry, Schedule,
-    durable::{Completion, JobName, JobState, Jobs, Run, StoreError},
+    CancelOutcome, JobError, JobResult, Retry, Schedule,
+    durable::{Action, Completion, History, JobName, JobState, Jobs, Run, StoreError},
 };
 
 use crate::{
@@ -20,6 +20,7 @@ on_both_stores![
     each_occurrence_completes_for_itself,
     it_is_refused_once_the_job_is_no_longer_the_attempts,
     it_is_refused_a_second_time,
+    a_run_that_has_committed_is_not_recorded_as_cancelled,
     its_result_has_the_type_of_the_name,
 ];
 
@@ -176,6 +177,33 @@ async fn it_is_refused_once_the_job_is_no_longer_the_attempts(kind: Kind) {
         }
         let refused = transact(&world.sql, &done, "COMMIT").await;
         assert!(refused.is_err() && credits(&world).await == 0, "{how}");
+    }
+}
+
+async fn a_run_that_has_committed_is_not_recorded_as_cancelled(kind: Kind) {
+    let cancel = "INSERT INTO inbox (action, name, key) VALUES ('cancel', 'credit', 'a')";
+    for how in ["cancel", "cancel in SQL", "delete", "replace"] {
+        let world = world(kind).await;
+        let (_frozen, done) = frozen_attempt(&world).await;
+        // In one transaction, so that no replica applies the cancel before the completion is there.
+        world.sql.execute("BEGIN").await;
+        if how == "cancel in SQL" {
+            world.sql.execute(cancel).await;
+        }
+        world.sql.complete(&done).await.unwrap();
+        world.sql.execute("COMMIT").await;
+        let jobs = start(&world, async |run| hang(&run).await).await;
+        match how {
+            "cancel" => assert_eq!(jobs.cancel(CREDIT, "a").await, Ok(CancelOutcome::Gone)),
+            "delete" => _ = jobs.act(CREDIT, "a", Action::Delete).await.unwrap(),
+            "replace" => begin(&jobs, CREDIT, "new".into()).await,
+            _ => {}
+        }
+        world.advance(31).await;
+        let history = jobs.history(History::of_job(CREDIT, "a")).await.unwrap();
+        let outcomes = Vec::from_iter(history.runs().iter().map(|it| it.outcome().to_string()));
+        assert_eq!(outcomes, ["finished"], "{how}");
+        assert_eq!(jobs.result(CREDIT, "a").await == Ok(1), how.starts_with("cancel"), "{how}");
     }
 }
 

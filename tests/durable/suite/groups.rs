@@ -2,7 +2,7 @@
 
 use actix_chime::{
     Overlap, Pool, Schedule,
-    durable::{Acted, Action, Jobs, MAX_GROUP, StoreError},
+    durable::{Acted, Action, Jobs, Limit, LimitFor, MAX_GROUP, StoreError},
 };
 use futures::future::try_join_all;
 
@@ -15,6 +15,7 @@ on_both_stores![
     a_lower_priority_passes_no_group,
     jobs_that_come_ever_earlier_leave_one_turn,
     a_job_with_another_run_that_is_due_keeps_its_turn,
+    with_a_concurrency_of_1_no_job_passes_one_in_the_inbox,
 ];
 
 /// Each takes a second, and has its group for a note.
@@ -140,4 +141,44 @@ async fn a_job_that_the_application_has_locked_holds_up_no_other_of_its_group() 
     application.batch_execute("ROLLBACK").await.unwrap();
     world.pass(2).await;
     assert_eq!(world.log.keys()[2..], ["a 0 0 0"]);
+}
+
+/// A replica that runs one job of a group at a time, and finds nothing by polling.
+async fn serial_replica(world: &World) -> Jobs {
+    let one = Limit::none().concurrency(1);
+    world.builder().limit(WORK, LimitFor::EachGroup, one).poll(secs(DAY)).start().await.unwrap()
+}
+
+#[actix::test]
+async fn with_a_concurrency_of_1_no_job_passes_one_that_is_locked() {
+    let world = World::new(Kind::Postgres).await;
+    store(&world.producer().await, "a", 2, (0, 0)).await;
+    let application = connect(&world.place.location).await;
+    let lock = "BEGIN; SELECT FROM chime.jobs WHERE key = 'a 0 0 0' FOR UPDATE";
+    application.batch_execute(lock).await.unwrap();
+    let _jobs = serial_replica(&world).await;
+    world.pass(3).await;
+    application.batch_execute("ROLLBACK").await.unwrap();
+    world.pass(4).await;
+    assert_eq!(world.log.keys(), ["a 0 0 0", "a 0 0 1"]);
+}
+
+async fn with_a_concurrency_of_1_no_job_passes_one_in_the_inbox(kind: Kind) {
+    let world = World::new(kind).await;
+    let jobs = serial_replica(&world).await;
+    world.settle().await;
+    // The message is not announced, as if the replica that applies it were slow.
+    if matches!(kind, Kind::Postgres) {
+        world.sql.execute("ALTER TABLE inbox DISABLE TRIGGER receive").await;
+    }
+    let send = |key| {
+        format!(
+            "INSERT INTO inbox (name, key, job_group, payload, run_at) VALUES ('work', '{key}', 'a', '{{}}', '{START}');"
+        )
+    };
+    world.sql.execute(&["first", "second"].map(send).concat()).await;
+    // A read applies the later message.
+    info(&jobs, "second").await;
+    world.pass(2).await;
+    assert_eq!(world.log.keys(), ["first", "second"]);
 }

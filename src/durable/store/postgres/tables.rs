@@ -241,8 +241,11 @@ impl ClaimReader for ServerTables<'_> {
     }
 
     async fn fronts(&self, groups: &[GroupId], most: usize) -> Result<Vec<Vec<FrontJob>>, Fault> {
-        let sql = "SELECT k.number, job.* FROM unnest($1, $2, $3) WITH ORDINALITY AS k (name, job_group, priority, number), LATERAL (
-                       SELECT key, ready_at FROM chime.jobs
+        let sql = "SELECT k.number, job.* FROM unnest($1, $2, $3) WITH ORDINALITY AS k (name, job_group, priority, number)
+                   LEFT JOIN LATERAL (
+                       SELECT ticket AS sent FROM chime.inbox WHERE job_group = k.job_group AND name = k.name
+                       ORDER BY ticket LIMIT 1) AS message ON true, LATERAL (
+                       SELECT key, ready_at, (sent < ticket) IS TRUE FROM chime.jobs
                        WHERE job_group = k.job_group AND name = k.name AND priority = k.priority AND ready_at IS NOT NULL
                        ORDER BY ready_at, ticket LIMIT $4) AS job";
         let mut fronts = vec![Vec::new(); groups.len()];
@@ -253,7 +256,7 @@ impl ClaimReader for ServerTables<'_> {
         let mut rows = self.session.stream(sql, values).await?;
         while let Some(row) = rows.try_next().await? {
             let (key, ready_at) = (text(&row, 1)?, micros(row.try_get(2)?));
-            let job = FrontJob { key, ready_at };
+            let job = FrontJob { key, ready_at, follows_message: row.try_get(3)? };
             fronts[row.try_get::<_, i64>(0)? as usize - 1].push(job);
         }
         Ok(fronts)

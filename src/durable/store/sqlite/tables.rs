@@ -208,11 +208,17 @@ impl ClaimReader for FileTables<'_> {
     }
 
     async fn fronts(&self, groups: &[GroupId], most: usize) -> Result<Vec<Vec<FrontJob>>> {
-        let sql = "SELECT key, ready_at FROM chime_jobs INDEXED BY chime_jobs_ready
+        let sql = "SELECT key, ready_at, (ticket > (SELECT sent_at FROM chime_inbox INDEXED BY chime_inbox_group
+                       WHERE job_group = ?2 AND name = ?1 ORDER BY id LIMIT 1)) IS TRUE
+                   FROM chime_jobs INDEXED BY chime_jobs_ready
                    WHERE name = ?1 AND job_group = ?2 AND priority = ?3 AND ready_at IS NOT NULL
                    ORDER BY ready_at, ticket";
         let read = |row: &rusqlite::Row<'_>| {
-            Ok(FrontJob { key: row.get(0)?, ready_at: Micros(row.get(1)?) })
+            Ok(FrontJob {
+                key: row.get(0)?,
+                ready_at: Micros(row.get(1)?),
+                follows_message: row.get(2)?,
+            })
         };
         groups
             .iter()

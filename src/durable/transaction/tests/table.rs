@@ -443,12 +443,20 @@ impl ClaimReader for Open<'_> {
         most: usize,
     ) -> Result<Vec<Vec<FrontJob>>, Infallible> {
         let table = self.0.borrow();
-        let front = |of| {
+        let front = |of: &GroupId| {
+            let is_own = |it: &&Message| {
+                let group = it.body.as_ref().ok().and_then(|it| it.job_group.as_deref());
+                it.job.name == of.name && group == Some(&*of.group)
+            };
+            let sent = table.inbox.values().filter(is_own).map(|it| it.ticket).min();
             table
                 .group(of)
                 .into_iter()
                 .take(most)
-                .filter_map(|(job, row)| Some(FrontJob { key: job.key, ready_at: row.ready_at? }))
+                .filter_map(|(job, row)| {
+                    let follows_message = sent.is_some() && sent < row.ticket;
+                    Some(FrontJob { key: job.key, ready_at: row.ready_at?, follows_message })
+                })
                 .collect()
         };
         Ok(groups.iter().map(front).collect())

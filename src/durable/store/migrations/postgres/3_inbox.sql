@@ -18,6 +18,7 @@ CREATE TABLE chime.inbox (
     details   text
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 CREATE INDEX inbox_job ON chime.inbox (name, key, id);
+CREATE INDEX inbox_group ON chime.inbox (job_group, name, ticket) WHERE job_group IS NOT NULL;
 
 -- The messages that the model has refused, with why.
 CREATE TABLE chime.refused_messages (LIKE chime.inbox, reason text NOT NULL, PRIMARY KEY (id));

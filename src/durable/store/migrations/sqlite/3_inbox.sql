@@ -24,6 +24,7 @@ CREATE TABLE chime_inbox (
     details   TEXT
 );
 CREATE INDEX chime_inbox_job ON chime_inbox (name, key);
+CREATE INDEX chime_inbox_group ON chime_inbox (job_group, name) WHERE job_group IS NOT NULL;
 
 -- SQLite's clock counts whole milliseconds. The time is rounded up, so that no delay ends early, and is
 -- later than that of the message before, so that jobs which are sent together keep their order.
