@@ -3,10 +3,11 @@
 
 use actix_chime::{Schedule, durable::Enqueue};
 use fastrand::Rng;
-use tokio_postgres::{Error, NoTls};
+use tokio_postgres::Error;
 
 use super::{
     Soak,
+    flows::connect,
     ledger::Job,
     load::{MS, acknowledge, every, note},
     pause_ms,
@@ -20,8 +21,7 @@ pub async fn run(soak: &Soak, random: Rng) {
 }
 
 async fn transaction(soak: &Soak, number: u64, mut random: Rng) -> Result<(), Error> {
-    let (mut client, connection) = tokio_postgres::connect(&soak.place.location, NoTls).await?;
-    tokio::spawn(connection);
+    let mut client = connect(&soak.place.location).await?;
     let transaction = client.transaction().await?;
     let (commits, mut keys) = (random.u8(..5) > 0, Vec::new());
     for index in 0..random.u8(1..6) {

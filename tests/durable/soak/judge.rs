@@ -1,4 +1,4 @@
-//! The promises of docs/durable.md and docs/limits.md.
+//! The promises of docs/durable.md, docs/workflows.md and docs/limits.md.
 //!
 //! A replica says when an attempt began, and not when it was claimed. So a rule about claims uses
 //! only that the claim came between the due time and the beginning, which holds on a busy machine too.
@@ -44,6 +44,17 @@ pub fn judge(ledger: &Ledger) -> Vec<String> {
             .check("what was rolled back never runs", !by_key.contains_key(&**key), || key.clone());
     }
     judge.limits(&all);
+    for effect in &ledger.promised {
+        let promise = if effect.starts_with("item") {
+            "a gathered item is kept"
+        } else {
+            "a workflow ends as it should"
+        };
+        judge.check(promise, ledger.effects.contains_key(effect), || effect.clone());
+    }
+    for (effect, &count) in &ledger.effects {
+        judge.check("an effect happens once", count == 1, || format!("{effect}: {count} times"));
+    }
 
     let silences: usize = ledger.processes.iter().map(|it| it.silences.len()).sum();
     println!("{} jobs, {} attempts", ledger.jobs.len(), all.len());

@@ -61,6 +61,10 @@ pub struct Ledger {
     pub pauses: Vec<(Scope, Range<i64>)>,
     /// The keys whose transactions the application rolled back.
     pub rolled_back: Vec<String>,
+    /// The effects of the workflows and the items that were acknowledged.
+    pub promised: Vec<String>,
+    /// How often each effect has happened.
+    pub effects: HashMap<String, i64>,
     pub processes: Vec<Process>,
     pub attempts: Vec<Attempt>,
     running: HashMap<(usize, String, u32), usize>,
@@ -100,6 +104,7 @@ impl Ledger {
             }
             ["recorded", key, number] => self.job(key).recorded.push(int(number) as u32),
             ["stored", key, at] => self.job(key).versions[0].acknowledged = Some(int(at)),
+            ["gathered", item] => self.promised.push(item.to_owned()),
             ["touched", at] => {
                 let process = &mut self.processes[process];
                 if int(at) - process.touched > SILENCE_US {

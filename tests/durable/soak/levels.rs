@@ -2,17 +2,16 @@
 
 use std::{collections::BTreeMap, fs};
 
-use tokio_postgres::{Client, Error, NoTls};
+use tokio_postgres::{Client, Error};
 
-use super::{Soak, fleet::SURVIVORS, pause_ms};
+use super::{Soak, fleet::SURVIVORS, flows, pause_ms};
 use crate::place::TABLES;
 
 /// For each figure, how far it may rise by chance, and its samples.
 pub type Samples = BTreeMap<String, (i64, Vec<i64>)>;
 
 pub async fn connect(url: &str) -> Result<Client, Error> {
-    let (client, connection) = tokio_postgres::connect(url, NoTls).await?;
-    tokio::spawn(connection);
+    let client = flows::connect(url).await?;
     // A crash makes the server forget how many rows are dead, which would put off autovacuum.
     client
         .batch_execute(&format!("SET search_path = chime; ANALYZE {}", TABLES.join(", ")))
@@ -44,7 +43,12 @@ pub async fn sample(soak: &Soak) -> Samples {
             let sql = format!("SELECT count(*), pg_total_relation_size('{table}') FROM {table}");
             // It fails while the server is down.
             let Ok(row) = client.query_one(&sql, &[]).await else { break };
-            let rows = if matches!(table, "jobs" | "definitions" | "history") { 1500 } else { 50 };
+            // These hold some seconds' worth of the load.
+            let rows = match table {
+                "jobs" | "definitions" | "history" | "steps" => 1500,
+                "signals" => 200,
+                _ => 50,
+            };
             add(format!("table {table}, rows"), rows, row.get(0));
             add(format!("table {table}, KiB"), 4096, row.get::<_, i64>(1) / 1024);
         }

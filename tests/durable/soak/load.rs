@@ -62,14 +62,14 @@ where
 }
 
 /// `None` for a fault of the database, after which a change may or may not have been made.
-fn answer<T>(result: Result<T, StoreError>) -> Option<T> {
+pub fn answer<T>(result: Result<T, StoreError>) -> Option<T> {
     match result {
         Err(StoreError::Unavailable(_) | StoreError::Locked) => None,
         result => Some(result.unwrap()),
     }
 }
 
-async fn insist<T>(call: impl AsyncFn() -> Result<T, StoreError>) {
+pub async fn insist<T>(call: impl AsyncFn() -> Result<T, StoreError>) {
     let is_answered = async || answer(call().await).is_some() || (pause_ms(100).await, false).1;
     eventually("the store answers", is_answered).await;
 }

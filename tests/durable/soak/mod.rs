@@ -1,4 +1,4 @@
-//! Replicas share a PostgreSQL server and a steady load, while they are killed and frozen, the server
+//! Replicas share a PostgreSQL server and a steady load of jobs and workflows, while they are killed and frozen, the server
 //! restarts, its tables are rewritten and the application keeps transactions open. `judge` then holds
 //! what they did to the promises.
 //!
@@ -7,14 +7,17 @@
 mod application;
 mod faults;
 mod fleet;
+mod flows;
 mod judge;
 mod ledger;
 mod levels;
 mod load;
+mod orders;
 mod replica;
 
 use std::{
     cell::{Cell, RefCell},
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -62,7 +65,9 @@ async fn nothing_is_early_lost_doubled_past_a_limit_or_leaked() {
 
     let (mut random, began) = (Rng::with_seed(seed), Instant::now());
     load::set_limits(&soak).await;
-    let ((), (), faults, samples) = tokio::join!(
+    orders::prepare(&soak).await;
+    let ((), (), (), faults, samples) = tokio::join!(
+        orders::run(&soak, random.fork()),
         application::run(&soak, random.fork()),
         load::run(&soak, random.fork()),
         faults::run(&soak, length, random.fork()),
@@ -70,7 +75,8 @@ async fn nothing_is_early_lost_doubled_past_a_limit_or_leaked() {
     );
     println!("{:.0?} with {faults:?}", began.elapsed());
 
-    let left = soak.drain().await;
+    let (left, effects) = (soak.drain().await, orders::effects(&soak).await);
+    soak.ledger.borrow_mut().effects = HashMap::from_iter(effects);
     let fleet = soak.fleet.into_inner();
     let mut ledger = soak.ledger.into_inner();
     fleet.stop(&mut ledger).await;

@@ -11,6 +11,8 @@ use actix_chime::{
     durable::{JobName, Jobs, Run, Store, StoreError},
 };
 
+use super::flows;
+
 /// How often the job had been edited, and how many milliseconds it takes.
 pub type Work = (usize, u64);
 
@@ -52,14 +54,15 @@ impl Handler<Event> for Printer {
     type Result = ();
 
     fn handle(&mut self, event: Event, _: &mut Context<Self>) {
-        if matches!(event.kind(), EventKind::Finished) {
+        let is_work = [PLAIN, CAPPED, PACED].iter().any(|it| event.topic() == Some(it.as_str()));
+        if is_work && matches!(event.kind(), EventKind::Finished) {
             let key = event.key().and_then(|key| key.get::<String>()).unwrap();
             println!("recorded {key} {}", event.attempt().unwrap());
         }
     }
 }
 
-/// Obeys `add KEY DUE WORK_MS`.
+/// Obeys `add KEY DUE WORK_MS` and `gather ITEM`.
 pub fn run() {
     System::new().block_on(async {
         let jobs = start().await;
@@ -67,18 +70,26 @@ pub fn run() {
         let (sender, mut lines) = tokio::sync::mpsc::unbounded_channel();
         thread::spawn(move || io::stdin().lines().try_for_each(|line| sender.send(line.unwrap())));
         while let Some(line) = lines.recv().await {
-            let ["add", key, due, takes] = line.split(' ').collect::<Vec<_>>()[..] else {
-                panic!("unknown command {line}");
-            };
-            let when = Schedule::at(time(due.parse().unwrap()));
-            let (jobs, key, work) = (jobs.clone(), key.to_owned(), (0, takes.parse().unwrap()));
-            actix::spawn(async move {
-                if jobs.schedule(PLAIN, &key, when, &work).await.is_ok() {
-                    println!("stored {key} {}", now());
-                }
-            });
+            actix::spawn(obey(jobs.clone(), line));
         }
     });
+}
+
+async fn obey(jobs: Jobs, line: String) {
+    match line.split(' ').collect::<Vec<_>>()[..] {
+        ["add", key, due, takes] => {
+            let when = Schedule::at(time(due.parse().unwrap()));
+            if jobs.schedule(PLAIN, key, when, &(0, takes.parse().unwrap())).await.is_ok() {
+                println!("stored {key} {}", now());
+            }
+        }
+        ["gather", item] => {
+            if flows::gather(&jobs, item.into()).await.is_ok() {
+                println!("gathered {item}");
+            }
+        }
+        _ => panic!("unknown command {line}"),
+    }
 }
 
 async fn start() -> Jobs {
@@ -95,7 +106,7 @@ async fn start() -> Jobs {
             .handler(PLAIN, work)
             .handler(CAPPED, work)
             .handler(PACED, work);
-        match jobs.start().await {
+        match flows::handlers(jobs).start().await {
             Err(StoreError::Unavailable(_) | StoreError::Locked) => {}
             started => return started.unwrap(),
         }
