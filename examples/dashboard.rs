@@ -64,7 +64,7 @@ fn main() -> ExitCode {
         }
     };
     let is_memory = store.trim_matches(':').eq_ignore_ascii_case("memory");
-    let store = if is_memory { Store::memory() } else { Store::named(store) };
+    let store = if is_memory { Store::memory() } else { Store::from_location(store) };
     System::new()
         .block_on(serve(store, address))
         .inspect_err(|error| eprintln!("error: {error}"))

@@ -76,7 +76,7 @@ pub fn run(arguments: impl Iterator<Item = String>) -> ExitCode {
     };
     console::serve(async |jobs, words| apply(jobs, words, patience).await, async {
         let timers = TimerActor::builder().start()?;
-        let jobs = Jobs::builder(&timers, Store::named(&store))
+        let jobs = Jobs::builder(&timers, Store::from_location(&store))
             .lease(LEASE)
             .handler(ORDER, order)
             .handler(REPORT, report)

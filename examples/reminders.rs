@@ -51,7 +51,7 @@ fn main() -> ExitCode {
 pub fn run(store: &str) -> ExitCode {
     console::serve(apply, async {
         let timers = TimerActor::builder().start()?;
-        let jobs = Jobs::builder(&timers, Store::named(store))
+        let jobs = Jobs::builder(&timers, Store::from_location(store))
             .lease(LEASE)
             .blocking_handler(REMIND, |run: Run<()>| {
                 Ok(writeln!(io::stdout(), "ran {} {}", run.key(), run.due_time())?)

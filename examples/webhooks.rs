@@ -55,7 +55,7 @@ pub fn run(arguments: impl Iterator<Item = String>) -> ExitCode {
     };
     console::serve(send, async {
         let timers = TimerActor::builder().start()?;
-        let jobs = Jobs::builder(&timers, Store::named(&store))
+        let jobs = Jobs::builder(&timers, Store::from_location(&store))
             .lease(LEASE)
             .limit(WEBHOOK, LimitFor::EachGroup, per_tenant)
             .limit(WEBHOOK, LimitFor::Name, total)

@@ -89,7 +89,7 @@ impl Cli {
 
     async fn application(&self) -> Jobs {
         let timers = TimerActor::builder().start().unwrap();
-        Jobs::builder(&timers, Store::named(&self.store))
+        Jobs::builder(&timers, Store::from_location(&self.store))
             .replica_name("app")
             .handler(MAIL, mail)
             .start()

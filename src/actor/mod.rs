@@ -61,8 +61,8 @@ pub use topic::{KeyScope, Topic};
 /// future of a `send` is dropped. [`Timers::submit`] is a `do_send` that waits for room, for a producer
 /// that could outrun the actor.
 ///
-/// The actor stops on [`Shutdown`], with its `System`, or once it has no address and no pending
-/// timer with a receiver.
+/// The actor stops on [`Shutdown`], with its `System`, or once it has no address, no pending
+/// timer with a receiver and no pending wait.
 pub struct TimerActor {
     pub(crate) engine: Engine,
     pub(crate) signals: Arc<Signals>,

@@ -52,12 +52,12 @@ pub use api::{
     ActionPlan, ActionSummary, Activity, Child, Children, Completion, Concern, ConcernKind,
     Enqueue, FailureGroup, GroupLoad, Health, History, HistoryPage, JobCounts, JobInfo, JobName,
     JobPage, Jobs, JobsBuilder, LimitInfo, Next, Query, RefusedMessage, ResultError, Run, RunId,
-    RunRecord, Severity, Signal, SignalName, Start, Step, StepFuture, StepInfo, StepState, TestRun,
-    Until, Wait, WaitFuture, WaitReason,
+    RunRecord, Severity, Signal, SignalName, StartFuture, Step, StepFuture, StepInfo, StepState,
+    TestRun, Until, Wait, WaitFuture, WaitReason,
 };
 pub use error::{DatabaseError, StoreError};
 pub use format::{FailedJob, JobState, Limit, LimitFor, ReplicaInfo, RunOutcome, Scope};
-pub use model::{Acted, Effect, Refusal, Stored};
+pub use model::{Acted, Refusal, Stored};
 pub use runner::Unfinished;
 #[cfg(feature = "metrics")]
 pub(crate) use service::start_error_counters;

@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use jiff::Timestamp;
 
 /// What to do to a stored job, with [`act`](crate::durable::Jobs::act), or to many, with
-/// [`act_on_all`](crate::durable::Jobs::act_on_all). [`preview`](crate::durable::Jobs::preview) says
+/// [`act_on_all`](crate::durable::Jobs::act_on_all). [`plan`](crate::durable::Jobs::plan) says
 /// beforehand what one would do.
 ///
 /// Repeating one changes nothing more, until the runs that it started have ended. From then on

@@ -43,6 +43,10 @@ pub fn timeout<F: IntoFuture>(duration: Duration, future: F) -> Timeout<F::IntoF
 /// assert!(timeout_at(Instant::now(), std::future::pending::<()>()).await.is_err());
 /// # });
 /// ```
+///
+/// # Errors
+///
+/// As for [`timeout`].
 pub fn timeout_at<F: IntoFuture>(deadline: Instant, future: F) -> Timeout<F::IntoFuture> {
     Timeout::new(future, sleep_until(deadline))
 }
@@ -60,6 +64,10 @@ impl Timers {
     /// assert_eq!(timers.timeout(limit, async { 7 }).await, Ok(7));
     /// # });
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Elapsed`], if the deadline comes first.
     pub fn timeout<F: IntoFuture>(
         &self,
         until: impl Into<Deadline>,

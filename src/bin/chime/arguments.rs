@@ -11,7 +11,7 @@ use clap::{Args, Parser, Subcommand, builder::NonEmptyStringValueParser};
 
 /// See and steer the stored jobs of actix-chime. It runs no jobs.
 ///
-/// It exits with 0 on success, with 1 if something needs a person or nothing was done, and with 2 on an error.
+/// It exits with 0 on success, with 1 if something needs a person or no job was found or changed, and with 2 on an error.
 #[derive(Parser)]
 #[command(name = "chime", version)]
 pub struct Arguments {

@@ -41,7 +41,8 @@ async fn run(store: Option<String>, command: Command, output: Output) -> Outcome
         .filter(|it| !it.trim().is_empty())
         .ok_or("name the store with --store or CHIME_STORE")?;
     let timers = TimerActor::builder().start()?;
-    let jobs = open(&timers, Store::named(&store), matches!(command, Command::Migrate)).await?;
+    let jobs =
+        open(&timers, Store::from_location(&store), matches!(command, Command::Migrate)).await?;
     let outcome = match command {
         Command::Look(look) => look::run(&jobs, look, output).await,
         Command::Steer(steer) => steer::run(&jobs, steer, output).await,

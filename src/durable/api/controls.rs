@@ -170,7 +170,8 @@ impl Jobs {
     /// whether that changed anything. What it leaves out is [inherited](Limit::none). It outlasts
     /// restarts, until it is set to `None`.
     ///
-    /// A lower limit stops no attempt that is running. A new rate begins with its whole burst.
+    /// A lower limit stops no attempt that is running. A first rate begins with its whole burst, and a changed one
+    /// keeps the starts that were spent.
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]

@@ -95,7 +95,8 @@ impl Enqueue {
     }
 
     /// Keeps the job that has this name and key, as
-    /// [`schedule_if_absent`](crate::durable::Jobs::schedule_if_absent) does.
+    /// [`schedule_if_absent`](crate::durable::Jobs::schedule_if_absent) does. It is for a statement from
+    /// [`new`](Enqueue::new). The other kinds never replace a job, and it leaves them as they are.
     ///
     /// ```
     /// # use actix_chime::{Schedule, durable::*};
@@ -103,14 +104,41 @@ impl Enqueue {
     /// let replacing = Enqueue::new(MAIL, "a", Schedule::after(std::time::Duration::ZERO), &())?;
     /// let keeping = replacing.clone().if_absent();
     /// assert!(keeping.sql() == replacing.sql() && keeping.parameter() != replacing.parameter());
+    ///
+    /// # const DIGEST: JobName<Vec<u64>> = JobName::new("digest");
+    /// let item = Enqueue::gather(DIGEST, "a", Schedule::after(std::time::Duration::ZERO), &7)?;
+    /// assert_eq!(item.clone().if_absent().parameter(), item.parameter());
     /// # Ok::<(), StoreError>(())
     /// ```
     pub fn if_absent(mut self) -> Self {
-        self.0.body.action = MessageBody::ENQUEUE_IF_ABSENT.into();
+        if self.0.body.action == MessageBody::ENQUEUE {
+            self.0.body.action = MessageBody::ENQUEUE_IF_ABSENT.into();
+        }
         self
     }
 
     /// As [`Jobs::schedule_unless_waiting`](crate::durable::Jobs::schedule_unless_waiting).
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("shop.db");
+    /// # let jobs = Jobs::builder(&timers, Store::sqlite(&path)).start().await?;
+    /// # let db = rusqlite::Connection::open(&path)?;
+    /// const REINDEX: JobName<u32> = JobName::new("reindex");
+    ///
+    /// for version in [1, 2] {
+    ///     let job = Enqueue::unless_waiting(REINDEX, "page-7", Schedule::after(Duration::from_secs(60)), &version)?;
+    ///     db.execute(job.sqlite_sql(), [job.parameter()])?;
+    /// }
+    /// assert_eq!(jobs.get(REINDEX, "page-7").await?.unwrap().payload_json(), "1");
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///
@@ -125,6 +153,28 @@ impl Enqueue {
     }
 
     /// As [`Jobs::debounce`](crate::durable::Jobs::debounce).
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("shop.db");
+    /// # let jobs = Jobs::builder(&timers, Store::sqlite(&path)).start().await?;
+    /// # let db = rusqlite::Connection::open(&path)?;
+    /// const REINDEX: JobName<u32> = JobName::new("reindex");
+    ///
+    /// let (quiet, longest) = (Duration::from_secs(60), Duration::from_secs(600));
+    /// for version in [1, 2] {
+    ///     let job = Enqueue::debounce(REINDEX, "page-7", Schedule::after(quiet), longest, &version)?;
+    ///     db.execute(job.sqlite_sql(), [job.parameter()])?;
+    /// }
+    /// assert_eq!(jobs.get(REINDEX, "page-7").await?.unwrap().payload_json(), "2");
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///
@@ -148,12 +198,24 @@ impl Enqueue {
     /// [refused messages](crate::durable::Jobs::refused_messages).
     ///
     /// ```
-    /// # use actix_chime::{Schedule, durable::*};
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("shop.db");
+    /// # let jobs = Jobs::builder(&timers, Store::sqlite(&path)).start().await?;
+    /// # let db = rusqlite::Connection::open(&path)?;
     /// const DIGEST: JobName<Vec<u64>> = JobName::new("digest");
     ///
-    /// let hourly = Schedule::after(std::time::Duration::from_secs(3600));
-    /// assert!(Enqueue::gather(DIGEST, "user-42", hourly, &4711)?.parameter().contains("[4711]"));
-    /// # Ok::<(), StoreError>(())
+    /// for order in [47, 11] {
+    ///     let item = Enqueue::gather(DIGEST, "user-42", Schedule::after(Duration::from_secs(3600)), &order)?;
+    ///     db.execute(item.sqlite_sql(), [item.parameter()])?;
+    /// }
+    /// assert_eq!(jobs.get(DIGEST, "user-42").await?.unwrap().payload_json(), "[47,11]");
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
     /// ```
     ///
     /// # Errors

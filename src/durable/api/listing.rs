@@ -108,17 +108,38 @@ impl Query {
     }
 
     /// Only the jobs whose keys have this in them, with ASCII letters in either case. No index finds those, so it may
-    /// read every job.
+    /// read every job. [`failed_with`](Query::failed_with) has an example.
     pub fn key_containing(self, part: impl Into<String>) -> Self {
         Query { key_part: part.into(), ..self }
     }
 
     /// Only the jobs whose latest [error](JobInfo::error) has this in it, with ASCII letters in either case.
+    /// [`failed_with`](Query::failed_with) has an example.
     pub fn error_containing(self, part: impl Into<String>) -> Self {
         Query { error_part: Some(part.into()), ..self }
     }
 
     /// Only the jobs that keep a failure with this [cause](crate::durable::FailureGroup::cause).
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// const BILL: JobName<()> = JobName::new("bill");
+    ///
+    /// let declined = async |_| Err(JobError::permanent("invoice 4711 has no address"));
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(BILL, declined).start().await?;
+    /// jobs.schedule(BILL, "acme-may", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::ZERO).await;
+    ///
+    /// assert_eq!(jobs.count(Query::all().failed_with("invoice # has no address")).await?, 1);
+    /// assert_eq!(jobs.count(Query::all().error_containing("ADDRESS").key_containing("may")).await?, 1);
+    /// assert_eq!(jobs.count(Query::all().key_containing("june")).await?, 0);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn failed_with(self, cause: impl Into<String>) -> Self {
         let filter = if self.filter == Filter::All { Filter::Failures } else { self.filter };
         Query { cause: Some(cause.into()), filter, ..self }

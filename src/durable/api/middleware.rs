@@ -23,6 +23,8 @@ pub(super) type Middleware =
 
 /// The rest of an attempt, as [middleware](crate::durable::JobsBuilder::middleware) gets it. The handler starts
 /// when this is first polled, and its result is the attempt's, whatever ended that.
+///
+/// [`JobsBuilder::middleware`](crate::durable::JobsBuilder::middleware) has an example.
 #[must_use = "the handler runs only if this is awaited"]
 pub struct Next(LocalBoxFuture<'static, JobResult>);
 

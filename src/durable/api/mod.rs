@@ -56,4 +56,4 @@ pub use signal::{Signal, SignalName};
 pub use step_info::{StepInfo, StepState};
 pub use test_run::TestRun;
 pub use waiting::WaitReason;
-pub use workflow::{Child, Children, Start, Step, StepFuture, Until, Wait, WaitFuture};
+pub use workflow::{Child, Children, StartFuture, Step, StepFuture, Until, Wait, WaitFuture};

@@ -11,7 +11,7 @@ use crate::{
         error::StoreError,
         format::{Filter, JobKey, Json, Rows, Scope},
         model::{Acted, Effect, check_payload},
-        store::{InboxScan, Scan},
+        store::InboxScan,
         transaction::{Answer, Op, Transaction},
     },
     job::Action,
@@ -30,8 +30,8 @@ fn effect(answer: Answer) -> Result<Effect, StoreError> {
 
 impl Jobs {
     /// Does something to one job, and publishes [`Acted`](crate::EventKind::Acted) if that changed
-    /// it. The answer says whether it did, or why not. For which runs that affects, use
-    /// [`perform`](Jobs::perform).
+    /// it. The answer says whether it did, or why not. To see first which runs that affects, use
+    /// [`plan_for`](Jobs::plan_for).
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
@@ -61,13 +61,7 @@ impl Jobs {
     }
 
     /// Does as [`act`](Jobs::act), and answers with all that it did.
-    ///
-    /// [`preview`](Jobs::preview) has an example.
-    ///
-    /// # Errors
-    ///
-    /// As for [`act`](Jobs::act).
-    pub fn perform<N: AsRef<str>>(
+    pub(super) fn perform<N: AsRef<str>>(
         &self,
         name: N,
         key: &str,
@@ -142,50 +136,6 @@ impl Jobs {
             let payload = payload?;
             check_payload(&payload)?;
             Ok(effect(jobs.call(job?, Op::ReplacePayload(payload.into())).await?)?.acted())
-        }
-    }
-
-    /// What [`perform`](Jobs::perform) would do to the job as it is now. It changes nothing.
-    ///
-    /// ```
-    /// # #[cfg(feature = "sqlite")]
-    /// # actix::System::new().block_on(async {
-    /// # use std::time::Duration;
-    /// # use actix_chime::{durable::*, *};
-    /// # let clock = ManualClock::new();
-    /// # let timers = TimerActor::builder().clock(&clock).start()?;
-    /// # const BILL: JobName<()> = JobName::new("bill");
-    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
-    /// let day = Duration::from_secs(86_400);
-    /// jobs.declare(BILL, "daily", 1, Schedule::every(day), &()).await?;
-    ///
-    /// let next = jobs.get(BILL, "daily").await?.unwrap().due_time().unwrap();
-    /// let later = Action::Reschedule(next + 5 * day);
-    /// let effect = jobs.preview(BILL, "daily", later).await?;
-    /// assert_eq!((effect.acted(), effect.runs(), effect.skipped()), (Acted::Changed, 0, 5));
-    /// assert!(effect.to_string().ends_with("That skips 5 runs."));
-    /// assert_eq!(jobs.perform(BILL, "daily", later).await?, effect);
-    ///
-    /// assert!(jobs.preview(BILL, "daily", Action::Delete).await?.ends_schedule());
-    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// As for [`act`](Jobs::act).
-    pub fn preview<N: AsRef<str>>(
-        &self,
-        name: N,
-        key: &str,
-        action: Action,
-    ) -> impl Future<Output = Result<Effect, StoreError>> + Send + use<N> {
-        let (jobs, job) = (self.clone(), JobKey::new(name.as_ref(), key));
-        async move {
-            let job = job?;
-            jobs.apply_messages(InboxScan::of_job(&job)).await?;
-            let scan = Scan::of_job(&job, false);
-            let rows = jobs.ask(|database| database.scan(scan)).await?;
-            effect(jobs.rehearse(rows, vec![(job, Op::Act(action, Filter::All))]).await?.remove(0))
         }
     }
 

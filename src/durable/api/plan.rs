@@ -61,6 +61,11 @@ impl ActionSummary {
         self.runs
     }
 
+    /// How many occurrences get no run because of it.
+    pub fn skipped(&self) -> u64 {
+        self.skipped
+    }
+
     /// The name and the key of each repeating job whose schedule it ends.
     pub fn ended_schedules(&self) -> &[(String, String)] {
         &self.ended_schedules
@@ -247,6 +252,25 @@ impl Jobs {
 
     /// The same for the jobs with these names and keys.
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// # const BILL: JobName<()> = JobName::new("bill");
+    /// # let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// let day = Duration::from_secs(86_400);
+    /// jobs.declare(BILL, "daily", 1, Schedule::every(day), &()).await?;
+    ///
+    /// let next = jobs.get(BILL, "daily").await?.unwrap().due_time().unwrap();
+    /// let plan = jobs.plan_for([("bill", "daily")], Action::Reschedule(next + 5 * day)).await?;
+    /// assert_eq!((plan.summary().changed(), plan.summary().skipped()), (1, 5));
+    /// assert!(plan.summary().to_string().ends_with("That skips 5 runs."));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`plan`](Jobs::plan).
@@ -272,6 +296,24 @@ impl Jobs {
 
     /// The same for [`retire`](Jobs::retire).
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// # const BILL: JobName<()> = JobName::new("bill");
+    /// # let store = Store::memory();
+    /// let old = Jobs::builder(&timers, store.clone()).start().await?;
+    /// old.declare(BILL, "daily", 1, Schedule::every(Duration::from_secs(86_400)), &()).await?;
+    ///
+    /// let new = Jobs::builder(&timers, store).start().await?;
+    /// let plan = new.plan_retirement(Query::all().name(BILL), 2).await?;
+    /// assert_eq!(Vec::from_iter(plan.jobs()), [("bill", "daily")]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for that.
@@ -286,6 +328,9 @@ impl Jobs {
 
     /// Takes a plan's action on its jobs, and says what that did. A job that has been replaced since, or no longer
     /// fits the query's state, is left alone. `progress` is told how many have been dealt with, after each commit.
+    /// If the plan [is partial](ActionPlan::is_partial), plan again for the rest.
+    ///
+    /// [`plan`](Jobs::plan) has an example.
     ///
     /// # Errors
     ///

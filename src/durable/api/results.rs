@@ -97,6 +97,22 @@ impl Jobs {
 
     /// The same as it is stored, for a tool that does not know its type.
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// const QUOTE: JobName<(), (u32, bool)> = JobName::new("quote").with_output();
+    ///
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(QUOTE, async |_| Ok((600, true))).start().await?;
+    /// jobs.schedule(QUOTE, "cart-7", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::ZERO).await;
+    /// assert_eq!(jobs.result_json("quote", "cart-7").await?, "[600,true]");
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`result`](Jobs::result).

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::{encode::decode_output, jobs::Jobs, listing::Query};
 use crate::durable::{
     error::StoreError,
-    format::{ChildEnding, JobKey, Json, Micros, OWN_MARK, StepStage, StoredStep},
+    format::{JobKey, Json, Micros, OWN_MARK, StepStage, StoredStep},
     model::DecodedJob,
     store::{InboxScan, Scan},
     transaction::StepRows,
@@ -149,11 +149,6 @@ impl StepInfo {
         let StepStage::Started(batch) = &self.step.state else { return None };
         Some((batch.count as usize, Query::all().name(&*batch.name).key_prefix(&*batch.prefix)))
     }
-
-    /// How many of the children whose ends it has received had failed.
-    pub fn failed_children(&self) -> usize {
-        self.step.endings.values().flatten().filter(|it| ChildEnding::has_failed(it)).count()
-    }
 }
 
 impl Jobs {
@@ -183,7 +178,7 @@ impl Jobs {
     ///
     /// let [reserve, pack, warehouse] = &jobs.steps(ORDER, "7").await?[..] else { panic!() };
     /// assert_eq!((reserve.name(), reserve.result()?, reserve.result_json()), ("reserve", Some(17), Some("17")));
-    /// assert_eq!((reserve.failures(), reserve.error(), reserve.failed_children()), (0, None, 0));
+    /// assert_eq!((reserve.failures(), reserve.error()), (0, None));
     /// assert_eq!((warehouse.state(), warehouse.signals()), (StepState::Waiting, vec!["shipped"]));
     /// assert_eq!(warehouse.due_time(), Some(warehouse.started_at() + Duration::from_secs(60)));
     /// assert_eq!(warehouse.ended_at(), None);
@@ -218,6 +213,26 @@ impl Jobs {
     }
 
     /// The [checkpoint](crate::durable::Run::save_checkpoint) of that same run, as it is stored.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// const EXPORT: JobName<()> = JobName::new("export");
+    ///
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(EXPORT, async |run| {
+    ///     run.save_checkpoint(&500).await?;
+    ///     Err(JobError::permanent("row 501 is damaged"))
+    /// });
+    /// let jobs = jobs.start().await?;
+    /// jobs.schedule(EXPORT, "may", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::ZERO).await;
+    /// assert_eq!(jobs.checkpoint_json("export", "may").await?.as_deref(), Some("500"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///

@@ -157,6 +157,17 @@ impl<T: Serialize> TestRun<T> {
     }
 
     /// A signal that its job has been sent.
+    ///
+    /// ```
+    /// use actix_chime::durable::{JobName, SignalName, TestRun};
+    ///
+    /// const ORDER: JobName<()> = JobName::new("order");
+    /// const SHIPPED: SignalName<u32> = SignalName::new("shipped");
+    ///
+    /// let run = TestRun::new(ORDER, "7", ()).signal(SHIPPED, &17).group("acme").checkpoint(&500).build();
+    /// assert_eq!((run.group(), run.checkpoint::<u32>().unwrap()), (Some("acme"), Some(500)));
+    /// assert_eq!(futures::executor::block_on(run.wait("warehouse", SHIPPED)), 17);
+    /// ```
     pub fn signal<S: Serialize>(mut self, name: SignalName<S>, value: &S) -> Self {
         let (number, topic) = (self.saved.signals.len() as i64 + 1, name.as_str().into());
         self.saved.signals.push(StoredSignal { number, topic, id: None, payload: json(value) });

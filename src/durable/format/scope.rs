@@ -61,6 +61,14 @@ impl Scope {
     }
 
     /// Whether a job could be both among these and among the others.
+    ///
+    /// ```
+    /// use actix_chime::durable::Scope;
+    ///
+    /// let (mail, acme) = (Scope::all().name("mail"), Scope::all().group("acme"));
+    /// assert!(mail.overlaps(&acme) && !mail.overlaps(&Scope::all().name("bill")));
+    /// assert!(acme.covers("mail", Some("acme")) && !acme.covers("mail", None));
+    /// ```
     pub fn overlaps(&self, other: &Scope) -> bool {
         let meet = |a: Option<&str>, b: Option<&str>| a.zip(b).is_none_or(|(a, b)| a == b);
         meet(self.job_name(), other.job_name()) && meet(self.job_group(), other.job_group())

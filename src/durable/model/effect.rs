@@ -74,12 +74,9 @@ impl fmt::Display for Acted {
     }
 }
 
-/// What an action does to a job: which runs it adds, moves or ends. It prints as a sentence or two for
-/// a person, whose words may change in any release.
-///
-/// [`Jobs::preview`](crate::durable::Jobs::preview) has an example.
+/// What an action does to a job: which runs it adds, moves or ends. It prints as a sentence or two.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Effect {
+pub(crate) struct Effect {
     acted: Acted,
     /// `None` leaves the words to `acted`.
     text: Option<Cow<'static, str>>,
@@ -126,22 +123,22 @@ impl Effect {
     }
 
     /// Whether the job changes, and if not, why.
-    pub fn acted(&self) -> Acted {
+    pub(crate) fn acted(&self) -> Acted {
         self.acted
     }
 
     /// How many runs it adds, or brings forward to now.
-    pub fn runs(&self) -> u64 {
+    pub(crate) fn runs(&self) -> u64 {
         self.runs
     }
 
     /// How many occurrences get no run because of it.
-    pub fn skipped(&self) -> u64 {
+    pub(crate) fn skipped(&self) -> u64 {
         self.skipped
     }
 
     /// Whether it removes a repeating job that had occurrences to come.
-    pub fn ends_schedule(&self) -> bool {
+    pub(crate) fn ends_schedule(&self) -> bool {
         self.ends_schedule
     }
 }

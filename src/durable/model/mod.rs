@@ -56,7 +56,8 @@ pub(super) use coalesce::{aside_key, set_aside};
 pub(super) use controls::{ControlChange, ControlPage, ControlRead, ControlWrite, DeclaredLimits};
 pub use definition::Stored;
 pub(super) use definition::{Coalesce, Definition, Mode, check_payload};
-pub use effect::{Acted, Effect, Refusal};
+pub(crate) use effect::Effect;
+pub use effect::{Acted, Refusal};
 pub(super) use ending::end_of;
 #[cfg(test)]
 pub(crate) use job::DECODED;

@@ -40,11 +40,11 @@ impl Store {
     /// ```
     /// use actix_chime::durable::Store;
     ///
-    /// let kinds = ["jobs.db", " postgres://db/app", "host=db dbname=app"].map(|it| format!("{:?}", Store::named(it)));
+    /// let kinds = ["jobs.db", " postgres://db/app", "host=db dbname=app"].map(|it| format!("{:?}", Store::from_location(it)));
     /// assert_eq!(kinds, [r#"Store::sqlite("jobs.db")"#, "Store::postgres(..)", "Store::postgres(..)"]);
     /// ```
     #[cfg(all(feature = "sqlite", feature = "postgres"))]
-    pub fn named(text: &str) -> Self {
+    pub fn from_location(text: &str) -> Self {
         let is_key = |word: &str| {
             word.trim().chars().all(|it| it.is_ascii_alphabetic() || "_'\"".contains(it))
         };

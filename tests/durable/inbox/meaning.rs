@@ -64,7 +64,7 @@ async fn every_read_shows_what_has_committed(kind: Kind) {
     send("e").await;
     assert!(jobs.why_waiting(WORK, "e").await.unwrap().is_some());
     send("f").await;
-    assert_eq!(jobs.preview(WORK, "f", Action::RunNow).await.unwrap().runs(), 1);
+    assert_eq!(jobs.plan_for([("work", "f")], Action::RunNow).await.unwrap().summary().runs(), 1);
     send("g").await;
     assert_eq!(jobs.act_on_all(Query::all(), Action::Cancel).await, Ok(7));
 }

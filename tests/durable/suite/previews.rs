@@ -50,10 +50,16 @@ async fn a_preview_changes_nothing_and_the_action_then_does_what_it_said(kind: K
         ];
         let (action, before) =
             (random.choice(actions).unwrap(), jobs.list(Query::all()).await.unwrap());
-        let preview = jobs.preview(WORK, key, action).await.unwrap();
+        let plan = jobs.plan_for([(WORK.as_str(), key)], action).await.unwrap();
         assert_eq!(jobs.list(Query::all()).await.unwrap().jobs(), before.jobs());
-        assert_eq!(jobs.perform(WORK, key, action).await.unwrap(), preview, "{action:?} on {key}");
-        changes += u32::from(preview.acted() == Acted::Changed);
+        let preview = plan.summary().clone();
+        if preview.changed() == 0 {
+            let acted = jobs.act(WORK, key, action).await.unwrap();
+            assert_ne!(acted, Acted::Changed, "{action:?} on {key}");
+        } else {
+            assert_eq!(jobs.carry_out(plan, drop).await.unwrap(), preview, "{action:?} on {key}");
+            changes += 1;
+        }
     }
     assert!((30..100).contains(&changes), "{changes}");
 }
@@ -68,7 +74,12 @@ async fn an_effect_has_its_times_and_its_counts(kind: Kind) {
     for (key, action, counts, text) in [
         ("once", Action::RunNow, (1, 0, false), "It runs now, instead of at 2027-03-27T12:01:00Z."),
         ("once", Action::Cancel, (0, 0, false), "The job is removed."),
-        ("series", Action::Delete, (0, 0, true), "The job is removed, with its schedule."),
+        (
+            "series",
+            Action::Delete,
+            (0, 0, true),
+            "The job is removed, with its schedule. This ends 1 live schedule: work / series.",
+        ),
         (
             "series",
             year,
@@ -84,9 +95,11 @@ async fn an_effect_has_its_times_and_its_counts(kind: Kind) {
         ("series", Action::Retry, (0, 0, false), "That does not apply to this scheduled job."),
         ("absent", Action::Pause, (0, 0, false), "There is no such job."),
     ] {
-        let effect = jobs.preview(WORK, key, action).await.unwrap();
+        let plan = jobs.plan_for([(WORK.as_str(), key)], action).await.unwrap();
+        let (effect, ends_schedule) =
+            (plan.summary(), !plan.summary().ended_schedules().is_empty());
         assert_eq!(
-            ((effect.runs(), effect.skipped(), effect.ends_schedule()), &*effect.to_string()),
+            ((effect.runs(), effect.skipped(), ends_schedule), &*effect.to_string()),
             (counts, text)
         );
     }

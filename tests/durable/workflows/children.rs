@@ -69,7 +69,7 @@ async fn a_parent_leaves_the_only_worker_to_its_children_and_gets_each_end(kind:
     let (count, query) = started[0].children().unwrap();
     let children = jobs.list(query).await.unwrap();
     assert!(children.jobs().iter().all(|child| child.parent() == Some(("flow", "a"))));
-    assert_eq!((count, children.jobs().len(), started[3].failed_children()), (3, 3, 1));
+    assert_eq!((count, children.jobs().len()), (3, 3));
     // The replay comes after the children that finished have been forgotten.
     assert_eq!(world.advance(2 * DAY).await, [""; 0]);
     assert_eq!(result(&jobs).await, r#"[Ok(5), Err("the job has failed: unlucky"), Ok(2)]"#);

@@ -4,16 +4,23 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-/// How soon a [`Concern`] needs a person.
+/// How soon a [`Concern`] needs a person. The greatest is the worst.
+///
+/// ```
+/// use actix_chime::durable::Severity;
+///
+/// assert!(Severity::Urgent > Severity::Warning && Severity::Warning > Severity::Note);
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+#[non_exhaustive]
 pub enum Severity {
-    /// Work is being lost or left undone, and nobody asked for that.
-    Urgent,
-    /// It should be looked at today.
-    Warning,
     /// It is worth knowing, and needs nobody.
     Note,
+    /// It should be looked at today.
+    Warning,
+    /// Work is being lost or left undone, and nobody asked for that.
+    Urgent,
 }
 
 impl Severity {
@@ -28,6 +35,8 @@ impl Severity {
 }
 
 /// What a [`Concern`] is about.
+///
+/// [`Jobs::health`](crate::durable::Jobs::health) has an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
@@ -81,6 +90,8 @@ impl ConcernKind {
 }
 
 /// One thing that [`Jobs::health`](crate::durable::Jobs::health) has found. Its words may change in any release.
+///
+/// [`Jobs::health`](crate::durable::Jobs::health) has an example.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]

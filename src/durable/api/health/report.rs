@@ -17,8 +17,12 @@ use crate::durable::{
     store::InboxScan,
 };
 
-/// What [`Jobs::health`] has found, and the figures that it read for that.
+/// What [`Jobs::health`] has found, and the figures that it read for that. If the store could not be asked, the figures
+/// are empty and [`error`](Health::error) says why.
+///
+/// [`Jobs::health`] has an example.
 #[derive(Debug, Clone, Default)]
+#[must_use]
 pub struct Health {
     concerns: Vec<Concern>,
     counts: Vec<JobCounts>,
@@ -115,7 +119,7 @@ impl Jobs {
         check.messages().await?;
         check.replicas(&replicas).await?;
         let mut concerns = check.found;
-        concerns.sort_by_key(|it| (it.severity, it.kind, Reverse(it.weight)));
+        concerns.sort_by_key(|it| (Reverse(it.severity), it.kind, Reverse(it.weight)));
         Ok(Health { concerns, counts, failures, declared, error: None })
     }
 }

@@ -36,9 +36,13 @@ use crate::{
 };
 
 /// The jobs that one [step](Run::start_all) has started, whose results are of type `O`.
+///
+/// [`Run::start_all`] has an example.
 pub struct Children<O>(ChildBatch, PhantomData<fn() -> O>);
 
 /// The job that one [step](Run::start) has started, whose result is an `O`.
+///
+/// [`Run::start`] has an example.
 pub struct Child<O>(Children<O>);
 
 impl<O: DeserializeOwned + 'static> Children<O> {
@@ -116,8 +120,10 @@ struct StartSettings<'a, P, C> {
 type ChildSchedule<'a, P> = Box<dyn Fn(&P) -> When<Once> + 'a>;
 
 /// The future of a step that starts [a child](Run::start) or [many](Run::start_all), with payloads of type `P`.
+///
+/// [`Run::start_all`] has an example.
 #[must_use = "it starts nothing until it is awaited"]
-pub struct Start<'a, P, C>(Deferred<'a, StartSettings<'a, P, C>, C>);
+pub struct StartFuture<'a, P, C>(Deferred<'a, StartSettings<'a, P, C>, C>);
 
 impl<T> Run<T> {
     /// A [step](Run::step) that stores a job as this run's child, once, however often the run is replayed.
@@ -153,7 +159,7 @@ impl<T> Run<T> {
         name: impl AsRef<str>,
         job: JobName<P, O>,
         payload: P,
-    ) -> Start<'a, P, Child<O>> {
+    ) -> StartFuture<'a, P, Child<O>> {
         self.starting(name.as_ref(), job, [payload], |batch| Child(Children(batch, PhantomData)))
     }
 
@@ -190,7 +196,7 @@ impl<T> Run<T> {
         name: impl AsRef<str>,
         job: JobName<P, O>,
         payloads: impl IntoIterator<Item = P, IntoIter: 'a>,
-    ) -> Start<'a, P, Children<O>> {
+    ) -> StartFuture<'a, P, Children<O>> {
         self.starting(name.as_ref(), job, payloads, |batch| Children(batch, PhantomData))
     }
 
@@ -200,8 +206,8 @@ impl<T> Run<T> {
         job: JobName<P, O>,
         payloads: impl IntoIterator<Item = P, IntoIter: 'a>,
         handle: fn(ChildBatch) -> C,
-    ) -> Start<'a, P, C> {
-        Start(Deferred::new(StartSettings {
+    ) -> StartFuture<'a, P, C> {
+        StartFuture(Deferred::new(StartSettings {
             context: self.context.clone(),
             name: name.into(),
             job: job.retyped(),
@@ -213,23 +219,46 @@ impl<T> Run<T> {
     }
 }
 
-impl<'a, P, C> Start<'a, P, C> {
+impl<'a, P, C> StartFuture<'a, P, C> {
     /// Lets the children go on if their parent is cancelled. They can still be awaited.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// const ORDER: JobName<()> = JobName::new("order");
+    /// const AUDIT: JobName<()> = JobName::new("audit");
+    ///
+    /// let jobs = Jobs::builder(&timers, Store::memory()).handler(ORDER, async |run| {
+    ///     let audit = run.start("audit", AUDIT, ()).detached().await;
+    ///     run.wait("audited", audit.result()).await
+    /// });
+    /// let jobs = jobs.start().await?;
+    /// jobs.schedule(ORDER, "7", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::from_secs(1)).await;
+    /// jobs.cancel(ORDER, "7").await?;
+    /// clock.advance(Duration::from_secs(1)).await;
+    /// assert_eq!(jobs.count(Query::in_state(JobState::Scheduled).name(AUDIT)).await?, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn detached(self) -> Self {
-        Start(Deferred::new(StartSettings { is_detached: true, ..self.0.into_settings() }))
+        StartFuture(Deferred::new(StartSettings { is_detached: true, ..self.0.into_settings() }))
     }
 
     /// Gives each child its own time, group, priority, retry policy or timeout, by its payload. It then has
     /// none of its parent's.
     pub fn schedule(self, schedule: impl Fn(&P) -> When<Once> + 'a) -> Self {
-        Start(Deferred::new(StartSettings {
+        StartFuture(Deferred::new(StartSettings {
             schedule: Some(Box::new(schedule)),
             ..self.0.into_settings()
         }))
     }
 }
 
-impl<'a, P: Serialize + DeserializeOwned + 'a, C: 'a> Future for Start<'a, P, C> {
+impl<'a, P: Serialize + DeserializeOwned + 'a, C: 'a> Future for StartFuture<'a, P, C> {
     type Output = C;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<C> {
@@ -237,9 +266,9 @@ impl<'a, P: Serialize + DeserializeOwned + 'a, C: 'a> Future for Start<'a, P, C>
     }
 }
 
-impl<P, C> fmt::Debug for Start<'_, P, C> {
+impl<P, C> fmt::Debug for StartFuture<'_, P, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Start").finish_non_exhaustive()
+        f.debug_struct("StartFuture").finish_non_exhaustive()
     }
 }
 

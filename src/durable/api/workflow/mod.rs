@@ -10,7 +10,7 @@ mod until;
 mod wait;
 mod working;
 
-pub use children::{Child, Children, Start};
+pub use children::{Child, Children, StartFuture};
 pub(super) use driver::drive;
 pub use step::{Step, StepFuture};
 pub use until::Until;

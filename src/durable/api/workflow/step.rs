@@ -37,6 +37,8 @@ use crate::{
 };
 
 /// One try at a [step](Run::step) whose result is an `O`, as its body gets it.
+///
+/// [`Run::step`] has an example.
 pub struct Step<O> {
     context: Arc<RunContext>,
     name: Arc<str>,
@@ -66,7 +68,40 @@ impl<O: Serialize> Step<O> {
     /// The statement that records this result for the step, inside the application's transaction. Once that has
     /// committed, the step has succeeded, whatever its body goes on to return. Return the same result.
     ///
-    /// [`Completion`] has an example.
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("shop.db");
+    /// const ORDER: JobName<(), i64> = JobName::new("order").with_output();
+    ///
+    /// let db = rusqlite::Connection::open(&path)?;
+    /// db.execute_batch("CREATE TABLE invoices (number INTEGER PRIMARY KEY)")?;
+    ///
+    /// let jobs = Jobs::builder(&timers, Store::sqlite(&path)).state(path).handler(ORDER, async |run| {
+    ///     let invoice = run.step("invoice", async |step| {
+    ///         let mut db = rusqlite::Connection::open(run.state::<std::path::PathBuf>()?)?;
+    ///         let transaction = db.transaction()?;
+    ///         transaction.execute("INSERT INTO invoices DEFAULT VALUES", [])?;
+    ///         let done = step.completion(&transaction.last_insert_rowid())?;
+    ///         transaction.execute(done.sqlite_sql(), [done.parameter()])?;
+    ///         transaction.commit()?;
+    ///         Err(JobError::new("the answer to the commit was lost"))
+    ///     });
+    ///     invoice.await
+    /// });
+    /// let jobs = jobs.start().await?;
+    /// jobs.schedule(ORDER, "7", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::from_secs(3600)).await;
+    ///
+    /// assert_eq!(jobs.result(ORDER, "7").await, Ok(1));
+    /// assert_eq!(db.query_row("SELECT count(*) FROM invoices", [], |row| row.get(0)), Ok(1));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///
@@ -91,6 +126,8 @@ struct StepSettings<'a, O> {
 }
 
 /// The future of a [step](Run::step).
+///
+/// [`Run::step`] has an example.
 #[must_use = "a step does nothing until it is awaited"]
 pub struct StepFuture<'a, O>(Deferred<'a, StepSettings<'a, O>, JobResult<O>>);
 

@@ -111,6 +111,8 @@ struct WaitSettings<V> {
 }
 
 /// The future of a [wait](Run::wait).
+///
+/// [`Run::wait`] has an example.
 #[must_use = "a wait does nothing until it is awaited"]
 pub struct WaitFuture<V>(Deferred<'static, WaitSettings<V>, V>);
 
@@ -159,7 +161,7 @@ impl<T> Run<T> {
     ///
     /// While other steps of the run are working, the wait goes on until they have ended. Any other future that the
     /// handler awaits beside it gets three seconds, and is then dropped with the handler: put that in a step. So a
-    /// `tokio::time::timeout` around a wait never fires: use [`WaitFuture::timeout`]. A signal whose value
+    /// longer `tokio::time::timeout` around a wait never fires: use [`WaitFuture::timeout`]. A signal whose value
     /// does not decode holds the run, until a replica can read it or it is
     /// [dismissed](crate::durable::Jobs::dismiss).
     ///
