@@ -90,6 +90,7 @@ pub use wait::{ActorTimers, Fires, Keyed};
 /// The manual's Rust blocks, as doctests.
 #[cfg(doctest)]
 mod manual {
+    #[cfg(feature = "sqlite")]
     #[doc = include_str!("../README.md")]
     struct Readme;
     #[doc = include_str!("../docs/guide.md")]
