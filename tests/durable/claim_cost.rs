@@ -108,11 +108,13 @@ async fn a_job_costs_about_the_same_under_many_names() {
         world.sql.execute(&format!("UPDATE jobs SET name = id % {names}")).await;
         let work = async |world: &World| {
             let workers = pool(&world.timers, Pool::builder().workers(500)).await;
-            let replica = (0..names).fold(world.builder().pool(&workers), |builder, number| {
-                let (log, timers) = (world.log.clone(), world.timers.clone());
-                let name = JobName::new(format!("{number}").leak());
-                builder.handler(name, move |run| log.clone().act(timers.clone(), run))
-            });
+            // It polls as on a real clock, and not at each of the clock's stops, whose number varies.
+            let replica =
+                (0..names).fold(world.builder().pool(&workers).poll(secs(5)), |builder, number| {
+                    let (log, timers) = (world.log.clone(), world.timers.clone());
+                    let name = JobName::new(format!("{number}").leak());
+                    builder.handler(name, move |run| log.clone().act(timers.clone(), run))
+                });
             let replica = replica.start().await.unwrap();
             world.pass(10).await;
             world.settle().await;

@@ -33,7 +33,8 @@ async fn add_others(world: &World, jobs: &Jobs, count: i64) {
         .sql
         .execute(&format!("SELECT enqueue('other', n::text) FROM generate_series(1, {count}) AS n"))
         .await;
-    assert_eq!(jobs.count(Query::all().name("other")).await, Ok(count as u64));
+    let are_stored = async || jobs.count(Query::all().name("other")).await == Ok(count as u64);
+    eventually("the messages are applied", are_stored).await;
 }
 
 async fn count(world: &World, state: &str) -> i64 {

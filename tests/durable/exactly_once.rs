@@ -121,7 +121,10 @@ async fn each_effect_happens_once_wherever_its_process_dies_or_freezes(kind: Kin
         }
         check(&jobs, &sql).await;
         both[1].kill().await;
-        assert!(moment != "committed" || all(&both, "began").len() == 1, "{name} {signal}");
+        // On a busy machine an earlier attempt can lose its short lease, and be refused.
+        let accepted = all(&both, "began").len() - all(&both, "refused").len();
+        let has_rerun = accepted != 1 || !both[1].said("began").is_empty();
+        assert!(moment != "committed" || !has_rerun, "{name} {signal}");
     };
     for name in [CREDIT, FLOW] {
         for signal in ["SIGKILL", "SIGSTOP"] {

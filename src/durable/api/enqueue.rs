@@ -194,8 +194,7 @@ impl Enqueue {
         Ok(Enqueue(statement))
     }
 
-    /// As [`Jobs::gather`](crate::durable::Jobs::gather). An item for which there is no room is kept among the
-    /// [refused messages](crate::durable::Jobs::refused_messages).
+    /// As [`Jobs::gather`](crate::durable::Jobs::gather).
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")]

@@ -169,6 +169,10 @@ impl Jobs {
     /// fit in [`MAX_PAYLOAD`](crate::durable::MAX_PAYLOAD), are for the next. If a run fails for good, later items do
     /// not replace it: it is kept as a failure, with a slash and its run's id added to its key.
     ///
+    /// If the next run fills up too, it becomes a job of its own, with a slash and a number added to its key. That job
+    /// does not wait for the others, and cancelling the plain key leaves it. [`Run::key`](crate::durable::Run::key)
+    /// is the plain key in every case.
+    ///
     /// ```
     /// # #[cfg(feature = "sqlite")]
     /// # actix::System::new().block_on(async {
@@ -191,7 +195,7 @@ impl Jobs {
     ///
     /// # Errors
     ///
-    /// As for [`debounce`](Jobs::debounce), or [`StoreError::PayloadTooLarge`] if the next run is full too.
+    /// As for [`debounce`](Jobs::debounce).
     pub fn gather<I: Serialize + DeserializeOwned, O>(
         &self,
         name: JobName<Vec<I>, O>,

@@ -46,20 +46,20 @@ pub(super) async fn open_names<R: ClaimReader>(
     wants: &[Want],
     snapshot: &mut Snapshot,
 ) -> Result<(), R::Error> {
-    let Snapshot { budgets, locked, now, .. } = snapshot;
     let names =
         || wants.iter().flat_map(|want| want.names.iter().map(|it| (it, want.breadth.free)));
-    let is_limited = |name| budgets.limit(&Scope::of(name, None)) != Limit::none();
+    let is_limited = |name| snapshot.budgets.limit(&Scope::of(name, None)) != Limit::none();
     let shared = names().filter(|(it, _)| it.turns_from.is_some() || is_limited(&it.name));
     let shared = HashSet::<Arc<str>>::from_iter(shared.map(|(it, _)| it.name.clone()));
-    if !shared.is_subset(locked) {
+    if !shared.is_subset(&snapshot.locked) {
         // The controls are read again, since they could change until the names were locked.
         let (names, scopes) = (Vec::from_iter(shared), scopes_of(wants));
         let (more, controls) =
             try_join(reader.lock_names(&names), reader.controls(&scopes)).await?;
-        locked.extend(more);
-        budgets.controls = controls.into_iter().collect();
+        snapshot.add_locked(more);
+        snapshot.budgets.controls = controls.into_iter().collect();
     }
+    let Snapshot { budgets, locked, now, .. } = snapshot;
     for (wanted, free) in names() {
         let scope = Scope::of(&wanted.name, None);
         let restricts = |scope: &Scope| budgets.controls.get(scope).is_some_and(Control::restricts);

@@ -34,8 +34,8 @@ pub(crate) trait ClaimReader {
     async fn has_group_controls(&self, names: &[&str]) -> Result<bool, Self::Error>;
 
     /// Keeps other transactions from these names' turns and limits, and from changing any control.
-    /// Returns those that it could.
-    async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<Arc<str>>, Self::Error>;
+    /// Returns those that it could, each with the store's time once it had the lock.
+    async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<(Arc<str>, Micros)>, Self::Error>;
 
     /// Locks jobs, and reads each with its payload if the flag says so or it has messages. Those past `MOST_WEIGHT` are busy.
     async fn lock(&self, keys: &[(&JobKey, bool)]) -> Result<LockedJobs, Self::Error>;

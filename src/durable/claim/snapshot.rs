@@ -72,6 +72,15 @@ impl Snapshot {
         Snapshot { now, seed: RandomState::new().hash_one(()), ..Snapshot::default() }
     }
 
+    /// Adds names that have just been locked, and moves `now` on to then. Another claim may have spent their rates
+    /// since this transaction began, and by the earlier time that would look like a clock that was set back.
+    pub(crate) fn add_locked(&mut self, names: Vec<(Arc<str>, Micros)>) {
+        for (name, at) in names {
+            self.locked.insert(name);
+            self.now = self.now.max(at);
+        }
+    }
+
     /// Adds the due jobs of the next want.
     pub(crate) fn add_chosen(&mut self, chosen: Chosen) {
         for (key, row) in &chosen.jobs {

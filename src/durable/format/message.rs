@@ -1,5 +1,7 @@
 //! What is appended to the inbox: by the application's transactions, and by one job for another.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -61,6 +63,9 @@ pub(crate) struct MessageDetails {
     pub(crate) parent: Option<ParentLink>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) completed: Option<CompletedStep>,
+    /// The key under which a full batch of items was gathered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) own_key: Option<Arc<str>>,
 }
 
 /// A step or a run that the application's transaction completes. The inbox's trigger reads this too: it

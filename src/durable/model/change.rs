@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::durable::format::{JobKey, MessageBody, RunKey, StoredSignal};
+use crate::durable::format::{JobKey, MessageBody, RunKey, StoredSignal, Successor};
 
 /// They take effect in this order, in the transaction that writes the row.
 #[derive(Debug, Clone)]
@@ -19,6 +19,8 @@ pub(crate) enum SideEffect {
     ReturnSignals,
     /// Another job is changed only through the inbox, so that each op still locks one job.
     Send(JobKey, MessageBody),
+    /// A successor is full of gathered items, and is to be stored under a key of its own.
+    Overflow(Box<Successor>),
     /// Some process waits for the job's result, and should look again.
     AnnounceEnd,
 }

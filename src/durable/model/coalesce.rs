@@ -7,18 +7,24 @@
 //! | unless waiting | nothing |
 //! | debounce | gives it the new payload, and puts it off, but not past the first call's longest wait |
 //! | gather | adds its items to the payload |
+//!
+//! A successor that is full of items moves to a key of its own, so no item is refused for lack of room.
 
 use std::{sync::Arc, time::Duration};
 
 use fastrand::Rng;
 
 use super::{
+    change::SideEffect,
     definition::{Coalesce, Definition, Stored},
     job::DecodedJob,
 };
 use crate::durable::{
     error::StoreError,
-    format::{JobKey, Micros, Moment, Progress, Row, RunKey, Spec, Stage, Successor, key_stem},
+    format::{
+        JobKey, MessageBody, MessageDetails, Micros, Moment, Progress, Row, RunKey, Spec, Stage,
+        Successor, key_stem,
+    },
     sizes::MAX_PAYLOAD,
 };
 
@@ -76,6 +82,21 @@ impl Successor {
         })
     }
 
+    /// The message that stores it beside `job`, whose items it has gathered. `number` is a random one.
+    pub(crate) fn overflow(self, job: &JobKey, number: u64) -> (JobKey, MessageBody) {
+        let key = format!("{}/{number:016x}", key_stem(&job.key)).into();
+        let body = MessageBody {
+            priority: self.priority.into(),
+            job_group: self.group.as_deref().map(Into::into),
+            run_at: Some(self.due.timestamp().to_string()),
+            spec: Some(self.spec.to_string()),
+            payload: Some(self.payload.to_string()),
+            ..MessageBody::of(MessageBody::ENQUEUE)
+        };
+        let details = MessageDetails { own_key: Some(job.key.clone()), ..Default::default() };
+        (JobKey { name: job.name.clone(), key }, body.with(&details))
+    }
+
     /// The job that it is, in the place of `old`.
     pub(crate) fn begin(
         self,
@@ -94,6 +115,7 @@ impl Successor {
             ticket: self.ticket,
             generation: random.i64(..),
             parent: None,
+            own_key: None,
             remember: None,
         };
         let mut job = definition.begin(old, false, now, random)?;
@@ -162,7 +184,13 @@ impl DecodedJob {
     /// Joins the job, which has not ended, or its successor. An error changes nothing.
     fn join(&mut self, call: Successor, how: Coalesce) -> Result<Stored, StoreError> {
         let (stored, successor) = match (self.successor()?, self.as_waiting()) {
-            (Some(successor), _) => successor.join(call, how)?,
+            (Some(successor), _) => match successor.clone().join(call.clone(), how) {
+                Err(StoreError::PayloadTooLarge(_)) => {
+                    self.effects.push(SideEffect::Overflow(Box::new(successor)));
+                    (Stored::Created, call)
+                }
+                joined => joined?,
+            },
             (None, None) => (Stored::Created, call),
             (None, Some(own)) => match (own.due, own.join(call.clone(), how)) {
                 (due, Ok((stored, own))) => return self.wait_as(own, due).map(|()| stored),

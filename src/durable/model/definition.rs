@@ -80,6 +80,8 @@ pub(crate) struct Definition {
     /// drawn once, so a call that is applied again finds what it did the first time.
     pub(super) generation: i64,
     pub(super) parent: Option<ParentLink>,
+    /// As in `Ties`.
+    pub(super) own_key: Option<Arc<str>>,
     /// How long its name keeps a finished job, if the caller knows of a time.
     pub(crate) remember: Option<Duration>,
 }
@@ -118,6 +120,7 @@ impl Definition {
             group,
             generation: generation & !1,
             parent: None,
+            own_key: None,
             remember: None,
         })
     }
@@ -161,8 +164,9 @@ impl Definition {
         let progress = Progress::leases_of(old.and_then(|old| old.progress.as_deref()));
         let mut job = DecodedJob::new(row, self.spec.clone(), progress, random);
         job.set_series(&series);
-        if self.parent.is_some() {
-            job.progress.ties_mut().parent = self.parent.clone();
+        if self.parent.is_some() || self.own_key.is_some() {
+            let ties = job.progress.ties_mut();
+            (ties.parent, ties.own_key) = (self.parent.clone(), self.own_key.clone());
         }
         Ok(job)
     }

@@ -89,7 +89,8 @@ impl Message {
             let queue = (priority, body.job_group.as_deref().map(Into::into));
             Definition::checked((spec, first), queue, payload, (generation, self.ticket))
         };
-        let definition = Definition { parent: details.parent, ..define().map_err(text)? };
+        let MessageDetails { parent, own_key, .. } = details;
+        let definition = Definition { parent, own_key, ..define().map_err(text)? };
         Ok(MessageCall::Put(definition.into(), mode))
     }
 

@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// How long a run that was lost only once keeps other suspects waiting. Most crashes are no job's
-/// fault, and long jobs should not then run one after another.
+/// fault, so the nth trial in a row gets an nth of this, and a thousand have all started in about 7 s.
 const FIRST_TRIAL: Duration = Duration::from_secs(1);
 
 /// The longest that a report of progress waits, so that many share a commit.
@@ -58,6 +58,8 @@ pub(super) struct Claims {
     suspects: VecDeque<i64>,
     /// The one that is being tried, and when the next may start beside it.
     trial: Option<(i64, Option<Instant>)>,
+    /// How many trials have begun since there was last no suspect.
+    trials_in_a_row: u32,
 }
 
 impl Claims {
@@ -165,7 +167,9 @@ impl Runner {
         now: Instant,
     ) -> HeldState {
         if let Some(trial) = claim.trial {
-            self.claims.trial = Some((claim.token, (!trial.is_strict).then(|| now + FIRST_TRIAL)));
+            self.claims.trials_in_a_row = self.claims.trials_in_a_row.saturating_add(1);
+            let alone_until = now + FIRST_TRIAL / self.claims.trials_in_a_row;
+            self.claims.trial = Some((claim.token, (!trial.is_strict).then_some(alone_until)));
         }
         if let Some(shares) = &mut self.claimers[pool].shares {
             return HeldState::OverShare(shares.add(claim, start_by));
@@ -258,7 +262,8 @@ impl Runner {
         }
         self.give_up_overdue(now);
         self.submit_shares();
-        let Claims { held, unsent, start_by, suspects, trial, .. } = &mut self.claims;
+        let Claims { held, unsent, start_by, suspects, trial, trials_in_a_row, .. } =
+            &mut self.claims;
         if held.is_empty() {
             start_by.clear();
         }
@@ -275,6 +280,9 @@ impl Runner {
                 (*begins, *trial) = (true, Some((token, None)));
                 unsent.add(token, held, Update::Lease);
             }
+        }
+        if trial.is_none() {
+            *trials_in_a_row = 0;
         }
     }
 

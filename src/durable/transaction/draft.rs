@@ -161,6 +161,10 @@ impl<'a> Decider<'a> {
                     self.applied.has_sent = true;
                 }
                 (SideEffect::Send(job, body), _) => self.send(job, body),
+                (SideEffect::Overflow(full), _) => {
+                    let (job, body) = full.overflow(draft.key, self.random.u64(..));
+                    self.send(job, body);
+                }
                 (SideEffect::AnnounceEnd, _) => self.applied.ended.push(draft.key.clone()),
             }
         }

@@ -107,7 +107,7 @@ impl Transaction {
         snapshot.rows.extend(found.locked);
         snapshot.busy.extend(found.busy);
         snapshot.cut_at = found.cut_at;
-        snapshot.locked.extend(locked);
+        snapshot.add_locked(locked);
         snapshot.budgets.controls.extend(controls);
         select(tables, &self.wants, &mut snapshot).await?;
         self.read_messages(tables, &found.only_messages, &mut snapshot).await?;

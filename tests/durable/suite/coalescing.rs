@@ -14,7 +14,7 @@ on_both_stores![
     items_that_come_during_a_run_are_for_the_next,
     the_items_of_a_failed_run_are_kept_beside_later_ones,
     items_from_several_processes_are_each_in_one_run,
-    items_that_fit_no_run_are_refused,
+    items_that_fill_the_next_run_too_get_further_jobs,
     thousands_of_items_come_in_one_transaction_during_a_run,
     a_pause_holds_for_the_run_that_follows,
     a_repeating_job_is_not_coalesced_with,
@@ -149,24 +149,27 @@ async fn items_from_several_processes_are_each_in_one_run(kind: Kind) {
     assert_eq!(items, Vec::from_iter(1..=220));
 }
 
-async fn items_that_fit_no_run_are_refused(kind: Kind) {
+async fn items_that_fill_the_next_run_too_get_further_jobs(kind: Kind) {
     const TEXTS: JobName<Vec<String>> = JobName::new("texts");
     let world = World::new(kind).await;
-    let jobs = world
-        .running(TEXTS, async |run| {
-            say(&run, run.payload().len());
-            Ok(())
-        })
-        .await;
-    let item = "x".repeat(MAX_PAYLOAD / 2 - 10);
-    for _ in 0..4 {
-        jobs.gather(TEXTS, "a", after(10), &item).await.unwrap();
+    let jobs = world.running(TEXTS, async |run| {
+        let items = String::from_iter(run.payload().iter().map(|it| &it[..1]));
+        say(&run, format_args!("{} {items}", run.key()));
+        Ok(())
+    });
+    let jobs = jobs.await;
+    for number in 0..9 {
+        let item = number.to_string().repeat(MAX_PAYLOAD / 2 - 10);
+        if number < 6 {
+            jobs.gather(TEXTS, "a", after(10), &item).await.unwrap();
+        } else {
+            world.sql.send(&Enqueue::gather(TEXTS, "a", after(10), &item).unwrap()).await;
+        }
     }
-    let fifth = jobs.gather(TEXTS, "a", after(10), &item).await;
-    assert!(matches!(fifth, Err(StoreError::PayloadTooLarge { .. })), "{fifth:?}");
-    world.sql.send(&Enqueue::gather(TEXTS, "a", after(10), &item).unwrap()).await;
-    assert_eq!(world.advance(60).await, ["10 2", "10 2"]);
-    assert_eq!(jobs.refused_messages().await.unwrap().len(), 1);
+    let mut runs = world.advance(60).await;
+    runs.sort();
+    assert_eq!(runs, ["10 a 01", "10 a 23", "10 a 45", "10 a 67", "10 a 8"]);
+    assert_eq!(jobs.refused_messages().await.unwrap().len(), 0);
 }
 
 async fn a_repeating_job_is_not_coalesced_with(kind: Kind) {

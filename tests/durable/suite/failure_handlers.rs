@@ -70,10 +70,8 @@ async fn it_follows_too_many_takeovers(kind: Kind) {
     begin(&producer, CHARGE, "hang".into()).await;
     // The replica that holds the job has a clock of its own, which stands still.
     let (frozen_clock, frozen) = manual_timers(START).await;
-    let _holder = start(
-        Jobs::builder(&frozen, world.place.store()).lease(secs(30)).state(Trail::new(&frozen)),
-    )
-    .await;
+    let holder = Jobs::builder(&frozen, world.place.store()).lease(secs(30));
+    let _holder = holder.state(Trail::new(&frozen)).handler(CHARGE, charge).start().await.unwrap();
     frozen_clock.advance(secs(0)).await;
     let jobs = start(world.builder().max_takeovers(0)).await;
     assert_eq!(without_times(world.advance(60).await), ["WorkerStopped #1 None (1, 4)"]);

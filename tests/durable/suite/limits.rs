@@ -241,3 +241,24 @@ async fn a_priority_that_waits_gathers_no_turns(kind: Kind) {
         (20, 2)
     );
 }
+
+#[actix::test]
+async fn a_claim_that_is_slow_to_get_its_lock_refills_no_rate() {
+    let world = World::new(Kind::Postgres).await;
+    let limits = [(LimitFor::Name, Limit::none().rate(1.0, 1))];
+    store(&world.producer().await, "-", 3, (0, 0)).await;
+    world.jump(secs(100)).await;
+    let _first = start(&world, &limits).await;
+    world.settle().await;
+    let owed = "SELECT extract(epoch FROM rate_at)::bigint FROM controls WHERE name = 'work'";
+    assert_eq!(world.sql.number(owed).await, at(101).as_second());
+
+    // Each transaction now seems to have begun five seconds before its second reading of the clock.
+    let slow = "CREATE OR REPLACE FUNCTION clock() RETURNS timestamptz LANGUAGE sql AS $$
+        SELECT timestamptz '$now' - CASE WHEN current_setting('test.read', true) = 'yes'
+            THEN 0 ELSE 2 + length(set_config('test.read', 'yes', true)) END * interval '1 s' $$";
+    world.sql.execute(&slow.replace("$now", &at(100).to_string())).await;
+    let _second = start(&world, &limits).await;
+    world.settle().await;
+    assert_eq!(world.sql.number(owed).await, at(101).as_second());
+}

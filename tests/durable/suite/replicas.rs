@@ -8,7 +8,7 @@ use std::{
 
 use actix_chime::{
     Cron, Pool, Schedule, Shutdown, TimerActor,
-    durable::{JobName, JobState, Jobs, Run, StoreError},
+    durable::{ConcernKind, JobName, JobState, Jobs, Run, StoreError},
 };
 use futures::future::{join_all, try_join_all};
 
@@ -18,6 +18,7 @@ use crate::{
 };
 
 on_both_stores![
+    the_runs_of_a_dead_replica_all_start_again_within_seconds,
     three_replicas_with_clocks_apart_run_each_occurrence_once,
     replicas_share_a_backlog_and_run_each_job_once,
     a_lease_is_renewed_during_a_graceful_shutdown,
@@ -247,4 +248,20 @@ async fn a_replica_is_named_after_its_host_unless_it_is_given_a_name() {
     let jobs = world.producer().await;
     eventually("it has checked in", async || !jobs.replicas().await.unwrap().is_empty()).await;
     assert_eq!(jobs.replicas().await.unwrap()[0].name(), format!("{host}:{}", std::process::id()));
+}
+
+async fn the_runs_of_a_dead_replica_all_start_again_within_seconds(kind: Kind) {
+    let world = World::new(kind).await;
+    let (frozen_clock, frozen) = manual_timers(START).await;
+    let dead = Log::default().builder(&frozen, world.place.store()).start().await.unwrap();
+    let store = |n: u32| dead.schedule(WORK, &n.to_string(), Schedule::after(secs(0)), &takes(99));
+    try_join_all((0..100).map(store)).await.unwrap();
+    frozen_clock.advance(Duration::ZERO).await;
+    let jobs = world.builder().start().await.unwrap();
+    world.advance(36).await;
+    let times = world.log.times();
+    assert_eq!((times.len(), &times[..2], times.last()), (100, &[30, 31][..], Some(&35)));
+    // One crash is no sign that the jobs are at fault.
+    let health = jobs.health().await;
+    assert!(health.concerns().iter().all(|it| it.kind != ConcernKind::AttemptsFailing));
 }

@@ -53,8 +53,12 @@ fn first_line(error: &str) -> String {
     line[..line.floor_char_boundary(300)].into()
 }
 
+/// A first attempt that was lost with its replica does not count, since one crash loses every attempt that is running.
 fn has_failed(run: &RunRecord) -> bool {
-    matches!(run.outcome(), RunOutcome::Failed | RunOutcome::Retrying | RunOutcome::TakenOver)
+    match run.outcome() {
+        RunOutcome::TakenOver => run.attempt() > Some(1),
+        outcome => matches!(outcome, RunOutcome::Failed | RunOutcome::Retrying),
+    }
 }
 
 fn by_name(jobs: &[JobInfo]) -> impl Iterator<Item = &[JobInfo]> {

@@ -111,14 +111,14 @@ impl ClaimReader for ServerTables<'_> {
             .is_empty())
     }
 
-    async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<Arc<str>>, Fault> {
+    async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<(Arc<str>, Micros)>, Fault> {
         let sql = format!(
-            "SELECT name FROM unnest($1) AS name WHERE CASE WHEN pg_try_advisory_xact_lock_shared({NAME_LOCKS}, 0)
+            "SELECT name, chime.clock() FROM unnest($1) AS name WHERE CASE WHEN pg_try_advisory_xact_lock_shared({NAME_LOCKS}, 0)
                  THEN pg_try_advisory_xact_lock({NAME_LOCKS}, hashtext(name) | 1) END"
         );
         read_all(
             &self.session.query_for(names, &sql, with().many(names.iter().map(|it| &**it))).await?,
-            |row| text(row, 0),
+            |row| Ok((text(row, 0)?, micros(row.try_get(1)?))),
         )
     }
 

@@ -130,8 +130,8 @@ impl ClaimReader for FileTables<'_> {
         Ok(!self.each(sql, names.iter().map(|name| ([name], 1)), |_| Ok(()))?.is_empty())
     }
 
-    async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<Arc<str>>> {
-        Ok(names.to_vec())
+    async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<(Arc<str>, Micros)>> {
+        Ok(names.iter().map(|name| (name.clone(), self.now)).collect())
     }
 
     async fn lock(&self, keys: &[(&JobKey, bool)]) -> Result<LockedJobs> {

@@ -353,12 +353,12 @@ impl ClaimReader for Open<'_> {
     }
 
     /// While rows are locked, so is a name now and then.
-    async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<Arc<str>>, Infallible> {
+    async fn lock_names(&self, names: &[Arc<str>]) -> Result<Vec<(Arc<str>, Micros)>, Infallible> {
         let table = self.0.borrow();
         Ok(if !table.locked.is_empty() && table.seed.is_multiple_of(3) {
             Vec::new()
         } else {
-            names.to_vec()
+            names.iter().map(|name| (name.clone(), table.now)).collect()
         })
     }
 
