@@ -64,7 +64,12 @@ async fn a_parent_leaves_the_only_worker_to_its_children_and_gets_each_end(kind:
     });
     let jobs = jobs.await;
     begin(&jobs, FLOW, 0).await;
-    assert_eq!(world.advance(60).await, ["0 5", "5 13", "18 2"]);
+    // Jobs that have no group and are due at the same time run in any order.
+    let runs = world.advance(60).await;
+    let one_by_one =
+        |[a, b, c]: [u32; 3]| [format!("0 {a}"), format!("{a} {b}"), format!("{} {c}", a + b)];
+    let orders = [[5, 13, 2], [5, 2, 13], [13, 5, 2], [13, 2, 5], [2, 5, 13], [2, 13, 5]];
+    assert!(orders.into_iter().any(|order| runs == one_by_one(order)), "{runs:?}");
     let started = jobs.steps(FLOW, "a").await.unwrap();
     let (count, query) = started[0].children().unwrap();
     let children = jobs.list(query).await.unwrap();
