@@ -49,7 +49,11 @@ impl CouldStart {
             (&job.name, &row.group, row.priority, row.ready_at.or(row.wake_at), row.ticket)
         });
         firsts.dedup_by_key(|(job, row)| (&job.name, &row.group));
-        self.0 = firsts.into_iter().map(|(job, _)| (job.clone(), since(job))).collect();
+        // A job rightly waits for those of its name that have a higher priority.
+        let is_next = |(job, row): &&(&JobKey, &Row)| {
+            !firsts.iter().any(|(other, it)| other.name == job.name && it.priority < row.priority)
+        };
+        self.0 = firsts.iter().filter(is_next).map(|&(job, _)| (job.clone(), since(job))).collect();
     }
 }
 
