@@ -49,10 +49,9 @@ impl CouldStart {
             (&job.name, &row.group, row.priority, row.ready_at.or(row.wake_at), row.ticket)
         });
         firsts.dedup_by_key(|(job, row)| (&job.name, &row.group));
-        // A job rightly waits for those of its name that have a higher priority.
-        let is_next = |(job, row): &&(&JobKey, &Row)| {
-            !firsts.iter().any(|(other, it)| other.name == job.name && it.priority < row.priority)
-        };
+        // A job rightly waits for those with a higher priority, whose own wait is bounded.
+        let highest = firsts.iter().map(|(_, row)| row.priority).min();
+        let is_next = |(_, row): &&(&JobKey, &Row)| Some(row.priority) == highest;
         self.0 = firsts.iter().filter(is_next).map(|&(job, _)| (job.clone(), since(job))).collect();
     }
 }
