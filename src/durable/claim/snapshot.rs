@@ -72,8 +72,9 @@ impl Snapshot {
         Snapshot { now, seed: RandomState::new().hash_one(()), ..Snapshot::default() }
     }
 
-    /// Adds names that have just been locked, and moves `now` on to then. Another claim may have spent their rates
-    /// since this transaction began, and by the earlier time that would look like a clock that was set back.
+    /// Records the names that have just been locked, and advances `now` to the time of the lock. Another claim may
+    /// have used their rate limits since this transaction began. Against the older time, that debt would look like
+    /// a clock that was set back, and part of it would be forgiven.
     pub(crate) fn add_locked(&mut self, names: Vec<(Arc<str>, Micros)>) {
         for (name, at) in names {
             self.locked.insert(name);

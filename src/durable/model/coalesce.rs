@@ -82,7 +82,7 @@ impl Successor {
         })
     }
 
-    /// The message that stores it beside `job`, whose items it has gathered. `number` is a random one.
+    /// The message that stores this successor as a separate job, under `job`'s key with the random `number` added.
     pub(crate) fn overflow(self, job: &JobKey, number: u64) -> (JobKey, MessageBody) {
         let key = format!("{}/{number:016x}", key_stem(&job.key)).into();
         let body = MessageBody {

@@ -80,7 +80,7 @@ pub(crate) struct Definition {
     /// drawn once, so a call that is applied again finds what it did the first time.
     pub(super) generation: i64,
     pub(super) parent: Option<ParentLink>,
-    /// As in `Ties`.
+    /// The key that the handler sees, if the job holds gathered items and is stored under another key.
     pub(super) own_key: Option<Arc<str>>,
     /// How long its name keeps a finished job, if the caller knows of a time.
     pub(crate) remember: Option<Duration>,

@@ -105,6 +105,7 @@ async fn update_jobs(session: &Session, rows: &[(&Row, Row)]) -> Result<(), Faul
     let mut columns = Columns::default();
     columns.add("ctid", rows.iter().map(|(old, _)| RowPlace(old.place)));
     add_changed(&mut columns, &Vec::from_iter(rows.iter().map(|(old, new)| (Some(*old), new))));
+    // The rows are rewritten even if only their definitions have changed, and an update must set some column.
     if rows.iter().all(|(old, new)| new.has_columns_of(old)) {
         columns.add("state", rows.iter().map(|(_, new)| new.stage.as_str()));
     }
