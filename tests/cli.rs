@@ -254,9 +254,12 @@ async fn it_pauses_backfills_and_limits_and_says_what_still_holds() {
 
         cli.says("limit mial --concurrency 2", 2, "no such name");
         cli.says("limit mail --concurrency 0", 2, "pause the jobs instead");
-        cli.says("limit mail --each-group --concurrency 2 --per-second 0.5", 0, "has changed");
+        let limit = "limit mail --each-group --concurrency 2 --per-second 0.5";
+        cli.says(limit, 1, "Now: no limit. Afterwards: 2 at once, and 0.5 a second");
+        assert_eq!(cli.json("limit")["limits"], json!([]));
+        cli.says(&format!("{limit} --yes"), 0, "has changed");
         cli.says("limit", 0, "each group  2");
-        cli.says("limit mail --each-group --clear", 0, "has changed");
+        cli.says("limit mail --each-group --clear -y", 0, "Afterwards: no limit.");
         assert_eq!(cli.json("limit")["limits"], json!([]));
     }
 }

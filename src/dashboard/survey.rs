@@ -18,10 +18,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::trend::{STEP, STEPS_KEPT, Trend, step_of};
+use super::trend::{STEP, STEPS_KEPT, Sample, Trend, step_of};
 use crate::{
     actor::Timers,
-    durable::{GroupLoad, Health, JobCounts, Jobs, LimitFor, StoreError},
+    durable::{GroupLoad, Health, JobCounts, Jobs, LimitFor, SampleRow, StoreError},
 };
 
 /// Steps are read again for this long, since an entry is committed after the time that it carries.
@@ -157,7 +157,8 @@ impl Surveyor {
         })
     }
 
-    /// Brings the trend from the `last` survey up to the latest step that is over.
+    /// Brings the trend from the `last` survey up to the latest step that is over, and shares it
+    /// with the other dashboards through the store.
     async fn extend_trend(
         &self,
         counts: &[JobCounts],
@@ -165,18 +166,35 @@ impl Surveyor {
         now: Timestamp,
     ) -> Result<(), StoreError> {
         let (end, backlog) = (step_of(now), counts.iter().map(JobCounts::due).sum::<u64>());
-        let from = last.map_or(0, |last| step_of(last) - STEPS_AGAIN).clamp(end - STEPS_KEPT, end);
-        let steps =
-            self.jobs.activity(Timestamp::from_second(from * STEP).unwrap_or(now)..now).await?;
-        let (mut trend, backlog_from) =
-            (self.trend.lock(), (step_of(last.unwrap_or(now)) - 1).max(end - STEPS_OF_A_BACKLOG));
-        for activity in steps {
-            let sample = trend.step(step_of(activity.at));
-            (sample.done, sample.failed) = (activity.finished as f64, activity.failed as f64);
-            sample.lateness = activity.lateness;
-            sample.backlog =
-                sample.backlog.max((step_of(activity.at) >= backlog_from).then_some(backlog));
-        }
+        let since = |steps_back| {
+            let step = last.map_or(0, |last| step_of(last) - steps_back);
+            Timestamp::from_second(step.clamp(end - STEPS_KEPT, end) * STEP).unwrap_or(now)
+        };
+        let backlog_from = (step_of(last.unwrap_or(now)) - 1).max(end - STEPS_OF_A_BACKLOG);
+        let steps = self.jobs.activity(since(STEPS_AGAIN)..now).await?;
+        let counted = Vec::from_iter(steps.iter().map(|it| SampleRow {
+            at_us: it.at.as_microsecond(),
+            finished: it.finished as i64,
+            failed: it.failed as i64,
+            lateness_us: it.lateness.map(|it| it.as_micros() as i64),
+            backlog: (step_of(it.at) >= backlog_from).then_some(backlog as i64),
+        }));
+        self.add_to_trend(&counted);
+        self.jobs.save_samples(counted, since(STEPS_KEPT)).await?;
+        // Another dashboard's latest survey may have reached back this far.
+        self.add_to_trend(&self.jobs.samples(since(STEPS_OF_A_BACKLOG + STEPS_AGAIN)).await?);
         Ok(())
+    }
+
+    fn add_to_trend(&self, rows: &[SampleRow]) {
+        let mut trend = self.trend.lock();
+        for row in rows {
+            trend.step(row.at_us.div_euclid(STEP * 1_000_000)).raise_to(&Sample {
+                done: row.finished as f64,
+                failed: row.failed as f64,
+                backlog: row.backlog.map(|it| it as u64),
+                lateness: row.lateness_us.map(|it| Duration::from_micros(it as u64)),
+            });
+        }
     }
 }

@@ -31,6 +31,14 @@ impl Sample {
         self.backlog = self.backlog.max(other.backlog);
         self.lateness = self.lateness.max(other.lateness);
     }
+
+    /// Takes in another reading of the same step. Of each figure the higher is kept.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(super) fn raise_to(&mut self, other: &Sample) {
+        let (done, failed) = (self.done.max(other.done), self.failed.max(other.failed));
+        self.add(other);
+        (self.done, self.failed) = (done, failed);
+    }
 }
 
 /// A step that it lacks is one that nothing is known about.

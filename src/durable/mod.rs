@@ -51,9 +51,9 @@ pub use crate::job::Action;
 pub use api::{
     ActionPlan, ActionSummary, Activity, Child, Children, Completion, Concern, ConcernKind,
     Enqueue, FailureGroup, GroupLoad, Health, History, HistoryPage, JobCounts, JobInfo, JobName,
-    JobPage, Jobs, JobsBuilder, LimitInfo, Next, Query, RefusedMessage, ResultError, Run, RunId,
-    RunRecord, Severity, Signal, SignalName, StartFuture, Step, StepFuture, StepInfo, StepState,
-    TestRun, Until, Wait, WaitFuture, WaitReason,
+    JobPage, Jobs, JobsBuilder, LimitInfo, LimitPreview, Next, Query, RefusedMessage, ResultError,
+    Run, RunId, RunRecord, Severity, Signal, SignalName, StartFuture, Step, StepFuture, StepInfo,
+    StepState, TestRun, Until, Wait, WaitFuture, WaitReason,
 };
 pub use error::{DatabaseError, StoreError};
 pub use format::{FailedJob, JobState, Limit, LimitFor, ReplicaInfo, RunOutcome, Scope};
@@ -67,6 +67,8 @@ pub use sizes::{
 };
 #[cfg(feature = "postgres")]
 pub use store::PostgresConfig;
+#[cfg(feature = "dashboard")]
+pub(crate) use store::SampleRow;
 pub use store::Store;
 
 #[cfg(all(doctest, feature = "sqlite", feature = "postgres"))]

@@ -146,6 +146,9 @@ async fn actions_in_bulk_touch_what_they_said_and_nothing_else() {
         browser.fill(&format!("#set-limit [name={field}]"), text).await;
     }
     browser.press("Set limit").await;
+    browser.shows("#outlook", "Now: no limit. Afterwards: 3 at once, and 2.5 a second").await;
+    assert_eq!(site.jobs.limits().await.unwrap(), []);
+    browser.press("Set the limit of mail").await;
     assert_eq!(
         site.jobs.limits().await.unwrap()[0].limit(),
         Limit::none().concurrency(3).rate(2.5, 1)

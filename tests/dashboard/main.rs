@@ -2,6 +2,8 @@
 
 mod actions;
 mod browser;
+mod charts;
+mod dead_replica;
 mod holding_still;
 mod http;
 mod in_browser;

@@ -21,19 +21,6 @@ fn nightly() -> actix_chime::When<actix_chime::Repeating> {
     Schedule::cron(Cron::new("0 2 * * *", "UTC").unwrap())
 }
 
-async fn fail_many(site: &Site, count: u32, error: &str) {
-    let fail = |n| {
-        site.jobs.schedule(
-            MAIL,
-            &format!("{count}-{n}"),
-            now().retry(Retry::never()),
-            &error.into(),
-        )
-    };
-    try_join_all((0..count).map(fail)).await.unwrap();
-    site.clock.advance(Duration::from_secs(1)).await;
-}
-
 async fn open() -> (Site, Browser) {
     let site = Site::start().await;
     let browser = Browser::open(site.http, json!({})).await;
@@ -44,12 +31,12 @@ async fn open() -> (Site, Browser) {
 async fn the_overview_says_what_is_wrong_and_since_when() {
     let (site, browser) = open().await;
     browser.shows("#concerns", "All is well").await;
-    fail_many(&site, 40, "last week's").await;
+    site.fail_many(40, "last week's").await;
     site.jobs.declare(SLOW, "hangs", 1, nightly(), &90).await.unwrap();
     site.jobs.declare(MAIL, "forgotten", 1, nightly(), &String::new()).await.unwrap();
     site.jobs.act(MAIL, "forgotten", Action::Pause).await.unwrap();
     site.clock.advance(5 * HOUR).await;
-    fail_many(&site, 12, "this minute's").await;
+    site.fail_many(12, "this minute's").await;
     site.jobs.schedule(MAIL, "retried", now(), &"no route".into()).await.unwrap();
     for (name, count) in ["a", "b", "c", "d", "e", "f"].into_iter().zip(1..) {
         try_join_all(
@@ -86,33 +73,6 @@ async fn the_overview_says_what_is_wrong_and_since_when() {
 }
 
 #[actix::test]
-async fn a_dead_replica_is_shown_and_its_job_says_why_it_waits() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("jobs.db");
-    let site = Site::on(Store::sqlite(&path)).await;
-    site.jobs.schedule(SLOW, "a", now(), &9).await.unwrap();
-    site.clock.advance(Duration::ZERO).await;
-    // What a replica leaves behind when it is killed. The tests of stored jobs kill a real one.
-    let seen = (jiff::Timestamp::now() - HOUR / 20).as_microsecond();
-    let db = rusqlite::Connection::open(&path).unwrap();
-    db.execute_batch(&format!(
-        r#"INSERT INTO chime_replicas (id, name, version, format, handlers, started_at, seen_at, expires_at)
-           VALUES (1, 'worker-9', '0.2.0', 3, '["slow"]', {seen}, {seen}, {seen});
-           UPDATE chime_jobs SET progress = json_set(progress, '$.runs[0].lease.by', 'worker-9')"#
-    ))
-    .unwrap();
-    let browser = Browser::open(site.http, json!({})).await;
-    for (page, part, text) in [
-        ("overview", "#concerns", "The replica worker-9 has died"),
-        ("replicas", "#dead", "worker-9 dead slow"),
-        ("job?name=slow&key=a", "#standing", "Its replica worker-9 has died"),
-    ] {
-        browser.go(page).await;
-        browser.shows(part, text).await;
-    }
-}
-
-#[actix::test]
 async fn rows_and_receipts_say_what_really_holds() {
     let (site, browser) = open().await;
     site.jobs.declare(SLOW, "a", 1, nightly(), &5).await.unwrap();
@@ -144,17 +104,17 @@ async fn rows_and_receipts_say_what_really_holds() {
 #[actix::test]
 async fn a_confirmation_reaches_what_was_shown_and_a_card_what_it_lists() {
     let (site, browser) = open().await;
-    fail_many(&site, 2, "SQLSTATE 40001").await;
+    site.fail_many(2, "SQLSTATE 40001").await;
     browser.go("jobs?state=failed").await;
     browser.click(Css("[name=all]")).await;
     browser.press("Delete").await;
-    fail_many(&site, 40, "SQLSTATE 23505").await;
+    site.fail_many(40, "SQLSTATE 23505").await;
     browser.press("Delete 2 jobs").await;
     browser.shows("#said", "Deleted 2 jobs.").await;
     assert_eq!(site.jobs.count(Query::all()).await, Ok(40));
 
-    fail_many(&site, 1050, "status=503").await;
-    fail_many(&site, 3, "status=404").await;
+    site.fail_many(1050, "status=503").await;
+    site.fail_many(3, "status=404").await;
     let twice = Schedule::every(HOUR).retry(Retry::attempts(2).backoff(HOUR / 6, HOUR / 6));
     site.jobs.declare(MAIL, "hourly", 1, twice, &"status=404".into()).await.unwrap();
     site.clock.advance(HOUR + HOUR / 2).await;
@@ -241,7 +201,7 @@ async fn the_forms_of_limits_keep_what_was_typed_and_groups_show_their_load() {
         );
     }
     browser.fill("#set-limit [name=name]", "slow").await;
-    browser.press("Set limit").await;
+    browser.confirm("Set limit", "Set the limit of each group of slow").await;
     browser.click(LinkText("Edit")).await;
     assert_eq!([value("name").await, value("concurrency").await], ["slow", "2"]);
 
@@ -309,33 +269,4 @@ async fn a_workflow_shows_its_steps_and_takes_a_signal_and_a_failure_a_new_paylo
     browser.confirm("Retry", "Retry 1 job").await;
     site.clock.advance(Duration::ZERO).await;
     assert_eq!(site.state("a").await, Some(JobState::Finished));
-}
-
-#[actix::test]
-async fn a_steady_rate_reads_steady_and_the_charts_outlive_a_restart() {
-    let (site, browser) = open().await;
-    site.jobs
-        .declare(MAIL, "steady", 1, Schedule::every(Duration::from_millis(100)), &String::new())
-        .await
-        .unwrap();
-    fail_many(&site, 3000, "a spike").await;
-    site.clock.advance(Duration::from_secs(10)).await;
-    browser.shows(".throughput strong", "10/s").await;
-    // A step that was read while it was under way would show less.
-    for _ in 0..3 {
-        site.clock.advance(Duration::from_millis(2900)).await;
-        browser.refreshed().await;
-        assert_eq!(browser.find(".throughput strong").await.text().await.unwrap(), "10/s");
-    }
-    let charts = async |http: Http| {
-        let series = http.json("overview").await["charts"]["series"].take();
-        [0, 1, 3].map(|index| series[index].clone())
-    };
-    eventually("it is up to date", async || {
-        charts(site.http).await[0]["points"][59]["value"] == 10.0
-    })
-    .await;
-    let (before, restarted) = (charts(site.http).await, site.second_dashboard());
-    assert!(before[1].to_string().contains("36000.0"));
-    eventually("they are the same", async || charts(restarted).await == before).await;
 }

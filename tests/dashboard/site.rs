@@ -7,6 +7,7 @@ use actix_chime::{
     dashboard::{Access, Dashboard},
     durable::{JobInfo, JobName, JobState, Jobs, Run, SignalName, Store},
 };
+use futures::future::try_join_all;
 
 use crate::http::Http;
 
@@ -63,6 +64,13 @@ impl Site {
         self.jobs.schedule(MAIL, key, when, &error.into()).await.unwrap();
         self.clock.advance(Duration::from_millis(1)).await;
         assert_eq!(self.state(key).await, Some(JobState::Failed));
+    }
+
+    pub async fn fail_many(&self, count: u32, error: &str) {
+        let when = || Schedule::after(Duration::ZERO).retry(Retry::never());
+        let fail = |n| self.jobs.schedule(MAIL, &format!("{count}-{n}"), when(), &error.into());
+        try_join_all((0..count).map(fail)).await.unwrap();
+        self.clock.advance(Duration::from_secs(1)).await;
     }
 
     pub async fn job(&self, key: &str) -> Option<JobInfo> {

@@ -97,7 +97,7 @@ pub enum Sql {
     Postgres(Client),
 }
 
-pub const TABLES: [&str; 11] = [
+pub const TABLES: [&str; 12] = [
     "jobs",
     "definitions",
     "steps",
@@ -108,6 +108,7 @@ pub const TABLES: [&str; 11] = [
     "replicas",
     "controls",
     "turns",
+    "samples",
     "migrations",
 ];
 

@@ -235,6 +235,9 @@ pub struct LimitChange {
     /// Go back to the declared limit
     #[arg(long, requires = "name", conflicts_with_all = ["concurrency", "per_second"])]
     pub clear: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    pub yes: bool,
 }
 
 #[derive(Args)]

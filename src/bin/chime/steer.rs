@@ -245,7 +245,13 @@ impl Steering<'_> {
         if is_set {
             self.check_name(name).await?;
         }
-        let has_changed = self.jobs.set_limit(name, applies_to, is_set.then_some(limit)).await?;
+        let limit = is_set.then_some(limit);
+        self.output
+            .note(&self.jobs.preview_limit(name, applies_to.clone(), limit).await?.to_string());
+        if !change.yes && !self.output.confirm(&format!("Change the limit of {name}?"))? {
+            return Ok(false);
+        }
+        let has_changed = self.jobs.set_limit(name, applies_to, limit).await?;
         self.report(
             has_changed,
             if has_changed { "The limit has changed." } else { "The limit was so already." },

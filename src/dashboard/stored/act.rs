@@ -79,10 +79,7 @@ async fn respond(
         return asked.take(deed).await;
     }
     let is_wide = matches!(asked.order, Order::Matching(..));
-    let must_ask = form.has("ask") && verb != Verb::SetLimit
-        || is_wide
-        || verb.is_destructive()
-        || verb.needs_input();
+    let must_ask = form.has("ask") || is_wide || verb.is_destructive() || verb.needs_input();
     let goes_unasked =
         token.is_empty() && (!must_ask || form.typed("confirmed").eq_ignore_ascii_case("yes"));
     if !goes_unasked && verb.needs_input() && !verb.inputs().iter().any(|it| form.has(it)) {

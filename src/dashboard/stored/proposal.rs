@@ -75,14 +75,12 @@ impl Proposal {
                 ));
             }
             (Order::Limit(name, of, limit), _) => {
+                let preview = jobs.preview_limit(name, of.clone(), *limit).await?;
                 let set = jobs.set_limit(name.clone(), of.clone(), *limit);
-                let command = format!("{} the limit of {which}", verb.command());
+                let lead = if limit.is_some() { "Set" } else { "Clear" };
+                let command = format!("{lead} the limit of {which}");
                 let deed = async move { Ok(receipt(verb, &which, set.await?, "")) };
-                return Ok(Proposal::single(
-                    command,
-                    "The declared limit then holds, if there is one.".into(),
-                    deed.boxed(),
-                ));
+                return Ok(Proposal::single(command, preview.to_string(), deed.boxed()));
             }
             (Order::Matching(..), None) => unreachable!("each verb for many jobs has an action"),
         };
@@ -92,7 +90,7 @@ impl Proposal {
 
     fn single(command: String, outlook: String, deed: Deed) -> Proposal {
         let mut hasher = DefaultHasher::new();
-        command.hash(&mut hasher);
+        (&command, &outlook).hash(&mut hasher);
         Proposal { command, count: 1, outlook, fingerprint: hasher.finish(), deed }
     }
 

@@ -9,7 +9,7 @@ use crate::{
     durable::{
         claim::Budgets,
         error::StoreError,
-        format::{Control, Limit, LimitFor, Scope, StoredLimits, check_name},
+        format::{Control, Limit, LimitFor, Scope, StoredLimits},
         model::{ControlChange, ControlPage, ControlRead},
         runner::Input,
         service::StoreTaskKind,
@@ -81,7 +81,10 @@ impl Jobs {
         scope: Scope,
     ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<> {
         let kind = EventKind::Acted { action: Action::Pause, group: scope.group.clone() };
-        self.clone().control(scope.check(), ControlChange::Pause(scope.clone()), (kind, scope.name))
+        self.clone().control(
+            scope.check().map(|()| ControlChange::Pause(scope.clone())),
+            (kind, scope.name),
+        )
     }
 
     /// Ends the pause of exactly this scope, and returns whether it had one. A wider pause, a
@@ -109,8 +112,7 @@ impl Jobs {
     ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<> {
         let kind = EventKind::Acted { action: Action::Resume, group: scope.group.clone() };
         self.clone().control(
-            scope.check(),
-            ControlChange::Resume(scope.clone()),
+            scope.check().map(|()| ControlChange::Resume(scope.clone())),
             (kind, scope.name),
         )
     }
@@ -194,11 +196,8 @@ impl Jobs {
         limit: Option<Limit>,
     ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<N> {
         let name = Arc::<str>::from(name.as_ref());
-        let checked = check_name(&name)
-            .and(applies_to.check())
-            .and(limit.as_ref().map_or(Ok(()), Limit::check));
-        let change = ControlChange::SetLimit(name.clone(), applies_to, limit);
-        self.clone().control(checked, change, (EventKind::LimitChanged, Some(name)))
+        let change = ControlChange::set_limit(name.clone(), applies_to, limit);
+        self.clone().control(change, (EventKind::LimitChanged, Some(name)))
     }
 
     /// All the limits that are in force, by name. If there may be many, use
@@ -298,11 +297,10 @@ impl Jobs {
 
     async fn control(
         self,
-        checked: Result<(), StoreError>,
-        change: ControlChange,
+        change: Result<ControlChange, StoreError>,
         (kind, name): (EventKind, Option<Arc<str>>),
     ) -> Result<bool, StoreError> {
-        checked?;
+        let change = change?;
         let (runner, events) = (self.0.mailbox.sender(), self.0.events.clone());
         let news = (!self.0.handled.is_empty()).then(|| change.announcement());
         // On the store's thread, so that it happens even if the caller stops waiting.

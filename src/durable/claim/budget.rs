@@ -136,7 +136,7 @@ impl Budgets {
         own.map(|own| own.inheriting(wider)).or(wider).unwrap_or_default()
     }
 
-    pub(super) fn each_group(&self, scope: &Scope) -> Option<Limit> {
+    pub(crate) fn each_group(&self, scope: &Scope) -> Option<Limit> {
         self.controls.get(&scope.whole_name())?.limits.each_group.in_force()
     }
 

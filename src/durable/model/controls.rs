@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::durable::format::{Control, Declaration, Limit, LimitFor, Micros, Scope};
+use crate::durable::{
+    error::StoreError,
+    format::{Control, Declaration, Limit, LimitFor, Micros, Scope, check_name},
+};
 
 #[derive(Debug, Clone)]
 pub(crate) enum ControlChange {
@@ -46,6 +49,15 @@ pub(crate) struct ControlWrite {
 }
 
 impl ControlChange {
+    pub(crate) fn set_limit(
+        name: Arc<str>,
+        of: LimitFor,
+        limit: Option<Limit>,
+    ) -> Result<Self, StoreError> {
+        check_name(&name).and(of.check()).and(limit.as_ref().map_or(Ok(()), Limit::check))?;
+        Ok(ControlChange::SetLimit(name, of, limit))
+    }
+
     pub(crate) fn reads(&self) -> ControlRead {
         let (scopes, declaring) = match self {
             ControlChange::Pause(scope) | ControlChange::Resume(scope) => {

@@ -75,6 +75,14 @@ pub(crate) trait Database: Send + Sync {
     /// The history of all names, summed for each step of time.
     fn activity(&self, scan: ActivityScan) -> Reply<'_, ActivityRows>;
 
+    /// Saves at least one sample for the charts, and deletes those from before a time.
+    #[cfg(feature = "dashboard")]
+    fn save_samples(&self, rows: Vec<super::SampleRow>, kept_from: Micros) -> Reply<'_, ()>;
+
+    /// The saved samples from a time on, in order.
+    #[cfg(feature = "dashboard")]
+    fn samples(&self, from: Micros) -> Reply<'_, Vec<super::SampleRow>>;
+
     /// The entries with their ids, newest first.
     fn history(&self, scan: HistoryScan) -> Reply<'_, Vec<(i64, JobKey, Record)>>;
 

@@ -7,6 +7,8 @@ mod location;
 mod migrations;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "dashboard")]
+mod samples;
 mod scan;
 #[cfg(feature = "sqlite")]
 mod sqlite;
@@ -19,5 +21,7 @@ pub(super) use inbox::{InboxPage, InboxScan, RefusedRow};
 pub use location::Store;
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresConfig;
+#[cfg(feature = "dashboard")]
+pub(crate) use samples::SampleRow;
 pub(super) use scan::{HistoryCursor, HistoryScan, Scan, Tally};
 pub(super) use summaries::ActivityScan;

@@ -13,6 +13,8 @@ mod listen;
 mod place;
 mod prepared;
 mod rows;
+#[cfg(feature = "dashboard")]
+mod samples;
 mod schema;
 mod session;
 mod signals;
@@ -278,6 +280,16 @@ impl Database for Postgres {
 
     fn activity(&self, scan: ActivityScan) -> Reply<'_, ActivityRows> {
         Box::pin(run!(self, User::Caller, |it| inspect::activity(it, scan)))
+    }
+
+    #[cfg(feature = "dashboard")]
+    fn save_samples(&self, rows: Vec<super::SampleRow>, kept_from: Micros) -> Reply<'_, ()> {
+        Box::pin(run!(self, User::Upkeep, |it| samples::save(it, &rows, kept_from)))
+    }
+
+    #[cfg(feature = "dashboard")]
+    fn samples(&self, from: Micros) -> Reply<'_, Vec<super::SampleRow>> {
+        Box::pin(run!(self, User::Caller, |it| samples::read(it, from)))
     }
 
     fn tally(&self, scope: Scope) -> Reply<'_, Tally> {

@@ -35,7 +35,7 @@ const SURVEY: &str = "
     FROM (SELECT) AS one LEFT JOIN pg_namespace n ON n.nspname = 'chime'";
 
 /// The tables that a replica reads and writes.
-const TABLES: [&str; 10] = [
+const TABLES: [&str; 11] = [
     "jobs",
     "definitions",
     "steps",
@@ -46,6 +46,7 @@ const TABLES: [&str; 10] = [
     "replicas",
     "controls",
     "turns",
+    "samples",
 ];
 
 fn record(number: u32) -> String {

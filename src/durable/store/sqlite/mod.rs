@@ -10,6 +10,8 @@ mod inbox;
 mod inspect;
 mod memory;
 mod rows;
+#[cfg(feature = "dashboard")]
+mod samples;
 mod schema;
 mod signals;
 mod tables;
@@ -263,6 +265,16 @@ impl Database for Sqlite {
 
     fn activity(&self, scan: ActivityScan) -> Reply<'_, ActivityRows> {
         self.read_all(move |db, _| inspect::activity(db, scan))
+    }
+
+    #[cfg(feature = "dashboard")]
+    fn save_samples(&self, rows: Vec<super::SampleRow>, kept_from: Micros) -> Reply<'_, ()> {
+        self.write(User::Upkeep, move |db, _| samples::save(db, &rows, kept_from))
+    }
+
+    #[cfg(feature = "dashboard")]
+    fn samples(&self, from: Micros) -> Reply<'_, Vec<super::SampleRow>> {
+        self.read(move |db, _| samples::read(db, from))
     }
 
     fn tally(&self, scope: Scope) -> Reply<'_, Tally> {

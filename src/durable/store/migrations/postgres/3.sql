@@ -132,6 +132,16 @@ CREATE TABLE chime.signals (
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000);
 CREATE INDEX signals_id ON chime.signals (job_id, id, topic) WHERE id IS NOT NULL;
 
+-- Step: creating the table of samples
+-- The points of the dashboard's charts, for the last six hours.
+CREATE TABLE chime.samples (
+    at_us       bigint PRIMARY KEY,
+    finished    bigint NOT NULL,
+    failed      bigint NOT NULL,
+    lateness_us bigint,
+    backlog     bigint
+);
+
 -- A replica that follows a manual clock sets the time for each of its transactions.
 CREATE OR REPLACE FUNCTION chime.clock() RETURNS timestamptz LANGUAGE sql VOLATILE AS $$
     SELECT coalesce(nullif(pg_catalog.current_setting('chime.now', true), '')::timestamptz, pg_catalog.clock_timestamp())

@@ -11,7 +11,7 @@ BEGIN
     LOOP
         EXECUTE format('GRANT SELECT ON chime.migrations TO %s', item.role);
         EXECUTE format('GRANT %s ON chime.jobs, chime.definitions, chime.steps, chime.signals, chime.inbox,
-            chime.refused_messages TO %s', item.privilege_type, item.role);
+            chime.refused_messages, chime.samples TO %s', item.privilege_type, item.role);
         IF (SELECT applied_at IS NOT NULL FROM chime.migrations WHERE number = 2) THEN
             EXECUTE format('GRANT %s ON chime.history, chime.replicas, chime.controls, chime.turns TO %s',
                 item.privilege_type, item.role);

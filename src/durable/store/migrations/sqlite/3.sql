@@ -109,6 +109,16 @@ CREATE TABLE chime_signals (
 );
 CREATE INDEX chime_signals_id ON chime_signals (job_id, id, topic) WHERE id IS NOT NULL;
 
+-- Step: creating the table of samples
+-- The points of the dashboard's charts, for the last six hours.
+CREATE TABLE chime_samples (
+    at_us       INTEGER PRIMARY KEY,
+    finished    INTEGER NOT NULL,
+    failed      INTEGER NOT NULL,
+    lateness_us INTEGER,
+    backlog     INTEGER
+);
+
 -- Step: moving the successes that jobs held themselves to the history
 INSERT INTO chime_history (name, key, outcome, count, attempt, due_at, started_at, ended_at, replica)
 SELECT name, key, 'finished', 1, 1, json_extract(progress, '$.success[0]'), json_extract(progress, '$.success[1]'),
