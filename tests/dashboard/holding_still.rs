@@ -96,7 +96,8 @@ async fn a_refresh_leaves_the_focus_and_what_is_under_the_pointer_in_place() {
     site.fail("newer", "second error").await;
     let browser = Browser::open(site.http, json!({})).await;
     browser.go("failures").await;
-    browser.shows("#list", "first error").await;
+    // The page may open with a count from between the two failures.
+    browser.shows("#list", "second error").await;
     // The second of two like links, and then by the keyboard the button after it.
     browser.run("document.querySelectorAll('.cause .muted a')[1].focus()").await;
     for (key, error) in [("third", "third error"), ("old too", "first error")] {
