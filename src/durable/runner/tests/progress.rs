@@ -10,6 +10,7 @@ use crate::durable::{
     transaction::tests::table::Table,
 };
 
+/// Of the replicas. A caller's commit claims nothing, and any number of callers can commit at one instant.
 const MOST_COMMITS: u64 = 40;
 
 /// A round trip takes up to 4 ms here, and a replica that is full tells the others after 50.
@@ -35,7 +36,7 @@ impl CouldStart {
         &mut self,
         table: &Table,
         replicas: &BTreeMap<usize, Replica>,
-        time: Duration,
+        (time, commits): (Duration, u64),
     ) {
         let could_start = |(job, row): &(&JobKey, &Row)| {
             matches!(row.stage, Stage::Scheduled | Stage::Retrying)
@@ -43,7 +44,7 @@ impl CouldStart {
                 && replicas.values().any(|it| it.has_worker_for(&job.name))
                 && is_unblocked(table, &Scope::of(&job.name, row.group.as_ref()))
         };
-        let since = |job| self.0.get(job).copied().unwrap_or((time, table.seed));
+        let since = |job| self.0.get(job).copied().unwrap_or((time, commits));
         let mut firsts = Vec::from_iter(table.rows.iter().filter(could_start));
         firsts.sort_by_key(|(job, row)| {
             (&job.name, &row.group, row.priority, row.ready_at.or(row.wake_at), row.ticket)

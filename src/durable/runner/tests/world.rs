@@ -73,6 +73,7 @@ pub(super) struct World {
     skew: i64,
     steps: BTreeMap<(Duration, u64), Step>,
     numbered: u64,
+    replica_commits: u64,
     table: Table,
     replicas: BTreeMap<usize, Replica>,
     ledger: Ledger,
@@ -94,6 +95,7 @@ impl World {
             skew: 0,
             steps,
             numbered: 0,
+            replica_commits: 0,
             table,
             replicas,
             ledger,
@@ -153,10 +155,10 @@ impl World {
             if time >= BUSY {
                 self.table.locked.clear();
             }
-            could_start.check(time, self.table.seed);
+            could_start.check(time, self.replica_commits);
             self.take(step);
             if matches!(self.faults, Faults::None | Faults::NoNews) {
-                could_start.update(&self.table, &self.replicas, time);
+                could_start.update(&self.table, &self.replicas, (time, self.replica_commits));
             }
         }
         self.ledger.settle(&self.table, self.faults == Faults::None);
@@ -269,6 +271,7 @@ impl World {
         // What this commit sends, such as a child's ending to its parent, comes after its claims.
         let earlier = Vec::from_iter(self.table.inbox.keys().copied());
         let applied = self.table.transact(&sent);
+        self.replica_commits += u64::from(by.is_some());
         let own = by.and_then(|id| self.replicas.get(&id)).map(Replica::tokens).unwrap_or_default();
         self.ledger.committed(transaction, &applied, &own);
         self.ledger.effects.committed(&self.table, transaction, &applied);
