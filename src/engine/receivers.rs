@@ -9,7 +9,7 @@ use crate::{
     id::KeyTypes,
     panic::discard,
     schedule::{Options, Overlap},
-    wheel::Chunked,
+    wheel::{Chunked, prefetch_address, prefetch_all},
 };
 
 /// The most that are kept of each kind.
@@ -67,6 +67,14 @@ pub(super) struct ReceiverRecord {
 }
 
 impl ReceiverRecord {
+    /// Starts loading the sink and the mailbox of a direct timer's receiver, whose identity is the mailbox's address.
+    pub(super) fn prefetch(&self) {
+        /// About how many bytes of a mailbox a send touches.
+        const MAILBOX: usize = 128;
+        self.sink.iter().for_each(|sink| prefetch_all(&**sink));
+        prefetch_address(std::ptr::without_provenance(self.identity), MAILBOX);
+    }
+
     pub(super) fn has_ready(&self) -> bool {
         self.ready.is_some()
     }

@@ -5,18 +5,15 @@ use crate::{
     engine::{
         column::NONE,
         ready::Rank,
-        receivers::Role,
+        receivers::{ReceiverRecord, Role},
         table::{EntryState, flag},
     },
     error::Error,
     schedule::{Base, Now},
-    wheel::{prefetch, prefetch_address, prefetch_all},
+    wheel::{prefetch, prefetch_all},
 };
 
 const LOAD_AHEAD: usize = 32;
-/// About how many bytes of a mailbox a send touches.
-const MAILBOX: usize = 128;
-
 impl Lane {
     /// Returns whether everything that was due when collecting began is now in the ready queues.
     pub(super) fn collect(&mut self, local: &Now, budget: usize, scratch: &mut Scratch) -> bool {
@@ -73,11 +70,7 @@ impl Lane {
         if is_direct {
             let records = || indices().map(|index| &self.receivers[table.owner(index)]);
             records().for_each(prefetch);
-            for record in records() {
-                record.sink.iter().for_each(|sink| prefetch_all(&**sink));
-                // It is the address of the receiver's mailbox.
-                prefetch_address(std::ptr::without_provenance(record.identity), MAILBOX);
-            }
+            records().for_each(ReceiverRecord::prefetch);
             for (index, record) in indices().zip(records()) {
                 record.sink.iter().for_each(|sink| sink.prefetch(index, &*table.payloads));
             }

@@ -6,6 +6,7 @@ use super::{End, Lane};
 use crate::{
     engine::{
         ReceiverId, Sink, Subscription,
+        column::NONE,
         receivers::Role,
         series_state::Backlog,
         sink::Status,
@@ -89,8 +90,16 @@ impl Lane {
     pub(in crate::engine) fn sweep(&mut self, most: u32) {
         for _ in 0..most.min(self.receivers.len()) {
             self.sweep = (self.sweep + 1) % self.receivers.len();
+            self.load_for_sweep();
             self.close_if_gone(self.sweep);
         }
+    }
+
+    /// Starts loading what later checks will read: a receiver's sink, and a few checks on what that points to.
+    fn load_for_sweep(&self) {
+        let ahead = |by: u32| &self.receivers[(self.sweep + by) % self.receivers.len()];
+        ahead(8).prefetch();
+        ahead(4).sink.iter().for_each(|sink| sink.prefetch(NONE, &*self.table.payloads));
     }
 
     /// Whether some timer here may yet reach a receiver.
