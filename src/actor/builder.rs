@@ -55,7 +55,7 @@ impl Default for TimerBuilder {
         TimerBuilder {
             resolution: Duration::from_micros(1),
             fan_out: 256,
-            wake_gap: Duration::from_micros(250),
+            wake_gap: Duration::from_micros(400),
             slack: None,
             max_timers: 50_000_000,
             max_timers_per_topic: 20_000_000,
@@ -83,7 +83,7 @@ impl TimerBuilder {
     }
 
     /// The least time between wake-ups while more than one timer is pending, up to 1 hour. A longer
-    /// gap takes less CPU under load, and makes fires up to that much later. The default is 250 µs.
+    /// gap takes less CPU under load, and makes fires up to that much later. The default is 400 µs.
     pub fn wake_gap(self, wake_gap: Duration) -> Self {
         TimerBuilder { wake_gap, ..self }
     }

@@ -185,7 +185,7 @@ impl Driver {
         let quiet = signals.sleep(orphaned || engine.awaits_signals(), cx.waker());
         match self.pacing.alarm_times(until_tick, &self.ctx.now) {
             Some(times) if quiet && waits.sleep(times, cx.waker()) => {
-                self.alarm.arm(times, &self.ctx.now, cx);
+                self.alarm.arm(times, self.pacing.following(), &self.ctx.now, cx);
             }
             _ => cx.waker().wake_by_ref(),
         }

@@ -14,12 +14,14 @@ pub(super) struct Pacing {
     lead: Option<u64>,
     /// The monotonic time that the alarm was last set for.
     asked: Option<u64>,
+    /// The gap that holds the next tick back, if one does.
+    holding: Option<u64>,
 }
 
 impl Pacing {
     pub(super) fn new(gap: u64, slack: u64, precise: bool) -> Self {
         let (gaps, lead) = ([gap, gap.max(slack)], precise.then_some(MOST_LEAD / 4));
-        Pacing { gaps, last_tick: 0, lead, asked: None }
+        Pacing { gaps, last_tick: 0, lead, asked: None, holding: None }
     }
 
     /// The time to the next tick on each clock, given when timers without slack and with it need
@@ -40,8 +42,19 @@ impl Pacing {
         [soonest(0), soonest(1), soonest(2)]
     }
 
+    /// A tick that was held back, and came on time, counts from when it was due. So under steady load the
+    /// ticks are exactly one gap apart, as `following` predicts.
     pub(super) fn ticked(&mut self, now: &Now) {
-        self.last_tick = now.on(Base::Monotonic);
+        let now = now.on(Base::Monotonic);
+        let is_on_time =
+            |gap: &u64| (*gap..gap + gap / 2).contains(&now.saturating_sub(self.last_tick));
+        self.last_tick =
+            self.holding.take().filter(is_on_time).map_or(now, |gap| self.last_tick + gap);
+    }
+
+    /// When the tick after the next will be, in monotonic time, if the load goes on.
+    pub(super) fn following(&self) -> Option<u64> {
+        Some(self.last_tick + 2 * self.holding?)
     }
 
     /// What to set the alarm to; `None` if the next tick is too close to sleep.
@@ -56,6 +69,10 @@ impl Pacing {
         }
         let at = |base, wait: Option<u64>| Some(now.on(base).saturating_add(wait? - lead));
         self.asked = at(Base::Monotonic, soonest);
+        let next = at(Base::Monotonic, until_tick[Base::Monotonic as usize])
+            .filter(|_| self.lead.is_none());
+        self.holding =
+            self.gaps.into_iter().find(|&gap| next == Some(self.last_tick.saturating_add(gap)));
         Some(Base::ALL.map(|base| at(base, until_tick[base as usize])))
     }
 
@@ -94,6 +111,22 @@ mod tests {
         assert_eq!(until(None, Some(1010), true, 1005), Some(745));
         assert_eq!(until(Some(1400), Some(1010), true, 1005), Some(395));
         assert_eq!(until(None, Some(1800), true, 1005), Some(795));
+    }
+
+    #[test]
+    fn under_steady_load_each_alarm_is_the_one_that_was_predicted() {
+        let mut pacing = Pacing::new(250, 750, false);
+        let mut tick_and_sleep = |now, next_deadline| {
+            pacing.ticked(&at(now));
+            let wakes = [[Some(next_deadline), None, None], [None; 3]];
+            let until_tick = pacing.until_tick(wakes, || true, &at(now + 20));
+            (pacing.alarm_times(until_tick, &at(now + 20)).unwrap()[0].unwrap(), pacing.following())
+        };
+        assert_eq!(tick_and_sleep(1000, 1010), (1250, Some(1500)));
+        assert_eq!(tick_and_sleep(1290, 1300), (1500, Some(1750)));
+        // After a stall the gap counts from the late tick, and when the load ends nothing is predicted.
+        assert_eq!(tick_and_sleep(1700, 1710), (1950, Some(2200)));
+        assert_eq!(tick_and_sleep(1960, 5000), (5000, None));
     }
 
     #[test]

@@ -1,4 +1,8 @@
-//! One timerfd for each clock, in one epoll set that tokio watches.
+//! A timerfd for each clock, in one epoll set that tokio watches.
+//!
+//! The monotonic clock has two. Setting a core's earliest timer makes the kernel program the hardware,
+//! which in a VM is a large part of what a wake-up costs. So under load the two take turns, and each is set
+//! while the other is still to ring before it.
 
 use std::{
     os::fd::{AsRawFd, RawFd},
@@ -43,7 +47,10 @@ struct ClockTimer {
 
 pub(crate) struct SystemAlarm {
     set: AsyncFd<TimerSet>,
+    /// The first two are the monotonic clock's.
     timers: Vec<ClockTimer>,
+    /// Which of those two rings first.
+    leading: usize,
 }
 
 fn kernel_time(clock: time::ClockId) -> Option<u64> {
@@ -90,10 +97,8 @@ impl SystemAlarm {
     pub(super) fn new(origin: Instant, delays: Base) -> Result<Self, StartError> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)
             .map_err(StartError::os("create an epoll set"))?;
-        let mut clocks = vec![
-            (Base::Monotonic, ClockId::CLOCK_MONOTONIC, monotonic_offset(origin)),
-            (Base::Wall, ClockId::CLOCK_REALTIME, 0),
-        ];
+        let monotonic = (Base::Monotonic, ClockId::CLOCK_MONOTONIC, monotonic_offset(origin));
+        let mut clocks = vec![monotonic, monotonic, (Base::Wall, ClockId::CLOCK_REALTIME, 0)];
         if delays == Base::Boot {
             clocks.push((Base::Boot, ClockId::CLOCK_BOOTTIME, HISTORY.as_nanos() as i128));
         }
@@ -111,7 +116,7 @@ impl SystemAlarm {
         let set = set
             .map_err(|error| error.into_parts().1)
             .map_err(StartError::os("watch the epoll set"))?;
-        Ok(SystemAlarm { set, timers })
+        Ok(SystemAlarm { set, timers, leading: 0 })
     }
 
     pub(super) fn poll_rung(&mut self, cx: &mut Context<'_>) -> bool {
@@ -127,15 +132,15 @@ impl SystemAlarm {
     }
 
     /// tokio's watch is edge-triggered, so the set must stop being readable before it can ring
-    /// again. Setting a timerfd clears it, so with only the monotonic one armed, which is usual, the
+    /// again. Setting a timerfd clears it, so with only the monotonic clock in use, which is usual, the
     /// next `arm` does that and a wake-up costs one system call here in place of three.
     fn drain(&mut self) {
-        if self.timers[1..].iter().all(|timer| timer.armed.is_none()) {
+        if self.timers[2..].iter().all(|timer| timer.armed.is_none()) {
             // No time is 0, so the next `arm` sees a change.
-            self.timers[0].armed = Some(0);
+            self.timers[self.leading].armed = Some(0);
             return;
         }
-        let mut events = [EpollEvent::empty(); 3];
+        let mut events = [EpollEvent::empty(); 4];
         let ready = self.set.get_ref().0.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
         for event in &events[..ready] {
             let timer = &mut self.timers[event.data() as usize];
@@ -146,9 +151,18 @@ impl SystemAlarm {
         }
     }
 
-    pub(super) fn arm(&mut self, wakes: [Option<u64>; 3], _: &Now, cx: &mut Context<'_>) {
-        for timer in &mut self.timers {
-            let wake = wakes[timer.base as usize];
+    pub(super) fn arm(
+        &mut self,
+        wakes: [Option<u64>; 3],
+        following: Option<u64>,
+        _: &Now,
+        cx: &mut Context<'_>,
+    ) {
+        let next = wakes[Base::Monotonic as usize];
+        self.leading = usize::from(next.is_some() && self.timers[1].armed == next);
+        for (index, timer) in self.timers.iter_mut().enumerate() {
+            let wake =
+                if index == 1 - self.leading { following } else { wakes[timer.base as usize] };
             if wake != timer.armed {
                 match timer.set(wake) {
                     // A set wall clock is reported here too, and the timer is armed all the same.

@@ -193,10 +193,17 @@ impl Alarm {
         }
     }
 
-    /// Sets the times. The task has nothing else to do until it is woken.
-    pub(crate) fn arm(&mut self, wakes: [Option<u64>; 3], now: &Now, cx: &mut Context<'_>) {
+    /// Sets the times. The task has nothing else to do until it is woken. `following` is a guess at the
+    /// monotonic time that the next call will ask for.
+    pub(crate) fn arm(
+        &mut self,
+        wakes: [Option<u64>; 3],
+        following: Option<u64>,
+        now: &Now,
+        cx: &mut Context<'_>,
+    ) {
         match self {
-            Alarm::System(alarm) => alarm.arm(wakes, now, cx),
+            Alarm::System(alarm) => alarm.arm(wakes, following, now, cx),
             Alarm::Manual(alarm) => alarm.arm(wakes),
         }
     }

@@ -55,7 +55,13 @@ impl SystemAlarm {
         rung
     }
 
-    pub(super) fn arm(&mut self, wakes: [Option<u64>; 3], now: &Now, cx: &mut Context<'_>) {
+    pub(super) fn arm(
+        &mut self,
+        wakes: [Option<u64>; 3],
+        _following: Option<u64>,
+        now: &Now,
+        cx: &mut Context<'_>,
+    ) {
         let wait = |base: Base, most: Duration| {
             wakes[base as usize]
                 .map(|at| Duration::from_nanos(at.saturating_sub(now.on(base))).min(most))

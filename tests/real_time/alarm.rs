@@ -67,6 +67,31 @@ async fn the_clocks_can_take_turns() {
     }
 }
 
+/// Under load the alarm is set one wake-up ahead. A stall can take the actor past both of its times.
+#[actix::test]
+async fn steady_load_goes_on_through_stalls_and_leaves_no_alarm_behind() {
+    for uses_wall_clock in [false, true] {
+        let timers = TimerActor::builder().wake_gap(ms(10)).start().unwrap();
+        let (topic, start) = (Topic::new("steady"), Instant::now() + ms(20));
+        let (recipient, fires) = relay(|fired: Fired<u64>| {
+            let is_late_enough = Instant::now() >= fired.due();
+            std::thread::sleep(ms(if *fired.payload() % 100 == 50 { 25 } else { 0 }));
+            is_late_enough
+        });
+        timers.do_send(Subscribe::new(&topic, recipient));
+        if uses_wall_clock {
+            timers.do_send(Schedule::at(SystemTime::now() + HOUR).to(&topic, 0));
+        }
+        (0..300).for_each(|n| timers.do_send(Schedule::at(start + ms(n)).to(&topic, n)));
+        assert_eq!(soon(fires.take(300).collect::<Vec<_>>()).await, [true; 300]);
+
+        let wake_ups = timers.send(GetStats).await.unwrap().wake_ups();
+        assert!(wake_ups <= 40, "{wake_ups}");
+        tokio::time::sleep(ms(50)).await;
+        assert_eq!(timers.send(GetStats).await.unwrap().wake_ups(), wake_ups);
+    }
+}
+
 #[actix::test]
 async fn an_earlier_deadline_moves_the_alarm() {
     let (timers, topic) = (TimerActor::builder().start_on_thread("t").unwrap(), Topic::new("t"));
