@@ -39,7 +39,7 @@ pub(crate) struct Applied {
     /// The jobs that some process awaits, and that have ended.
     pub(crate) ended: Vec<JobKey>,
     /// Whether it has put messages in the inbox, or a group has had to wait for one that is there.
-    pub(crate) has_sent: bool,
+    pub(crate) has_inbox_work: bool,
     /// The actions that changed something.
     pub(crate) acted: Vec<(JobKey, EventKind)>,
     /// The queues of the attempts that have ended and freed a slot under a limit.
@@ -65,7 +65,7 @@ impl Applied {
             .map(|queue| Announcement::Opened { queue: queue.clone(), at: self.now });
         let changed = self.changed.iter().cloned().map(Announcement::Changed);
         let ended = self.ended.iter().cloned().map(Announcement::Ended);
-        let sent = self.has_sent.then_some(Announcement::Inbox(0));
+        let sent = self.has_inbox_work.then_some(Announcement::Inbox(0));
         changed.chain(sooner).chain(opened).chain(ended).chain(sent)
     }
 }

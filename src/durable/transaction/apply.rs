@@ -177,7 +177,7 @@ impl<'a> Decider<'a> {
     fn settle(&mut self) {
         self.applied.has_budgets = !self.budgets.open.is_empty();
         for turn in &self.snapshot.turns {
-            self.applied.has_sent |= turn.awaits_inbox();
+            self.applied.has_inbox_work |= turn.awaits_inbox();
             let handled = self.handled.get(&turn.of).map_or(&[][..], Vec::as_slice);
             self.writes.turns.extend(turn.next(
                 handled,

@@ -158,7 +158,7 @@ impl<'a> Decider<'a> {
                 (SideEffect::ReturnSignals, _) => {
                     self.writes.returned_signals.extend(id.zip(Some(draft.key)));
                     self.return_new_signals(draft);
-                    self.applied.has_sent = true;
+                    self.applied.has_inbox_work = true;
                 }
                 (SideEffect::Send(job, body), _) => self.send(job, body),
                 (SideEffect::Overflow(full), _) => {
@@ -179,7 +179,7 @@ impl<'a> Decider<'a> {
 
     fn send(&mut self, job: JobKey, body: MessageBody) {
         self.writes.sent.push((job, body));
-        self.applied.has_sent = true;
+        self.applied.has_inbox_work = true;
     }
 
     /// Encodes a job while it is in the processor's cache, unless decoding it again would cost much.
