@@ -269,6 +269,22 @@ impl Jobs {
 
     /// The replicas with handlers whose heartbeats have ended in the last day without a shutdown, by name.
     ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// let dead = jobs.dead_replicas().await?;
+    /// for replica in &dead {
+    ///     println!("{} was last seen at {}", replica.name(), replica.seen_at());
+    /// }
+    /// assert!(dead.is_empty());
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     ///
     /// A fault of the database.

@@ -232,11 +232,46 @@ impl JobInfo {
     }
 
     /// How many [signals](crate::durable::Signal) it has been sent, and has yet to receive.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// const ORDER: JobName<()> = JobName::new("order");
+    ///
+    /// let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// jobs.schedule(ORDER, "7", Schedule::after(Duration::ZERO), &()).await?;
+    /// jobs.signal(&Signal::from_json("order", "7", "shipped", "null")?).await?;
+    /// assert_eq!(jobs.get(ORDER, "7").await?.unwrap().pending_signals(), 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn pending_signals(&self) -> usize {
         self.signals
     }
 
     /// The error of the failure that it keeps. [`error`](JobInfo::error) may be that of a later run.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// const SYNC: JobName<()> = JobName::new("sync").retry(Retry::never());
+    ///
+    /// let jobs = Jobs::builder(&timers, Store::memory());
+    /// let jobs = jobs.handler(SYNC, async |_| Err(JobError::new("no route"))).start().await?;
+    /// jobs.declare(SYNC, "hourly", 1, Schedule::every(Duration::from_secs(3600)), &()).await?;
+    /// clock.advance(Duration::from_secs(3600)).await;
+    ///
+    /// let job = jobs.get(SYNC, "hourly").await?.unwrap();
+    /// assert_eq!((job.state(), job.failure()), (JobState::Scheduled, Some("no route")));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn failure(&self) -> Option<&str> {
         self.failure.as_deref()
     }
@@ -257,17 +292,54 @@ impl JobInfo {
     }
 
     /// When that attempt began. It is known once the attempt's lease has been renewed.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// const EXPORT: JobName<()> = JobName::new("export");
+    ///
+    /// let export = async |run: Run<()>| Ok(run.state::<Timers>()?.sleep(Duration::from_secs(600)).await);
+    /// let jobs = Jobs::builder(&timers, Store::memory()).state(timers.clone()).lease(Duration::from_secs(30));
+    /// let jobs = jobs.handler(EXPORT, export).start().await?;
+    /// let began = timers.wall_time();
+    /// jobs.schedule(EXPORT, "a", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::from_secs(60)).await;
+    /// assert_eq!(jobs.get(EXPORT, "a").await?.unwrap().running_since(), Some(began));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn running_since(&self) -> Option<Timestamp> {
         Some(self.lease.as_ref()?.since?.timestamp())
     }
 
     /// Whether it was cancelled, and its attempt has yet to stop. Only [`Query::stopping`](crate::durable::Query::stopping)
-    /// finds such a job.
+    /// finds such a job, and has an example.
     pub fn is_stopping(&self) -> bool {
         self.is_stopping
     }
 
     /// The range of its backfill, in which [`backfill_next`](JobInfo::backfill_next) shows how far that is.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// const REPORT: JobName<()> = JobName::new("report");
+    ///
+    /// let (hour, now) = (Duration::from_secs(3600), timers.wall_time());
+    /// let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// jobs.declare(REPORT, "a", 1, Schedule::cron("0 * * * *".parse()?), &()).await?;
+    /// let yesterday = now - 48 * hour..=now - 24 * hour;
+    /// jobs.act(REPORT, "a", Action::backfill(yesterday.clone(), hour)).await?;
+    /// assert_eq!(jobs.get(REPORT, "a").await?.unwrap().backfill_range(), Some(yesterday));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn backfill_range(&self) -> Option<RangeInclusive<Timestamp>> {
         self.backfill_range.clone()
     }

@@ -88,6 +88,28 @@ impl Query {
 
     /// The jobs that were cancelled or deleted while they ran, and whose attempts have yet to stop. No other
     /// query finds them, and no action reaches them.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// const EXPORT: JobName<()> = JobName::new("export");
+    ///
+    /// let export = async |run: Run<()>| Ok(run.state::<Timers>()?.sleep(Duration::from_secs(600)).await);
+    /// let jobs = Jobs::builder(&timers, Store::memory()).state(timers.clone()).lease(Duration::from_secs(30));
+    /// let jobs = jobs.handler(EXPORT, export).start().await?;
+    /// jobs.schedule(EXPORT, "a", Schedule::after(Duration::ZERO), &()).await?;
+    /// clock.advance(Duration::from_secs(1)).await;
+    ///
+    /// jobs.cancel(EXPORT, "a").await?;
+    /// assert!(jobs.list(Query::stopping()).await?.jobs()[0].is_stopping());
+    /// clock.advance(Duration::from_secs(600)).await;
+    /// assert_eq!(jobs.count(Query::stopping()).await?, 0);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn stopping() -> Self {
         Query { filter: Filter::Stage(Stage::Cancelled), ..Query::all() }
     }
@@ -162,6 +184,11 @@ impl Query {
     }
 
     /// The name that it is for, if it is for one, and how its keys begin.
+    ///
+    /// ```
+    /// let query = actix_chime::durable::Query::all().name("mail");
+    /// assert_eq!(query.name_and_prefix(), (Some("mail"), ""));
+    /// ```
     pub fn name_and_prefix(&self) -> (Option<&str>, &str) {
         (self.scope.job_name(), &self.prefix)
     }

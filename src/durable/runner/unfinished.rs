@@ -21,6 +21,18 @@ impl Unfinished {
 
     /// Whether the store's thread had [panicked](crate::durable::StoreError::Panicked). The counts are
     /// then unknown, and whatever was running runs again when its lease is up.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # actix::System::new().block_on(async {
+    /// # use std::time::Duration;
+    /// # use actix_chime::{durable::*, *};
+    /// # let clock = ManualClock::new();
+    /// # let timers = TimerActor::builder().clock(&clock).start()?;
+    /// let jobs = Jobs::builder(&timers, Store::memory()).start().await?;
+    /// assert!(!jobs.shutdown_now().await.has_panicked());
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn has_panicked(&self) -> bool {
         self.has_panicked
     }

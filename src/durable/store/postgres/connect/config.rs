@@ -149,6 +149,17 @@ impl PostgresConfig {
 
     /// A client certificate and its key, as PEM, in place of the files `sslcert` and `sslkey`. It is
     /// checked at `start`, as [`root_certificates`](Self::root_certificates) are.
+    ///
+    /// ```
+    /// # use actix_chime::{TimerActor, durable::*};
+    /// # actix::System::new().block_on(async {
+    /// # let timers = TimerActor::builder().start().unwrap();
+    /// let config = PostgresConfig::from_url("postgres://app@127.0.0.1/shop?sslmode=require");
+    /// let store = Store::postgres_with(config.client_certificate("not PEM", "not PEM"));
+    /// let started = Jobs::builder(&timers, store).start().await;
+    /// assert!(matches!(started, Err(StoreError::Setting(_))));
+    /// # });
+    /// ```
     pub fn client_certificate(mut self, chain: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
         self.contents.extend([("sslcert", chain.as_ref().into()), ("sslkey", key.as_ref().into())]);
         self
