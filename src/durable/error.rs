@@ -82,6 +82,13 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    /// The advice is in the text, since a `main` that returns the error prints only that.
+    pub(crate) fn old_build(who: &str) -> Self {
+        StoreError::OldBuild(format!(
+            "{who}. Stop that replica, and start again. If it was killed, wait until its heartbeat or lease has expired"
+        ))
+    }
+
     /// Whether the database is down, locked or full, so that the same call may succeed later. Any other
     /// error is a refusal, which waiting does not change.
     ///
@@ -126,7 +133,7 @@ impl fmt::Display for StoreError {
             OldBuild(who) => {
                 write!(
                     f,
-                    "the store cannot be migrated while a replica of an earlier release is alive: {who}"
+                    "the store cannot be migrated while a replica of an earlier release may be alive: {who}"
                 )
             }
             NotMigrated(why) => write!(f, "the store is not ready: {why}"),

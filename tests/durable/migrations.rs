@@ -85,6 +85,7 @@ async fn a_live_replica_of_an_earlier_release_is_named_and_nothing_changes(kind:
         let before = objects(&sql).await;
         let refused = open(place.store()).await.unwrap_err();
         assert!(matches!(&refused, StoreError::OldBuild(who) if who.contains(sign)), "{refused}");
+        assert!(format!("{refused:?}").contains("Stop that replica"));
         assert_eq!(objects(&sql).await, before);
     }
 }

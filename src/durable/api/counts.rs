@@ -35,7 +35,12 @@ impl JobCounts {
         for (name, count) in tally.due {
             names.entry(name).and_modify(|it| it.due += count as u64);
         }
-        names.into_values().filter(|counts| counts.total() > 0).collect()
+        // The store gives a state's count in parts, some of which take away from others.
+        let summed = names.into_values().map(|parts| {
+            let sums = JobState::ALL.iter().map(|&state| (state, parts.in_state(state) as i64));
+            JobCounts { by_state: sums.filter(|it| it.1 != 0).collect(), ..parts }
+        });
+        summed.filter(|counts| counts.total() > 0).collect()
     }
 
     /// The name.
@@ -62,5 +67,26 @@ impl JobCounts {
     /// pause of its name or group. `None` if none is due.
     pub fn oldest_due(&self) -> Option<Duration> {
         self.oldest_due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::durable::format::{Micros, Stage::*};
+
+    #[test]
+    fn equal_counts_compare_and_print_alike_however_the_store_summed_them() {
+        let of = |parts: &[_]| {
+            let counts =
+                parts.iter().map(|&(stage, count)| ("mail".into(), stage, count)).collect();
+            JobCounts::of_each_name(Tally {
+                now: Micros(0),
+                counts,
+                firsts: Vec::new(),
+                due: Vec::new(),
+            })
+        };
+        assert_eq!(of(&[(Finished, 20), (Scheduled, -20), (Scheduled, 20)]), of(&[(Finished, 20)]));
     }
 }

@@ -116,7 +116,7 @@ pub(super) async fn migrate(connector: &Connector, patience: Duration) -> Result
         session.simple("ROLLBACK").await.ok();
         return Err(match server_error(&error) {
             _ if error == StoreError::Locked && began.elapsed() < patience => continue,
-            Some((&SqlState::OBJECT_IN_USE, alive)) => StoreError::OldBuild(alive.into()),
+            Some((&SqlState::OBJECT_IN_USE, alive)) => StoreError::old_build(alive),
             Some((&SqlState::INSUFFICIENT_PRIVILEGE, why)) => StoreError::NotMigrated(format!(
                 "it lacks the migrations {:?}, and this role may not apply them ({why}): have the schema's \
                  owner run the SQL of Store::postgres_schema",

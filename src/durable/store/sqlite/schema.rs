@@ -69,7 +69,7 @@ pub(super) fn migrate(db: &mut Connection, now: Micros) -> Result<(), StoreError
             let times = [Timestamp::now().as_microsecond(), now.0];
             let alive: Option<String> =
                 db.query_row(OLD_REPLICAS, times, |row| row.get(0)).map_err(fault)?;
-            alive.map_or(Ok(()), |alive| Err(StoreError::OldBuild(alive)))?;
+            alive.map_or(Ok(()), |alive| Err(StoreError::old_build(&alive)))?;
         }
         for (step, sql) in steps(migration) {
             log.step(number, step);
