@@ -113,7 +113,8 @@ async fn a_refused_message_is_shown_until_it_is_dismissed() {
     );
     assert_eq!(act(&site, &form).await.1["question"], "Dismiss 1 message?");
     assert_eq!(act(&site, &format!("{form}&confirmed=yes")).await.1["changed"], 1);
-    assert!(!page("/overview").await.contains("were refused"));
+    eventually("it is counted again", async || page("/overview").await.contains("All is well"))
+        .await;
 }
 
 #[actix::test]

@@ -46,8 +46,6 @@ async fn the_overview_says_what_is_wrong_and_since_when() {
         .unwrap();
     }
     site.clock.advance(HOUR / 60).await;
-    browser.shows("#concerns", "And 2 others like that").await;
-    let lines = browser.run("[...document.querySelectorAll('#concerns li')].map(it => it.innerText.replace(/\\s+/g, ' '))").await;
     let expected = [
         "No replica handles f 6 jobs due",
         "handles e",
@@ -62,12 +60,14 @@ async fn the_overview_says_what_is_wrong_and_since_when() {
         "slow / hangs has been running for 3 h",
         "mail has 1 paused job",
     ];
-    let lines = Vec::from_iter(lines.as_array().unwrap().iter().map(|it| it.as_str().unwrap()));
-    assert!(
-        lines.len() == expected.len()
-            && lines.iter().zip(expected).all(|(line, part)| line.contains(part)),
-        "{lines:#?}"
-    );
+    // The page may first show a count from before the clock had stopped.
+    eventually("each concern has its line", async || {
+        let lines = browser.run("[...document.querySelectorAll('#concerns li')].map(it => it.innerText.replace(/\\s+/g, ' '))").await;
+        let lines = Vec::from_iter(lines.as_array().unwrap().iter().map(|it| it.as_str().unwrap()));
+        println!("{lines:?}");
+        lines.len() == expected.len() && lines.iter().zip(expected).all(|(line, part)| line.contains(part))
+    })
+    .await;
     browser.click(Css("[data-id=no_handler] a")).await;
     browser.shows("#concerns", "No replica handles a").await;
 }

@@ -284,7 +284,7 @@ impl Database for Postgres {
 
     #[cfg(feature = "dashboard")]
     fn save_samples(&self, rows: Vec<super::SampleRow>, kept_from: Micros) -> Reply<'_, ()> {
-        Box::pin(run!(self, User::Upkeep, |it| samples::save(it, &rows, kept_from)))
+        Box::pin(run!(self, User::Caller, |it| samples::save(it, &rows, kept_from)))
     }
 
     #[cfg(feature = "dashboard")]

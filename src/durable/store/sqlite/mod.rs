@@ -269,7 +269,7 @@ impl Database for Sqlite {
 
     #[cfg(feature = "dashboard")]
     fn save_samples(&self, rows: Vec<super::SampleRow>, kept_from: Micros) -> Reply<'_, ()> {
-        self.write(User::Upkeep, move |db, _| samples::save(db, &rows, kept_from))
+        self.write(User::Caller, move |db, _| samples::save(db, &rows, kept_from))
     }
 
     #[cfg(feature = "dashboard")]
