@@ -326,7 +326,7 @@ async fn a_schema_that_is_not_ours_is_refused_untouched() {
     // An empty one is what an administrator would prepare.
     sql.execute("DROP TABLE chime.bells").await;
     start().await.unwrap();
-    assert_eq!(sql.number(tables).await, 12);
+    assert_eq!(sql.number(tables).await, 13);
 }
 
 #[actix::test]

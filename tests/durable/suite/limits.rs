@@ -209,11 +209,13 @@ async fn a_limit_that_would_run_nothing_is_refused(kind: Kind) {
     assert_eq!(jobs.limits().await, Ok(Vec::new()));
 }
 
+/// While the pool is full, each claim takes one job under the rate. A claim is for at most 2,048 jobs more than the
+/// one worker, and how near it gets to that depends on the threads' timing.
 async fn a_rate_is_not_starved_by_a_backlog_of_quick_jobs(kind: Kind) {
     let world = World::new(kind).await;
-    world.sql.fill(5000, "0", "'{}'").await;
+    world.sql.fill(10_000, "0", "'{}'").await;
     let producer = world.producer().await;
-    for n in 0..10 {
+    for n in 0..4 {
         producer
             .schedule(WORK, &n.to_string(), Schedule::after(secs(0)).group("a"), &note("a"))
             .await
@@ -227,7 +229,7 @@ async fn a_rate_is_not_starved_by_a_backlog_of_quick_jobs(kind: Kind) {
         .unwrap();
     world.settle().await;
     let notes = world.log.map(|it| it.note);
-    assert_eq!((notes.len(), notes[..4000].concat().len()), (5010, 10));
+    assert_eq!((notes.len(), notes[..4 * 2049].concat().len()), (10_004, 4));
 }
 
 async fn a_priority_that_waits_gathers_no_turns(kind: Kind) {
