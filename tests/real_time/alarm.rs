@@ -85,6 +85,8 @@ async fn steady_load_goes_on_through_stalls_and_leaves_no_alarm_behind() {
         (0..300).for_each(|n| timers.do_send(Schedule::at(start + ms(n)).to(&topic, n)));
         assert_eq!(soon(fires.take(300).collect::<Vec<_>>()).await, [true; 300]);
 
+        // An alarm that has rung already is counted after the next message.
+        timers.send(GetStats).await.unwrap();
         let wake_ups = timers.send(GetStats).await.unwrap().wake_ups();
         assert!(wake_ups <= 40, "{wake_ups}");
         tokio::time::sleep(ms(50)).await;
