@@ -82,7 +82,7 @@ impl TimerBuilder {
         TimerBuilder { fan_out, ..self }
     }
 
-    /// The least time between wake-ups while more than one timer is pending, up to 1 hour. A longer
+    /// The least time between scheduled wake-ups while more than one timer is pending, up to 1 hour. A longer
     /// gap takes less CPU under load, and makes fires up to that much later. The default is 400 µs.
     pub fn wake_gap(self, wake_gap: Duration) -> Self {
         TimerBuilder { wake_gap, ..self }
