@@ -181,7 +181,7 @@ impl Surveyor {
         }));
         self.add_to_trend(&counted);
         self.jobs.save_samples(counted, since(STEPS_KEPT)).await?;
-        // Another dashboard's latest survey may have reached back this far.
+        // Other dashboards may since have saved figures for steps this far back, so read those again.
         self.add_to_trend(&self.jobs.samples(since(STEPS_OF_A_BACKLOG + STEPS_AGAIN)).await?);
         Ok(())
     }

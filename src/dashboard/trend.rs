@@ -35,9 +35,10 @@ impl Sample {
     /// Takes in another reading of the same step. Of each figure the higher is kept.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(super) fn raise_to(&mut self, other: &Sample) {
-        let (done, failed) = (self.done.max(other.done), self.failed.max(other.failed));
-        self.add(other);
-        (self.done, self.failed) = (done, failed);
+        self.done = self.done.max(other.done);
+        self.failed = self.failed.max(other.failed);
+        self.backlog = self.backlog.max(other.backlog);
+        self.lateness = self.lateness.max(other.lateness);
     }
 }
 

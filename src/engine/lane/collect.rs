@@ -14,6 +14,7 @@ use crate::{
 };
 
 const LOAD_AHEAD: usize = 32;
+
 impl Lane {
     /// Returns whether everything that was due when collecting began is now in the ready queues.
     pub(super) fn collect(&mut self, local: &Now, budget: usize, scratch: &mut Scratch) -> bool {

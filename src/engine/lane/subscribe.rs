@@ -95,7 +95,8 @@ impl Lane {
         }
     }
 
-    /// Starts loading what later checks will read: a receiver's sink, and a few checks on what that points to.
+    /// Prefetches for the receivers that `sweep` will check soon. It takes two stages, because a sink must
+    /// be in the cache before the pointer in it can be followed without a stall.
     fn load_for_sweep(&self) {
         let ahead = |by: u32| &self.receivers[(self.sweep + by) % self.receivers.len()];
         ahead(8).prefetch();

@@ -10,7 +10,8 @@ use crate::durable::{
     transaction::tests::table::Table,
 };
 
-/// Of the replicas. A caller's commit claims nothing, and any number of callers can commit at one instant.
+/// Only the replicas' commits count. A caller's commit claims nothing, and any number of callers can
+/// commit at one instant.
 const MOST_COMMITS: u64 = 40;
 
 /// A round trip takes up to 4 ms here, and a replica that is full tells the others after 50.
