@@ -26,6 +26,7 @@ mod certificates;
 mod child;
 mod claim_cost;
 mod connecting;
+mod contention;
 mod credentials;
 mod deployed;
 mod endings;

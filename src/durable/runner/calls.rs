@@ -170,6 +170,8 @@ impl Runner {
         if matches!(slot, CallSlot::Main | CallSlot::MoreEndings) {
             let most = self.most_updates();
             transaction.ops = self.claims.unsent.take(&mut self.claims.held, most, now);
+            transaction.waits_for =
+                self.claims.contention.starved(&transaction, &self.claims.held, now);
         }
         if slot == CallSlot::Main && self.is_serving() {
             let with_messages = self.inbox.jobs.iter().take(self.most_ops.get());
@@ -210,7 +212,7 @@ impl Runner {
             self.under_way[slot as usize].take().expect("each call is answered once");
         if let StoreCall::Transact(transaction) = &call {
             let applied = if let Ok(StoreReply::Applied(it)) = &reply { Some(&**it) } else { None };
-            self.claims.arrived(&transaction.ops, applied, now);
+            self.claims.arrived(transaction, applied, now);
             self.most_ops.learn(transaction.ops.len(), reply.is_err());
             self.most_runs.learn(
                 transaction.wants.iter().map(|it| it.room).max().unwrap_or(0),

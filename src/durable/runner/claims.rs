@@ -8,6 +8,7 @@ use std::{
 
 use super::{
     Runner,
+    contention::Contention,
     held::{Held, HeldState, Update},
     notes::SavedSender,
     protocol::Command,
@@ -18,7 +19,7 @@ use crate::{
     durable::{
         format::{JobKey, Micros},
         model::{Claim, Ending, LeaseStatus, Notes},
-        transaction::{Answer, Applied, Op},
+        transaction::{Answer, Applied, Op, Transaction},
     },
     job::{JobError, JobFailureKind, Outcome},
     observe::EventKind,
@@ -47,6 +48,7 @@ const GIVEN_UP: &str = "the attempt timed out, and had not stopped six hours lat
 pub(super) struct Claims {
     pub(super) held: HeldClaims,
     pub(super) unsent: Unsent,
+    pub(super) contention: Contention,
     checked_at: Option<Instant>,
     /// When to hand back the claims that have not started.
     start_by: BTreeSet<(Instant, Vec<i64>)>,
@@ -91,15 +93,17 @@ impl Claims {
         held.unsaved.add(notes, saved);
     }
 
-    /// The transaction that had these ops has been answered, or with `None` has failed. What it did not
+    /// The transaction has been answered, or with `None` has failed. What it did not
     /// apply is sent again.
     pub(super) fn arrived(
         &mut self,
-        ops: &[(JobKey, Op)],
+        transaction: &Transaction,
         applied: Option<&Applied>,
         now: Instant,
     ) {
+        let ops = &transaction.ops;
         let answers = applied.map_or(&[][..], |it| &it.answers[..ops.len() - it.left_over]);
+        self.contention.learn(transaction, answers, now);
         for (index, (_, op)) in ops.iter().enumerate() {
             let Some(token) = op.token() else { continue };
             let Some(held) = self.held.get_mut(&token) else { continue };

@@ -14,6 +14,7 @@ mod batch;
 mod calls;
 mod claimer;
 mod claims;
+mod contention;
 mod events;
 mod held;
 mod inbox;

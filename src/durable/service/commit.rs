@@ -54,6 +54,9 @@ const ASIDE_AT_ONCE: usize = 2;
 const RELOCK: Retry =
     Retry::attempts(u32::MAX).backoff(Duration::from_millis(2), Duration::from_millis(100));
 
+/// A call that has met a lock for so long queues for it, since others may be passing it on without a gap.
+const STARVED: Duration = Duration::from_millis(500);
+
 /// The pause before calls whose commit is in doubt are sent again.
 const SETTLE: Retry =
     Retry::attempts(u32::MAX).backoff(Duration::from_millis(10), Duration::from_millis(500));
@@ -107,6 +110,9 @@ pub(super) struct Committer<F> {
     /// For each job that has stepped aside, the calls that came since its last try.
     aside: Mutex<HashMap<JobKey, Vec<Call>>>,
     aside_permits: Semaphore,
+    /// Only one of those jobs queues for its lock at a time, so that locks that are held for long leave a
+    /// permit for the others.
+    wait_permit: Semaphore,
 }
 
 impl<F: Fn(&Applied)> Committer<F> {
@@ -116,8 +122,9 @@ impl<F: Fn(&Applied)> Committer<F> {
         timeout: Duration,
         committed: F,
     ) -> Self {
-        let aside_permits = Semaphore::new(ASIDE_AT_ONCE);
-        Committer { database, rules, timeout, committed, aside: Mutex::default(), aside_permits }
+        let (aside_permits, wait_permit) = (Semaphore::new(ASIDE_AT_ONCE), Semaphore::new(1));
+        let aside = Mutex::default();
+        Committer { database, rules, timeout, committed, aside, aside_permits, wait_permit }
     }
 
     /// Serves calls until `stop`, and then those that were already made.
@@ -162,7 +169,7 @@ impl<F: Fn(&Applied)> Committer<F> {
     }
 
     async fn write(&self, batch: Vec<Call>, step_aside: &UnboundedSender<JobKey>) {
-        for call in self.commit(self.admit(batch)).await {
+        for call in self.commit(self.admit(batch), None).await {
             let mut aside = self.aside.lock();
             if !aside.contains_key(&call.job) {
                 step_aside.send(call.job.clone()).ok();
@@ -197,7 +204,10 @@ impl<F: Fn(&Applied)> Committer<F> {
                 call.fail(StoreError::Locked);
             }
             let count = fitting(waiting.iter().map(|call| &call.op), BATCH_CALLS);
-            let busy = self.commit(waiting.drain(..count).collect()).await;
+            let is_starved = waiting.first().is_some_and(|call| call.made.elapsed() > STARVED);
+            let wait_permit = self.wait_permit.try_acquire().ok().filter(|_| is_starved);
+            let waits_for = wait_permit.as_ref().map(|_| &job);
+            let busy = self.commit(waiting.drain(..count).collect(), waits_for).await;
             waiting.splice(..0, busy);
             let mut aside = self.aside.lock();
             if waiting.is_empty() && aside.get(&job).is_none_or(Vec::is_empty) {
@@ -208,12 +218,14 @@ impl<F: Fn(&Applied)> Committer<F> {
     }
 
     /// Commits calls and answers them, but for those that met a lock, which it returns.
-    async fn commit(&self, mut calls: Vec<Call>) -> Vec<Call> {
+    async fn commit(&self, mut calls: Vec<Call>, waits_for: Option<&JobKey>) -> Vec<Call> {
         let (mut failures, mut most, mut busy) = (Failures::default(), calls.len(), Vec::new());
         while !calls.is_empty() {
             let mut sent = Vec::from_iter(calls.drain(..most.min(calls.len())));
             let ops = sent.iter().map(|call| (call.job.clone(), call.op.clone())).collect();
-            let batch = Arc::new(Transaction::of(self.rules.clone(), ops));
+            let mut batch = Transaction::of(self.rules.clone(), ops);
+            batch.waits_for = waits_for.cloned();
+            let batch = Arc::new(batch);
             match self.database.transact(batch.clone(), User::Caller).await {
                 Ok(applied) => {
                     calls.splice(..0, sent.split_off(sent.len() - applied.left_over));

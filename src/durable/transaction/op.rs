@@ -126,6 +126,8 @@ pub(crate) struct Transaction {
     pub(crate) rules: Rules,
     /// Applied in order, before any claim.
     pub(crate) ops: Vec<(JobKey, Op)>,
+    /// A job whose lock it waits for, briefly. It skips any other that is locked, and this one if the wait fails.
+    pub(crate) waits_for: Option<JobKey>,
     pub(crate) wants: Vec<Want>,
     /// The tokens of the claims that the replica has, which its wants must not take over.
     pub(crate) held: HashSet<i64>,
@@ -145,6 +147,7 @@ impl Transaction {
         Transaction {
             rules,
             ops,
+            waits_for: None,
             wants,
             held,
             may_try: false,

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use futures::future::{try_join, try_join_all, try_join3, try_join4};
+use futures::future::{try_join, try_join_all, try_join4};
 
 use super::{
     applied::Applied,
@@ -30,6 +30,12 @@ pub(crate) type StepRows = Vec<(Arc<str>, Arc<str>)>;
 pub(crate) trait Tables: ClaimReader {
     /// Begins the transaction, and returns an empty snapshot with the store's time.
     async fn begin(&self) -> Result<Snapshot, Self::Error>;
+
+    /// Queues for a job's lock, and gives up after a short time, which is no error. A store that runs one
+    /// transaction at a time has nothing to wait for.
+    async fn wait_for_lock(&self, _job: &JobKey) -> Result<(), Self::Error> {
+        Ok(())
+    }
 
     /// Locks the first `MOST_MESSAGES` messages of these jobs, job by job and each job's in order. One that
     /// another transaction has locked, or that is past `MOST_MESSAGE_BYTES`, comes as `Err(job)`.
@@ -102,8 +108,16 @@ impl Transaction {
         let with_groups =
             Vec::from_iter(names.filter(|it| it.turns_from.is_some()).map(|it| it.name.clone()));
         let controls = try_join(tables.lock_names(&with_groups), tables.controls(&scopes));
-        let (mut snapshot, found, (locked, controls)) =
-            try_join3(tables.begin(), tables.lock(&keys), controls).await?;
+        let locks = try_join(tables.lock(&keys), controls);
+        let (mut snapshot, (found, (locked, controls))) = match &self.waits_for {
+            None => try_join(tables.begin(), locks).await?,
+            // It holds no other job's lock while it waits, so the wait cannot be part of a deadlock.
+            Some(job) => {
+                let snapshot = tables.begin().await?;
+                tables.wait_for_lock(job).await?;
+                (snapshot, locks.await?)
+            }
+        };
         snapshot.rows.extend(found.locked);
         snapshot.busy.extend(found.busy);
         snapshot.cut_at = found.cut_at;

@@ -15,7 +15,7 @@ use super::{
     fleet::{Replica, SIZE, SURVIVORS},
     levels::connect,
     pause_ms,
-    replica::LEASE,
+    replica::{LEASE, now},
 };
 use crate::{
     place::{PATIENCE, TABLES},
@@ -56,6 +56,7 @@ pub async fn run(soak: &Soak, length: Duration, mut random: Rng) -> BTreeMap<Fau
         for fault in round {
             pause_ms(random.u64(200..4000)).await;
             let (any, mortal) = (random.usize(..SIZE), random.usize(SURVIVORS.len()..SIZE));
+            println!("{} {fault:?}", now());
             match fault {
                 Kill => replace(soak, mortal).await,
                 ShortFreeze => freeze(soak, any, random.u64(10..lease / 4)).await,

@@ -1,7 +1,7 @@
 //! Jobs in PostgreSQL.
 //!
-//! A transaction skips a row that another has locked, and does not wait for it. It waits only to insert a key
-//! that another is inserting, and then for no longer than `lock_timeout`.
+//! A transaction skips a row that another has locked. It waits only for one job that has been skipped too often,
+//! or to insert a key that another is inserting, and then for no longer than `lock_timeout`.
 
 mod columns;
 mod connect;

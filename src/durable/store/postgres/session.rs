@@ -28,8 +28,8 @@ use crate::durable::{format::Micros, store::migrations::check_format};
 pub(super) const TAG: &str = "/* actix-chime */";
 
 /// The table goes from empty to huge and back faster than its statistics do, so the planner is left
-/// no choice but the indexes. Only a write of a row that was not locked first, or a lock on a
-/// whole table, can meet `lock_timeout`.
+/// no choice but the indexes. Only a wait for a job's lock, a write of a row that was not locked first,
+/// or a lock on a whole table, can meet `lock_timeout`.
 const SETTINGS: [&str; 6] = [
     "lock_timeout = '250ms'",
     "idle_in_transaction_session_timeout = '3s'",

@@ -25,6 +25,7 @@ use crate::durable::{
         ClaimReader, FrontJob, GroupId, Head, LOCKED_PAUSE, LockedJobs, QueueRead, SignalId,
         Snapshot, TakenTurn,
     },
+    error::StoreError,
     format::{
         Control, JobKey, Leased, MOST_WEIGHT, Message, Micros, QueueId, RateDebt, Rows, RunKey,
         Scope, StoredSignal,
@@ -58,6 +59,18 @@ pub(super) struct ServerTables<'a> {
 impl Tables for ServerTables<'_> {
     async fn begin(&self) -> Result<Snapshot, Fault> {
         self.session.begin().await.map(Snapshot::at)
+    }
+
+    /// `lock_timeout` ends the wait with an error, which the savepoint keeps from ending the transaction.
+    async fn wait_for_lock(&self, job: &JobKey) -> Result<(), Fault> {
+        let sql = "SELECT FROM chime.jobs WHERE name = $1 AND key = $2 FOR UPDATE";
+        let lock = self.session.query(sql, with().one(&*job.name).one(&*job.key));
+        match try_join(self.session.simple("SAVEPOINT waiting"), lock).await {
+            Err(Fault::Failed(StoreError::Locked)) => {
+                self.session.simple("ROLLBACK TO waiting").await.map(drop)
+            }
+            locked => locked.map(drop),
+        }
     }
 
     async fn messages(&self, jobs: &[&JobKey]) -> Result<Vec<Result<Message, JobKey>>, Fault> {
