@@ -49,8 +49,9 @@ async fn a_steady_rate_reads_steady_and_the_charts_outlive_a_restart() {
     eventually("they are the same", async || charts(restarted).await == before).await;
 }
 
-/// Seven jobs wait behind a pause and then run, and their history is deleted.
-async fn outlive_the_history(site: Site, delete_history: impl AsyncFnOnce()) {
+/// Seven jobs wait behind a pause and then run, and their history is deleted. `rows` runs a statement on the
+/// store, and counts the rows that it returns.
+async fn outlive_the_history(site: Site, rows: impl AsyncFn(&str) -> usize) {
     let shows = async |chart: usize, value: f64| {
         let is_shown = async || series(site.http).await[chart]["points"][59]["value"] == value;
         eventually(&format!("chart {chart} ends at {value}"), is_shown).await;
@@ -64,13 +65,24 @@ async fn outlive_the_history(site: Site, delete_history: impl AsyncFnOnce()) {
     shows(0, 7.0 / 5.0).await;
     site.clock.advance(3 * STEP).await;
     shows(2, 0.0).await;
-    delete_history().await;
+    assert_eq!(rows("DELETE FROM chime.history RETURNING 1").await, 7);
 
     let restarted = site.second_dashboard();
     let are_alike = async || series(restarted).await == series(site.http).await;
     eventually("they are the same", are_alike).await;
     let charts = series(restarted).await;
     assert_eq!([&charts[2]["points"][55]["value"], &charts[0]["points"][56]["value"]], [7.0, 1.4]);
+
+    // The store keeps a sample for as long as the longest chart shows it, which is six hours.
+    let their_samples = async || rows("SELECT 1 FROM chime.samples WHERE finished = 7").await;
+    site.clock.advance(5 * HOUR).await;
+    site.fail("h", "the latest sample").await;
+    site.clock.advance(STEP).await;
+    let is_saved = async || rows("SELECT 1 FROM chime.samples WHERE failed = 1").await == 1;
+    eventually("the failure is saved", is_saved).await;
+    assert_eq!(their_samples().await, 1);
+    site.clock.advance(HOUR + STEP).await;
+    eventually("the old sample is deleted", async || their_samples().await == 0).await;
 }
 
 #[actix::test]
@@ -79,8 +91,11 @@ async fn the_backlog_and_what_has_left_the_history_outlive_a_restart_on_sqlite()
     let path = folder.path().join("jobs.db");
     let site = Site::on(Store::sqlite(&path)).await;
     let db = rusqlite::Connection::open(&path).unwrap();
-    let delete = async || assert_eq!(db.execute("DELETE FROM chime_history", []), Ok(7));
-    outlive_the_history(site, delete).await;
+    let rows = async |sql: &str| {
+        let mut statement = db.prepare(&sql.replace("chime.", "chime_")).unwrap();
+        statement.query_map([], |_| Ok(())).unwrap().map(Result::unwrap).count()
+    };
+    outlive_the_history(site, rows).await;
 }
 
 #[actix::test]
@@ -90,7 +105,6 @@ async fn the_backlog_and_what_has_left_the_history_outlive_a_restart_on_postgres
     let site = Site::on(Store::postgres(&url)).await;
     let (client, connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
     actix::spawn(connection);
-    let delete =
-        async || assert_eq!(client.execute("DELETE FROM chime.history", &[]).await.unwrap(), 7);
-    outlive_the_history(site, delete).await;
+    let rows = async |sql: &str| client.query(sql, &[]).await.unwrap().len();
+    outlive_the_history(site, rows).await;
 }
