@@ -12,6 +12,7 @@
 mod console;
 
 use std::{
+    collections::VecDeque,
     error::Error,
     net::{SocketAddr, ToSocketAddrs},
     process::ExitCode,
@@ -23,7 +24,7 @@ use actix_chime::{
     Cron, Fired, JobError, JobResult, Metrics, Pool, Retry, Schedule, Subscribe, TimerActor,
     Timers, Topic,
     dashboard::{Access, Dashboard},
-    durable::{JobName, Jobs, Limit, LimitFor, Run, Store, StoreError},
+    durable::{JobName, Jobs, Limit, LimitFor, Run, Signal, SignalName, Store, StoreError},
 };
 use actix_web::{App, HttpResponse, HttpServer, web};
 use futures::future::join_all;
@@ -41,6 +42,8 @@ const WEBHOOK: JobName<Value> = JobName::new("demo.webhook").retry(BRIEFLY);
 const EXPORT: JobName<Value> = JobName::new("demo.export");
 const SYNC: JobName<Value> = JobName::new("demo.sync").retry(BRIEFLY);
 const REPORT: JobName<Value> = JobName::new("demo.report");
+const ORDER: JobName<Value> = JobName::new("demo.order");
+const SHIPPED: SignalName<String> = SignalName::new("shipped");
 
 const TENANTS: [&str; 5] = ["bakery", "cinema", "florist", "garage", "library"];
 
@@ -147,7 +150,8 @@ async fn start_jobs(timers: &Timers, pool: &Pool, store: Store) -> Result<Jobs, 
         .pool(pool)
         .remember(Duration::from_secs(900))
         .limit(WEBHOOK, LimitFor::EachGroup, Limit::none().concurrency(2).rate(4.0, 4))
-        .limit(EXPORT, LimitFor::Name, Limit::none().concurrency(2));
+        .limit(EXPORT, LimitFor::Name, Limit::none().concurrency(2))
+        .handler(ORDER, order);
     for name in [MAIL, WEBHOOK, EXPORT, SYNC, REPORT] {
         let timers = timers.clone();
         builder = builder.handler(name, move |run| work(timers.clone(), run));
@@ -173,6 +177,27 @@ async fn work(timers: Timers, run: Run<Value>) -> JobResult {
         _ => return Ok(()),
     };
     Err(JobError::new(error))
+}
+
+/// A workflow with steps, a child and a wait for a signal.
+async fn order(run: Run<Value>) -> JobResult {
+    run.step("charge", async |_| Ok(format!("receipt-{}", fastrand::u16(..)))).await?;
+    run.start("confirm", MAIL, json!({ "to": run.payload()["customer"] })).await;
+    if run.wait("warehouse", SHIPPED).timeout(ms(60_000)).await.is_none() {
+        run.step("refund", async |_| Ok(())).await?;
+    }
+    Ok(())
+}
+
+/// Ships the oldest order once ten wait. One in five is forgotten, and so is refunded.
+async fn ship(jobs: &Jobs, unshipped: &mut VecDeque<String>) -> Result<(), StoreError> {
+    if unshipped.len() > 10
+        && let Some(key) = unshipped.pop_front()
+        && fastrand::u8(..5) > 0
+    {
+        jobs.signal(&Signal::new(ORDER, &key, SHIPPED, &format!("parcel for {key}"))?).await?;
+    }
+    Ok(())
 }
 
 async fn declare(jobs: &Jobs) -> Result<(), Box<dyn Error>> {
@@ -212,6 +237,7 @@ async fn produce(timers: Timers, jobs: Jobs) {
         timers.do_send(Schedule::every(ms(2000)).first(ms(id * 10)).to(&heartbeat, id).key(id));
     }
     let mut id = timers.wall_time().as_second() as u64 % 100_000 * 100;
+    let mut unshipped = VecDeque::new();
     for turn in 0u64.. {
         let wave = 1.0 + (turn as f64 / 30.0).sin();
         let mut batch = Vec::new();
@@ -239,8 +265,14 @@ async fn produce(timers: Timers, jobs: Jobs) {
             let mail = |id| json!({ "to": format!("user{id}@example.com") });
             store(MAIL, "reminder", Schedule::after(ms(600_000)), &mail);
         }
+        if turn % 4 == 0 {
+            let cart = |id| json!({ "customer": format!("user{id}@example.com"), "cents": 4200 });
+            store(ORDER, "order", now(), &cart);
+            unshipped.push_back(format!("order-{id}"));
+        }
         // A store that is down shows on the pages, and the load goes on when it is back.
         join_all(batch).await;
+        ship(&jobs, &mut unshipped).await.ok();
         timers.sleep(ms(500)).await;
     }
 }
