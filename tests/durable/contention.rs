@@ -1,6 +1,6 @@
 //! A job whose lock is never free, because others pass it on, is still written to.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::SystemTime};
 
 use actix_chime::{
     CancelOutcome, Schedule, TimerActor,
@@ -38,15 +38,17 @@ async fn is_in(jobs: &Jobs, state: JobState) -> bool {
 }
 
 /// Lets go only once another transaction queues for the lock, so whoever merely tries again never gets it.
-/// The first wait is left to time out.
-async fn pass_the_lock_on(holder: &Client) {
+/// The first wait is left to time out. Returns the server's time during the second.
+async fn pass_the_lock_on(holder: &Client) -> SystemTime {
     let queue =
         "SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))";
     let is_awaited = async || !holder.query(queue, &[]).await.unwrap().is_empty();
     eventually("a transaction waits", is_awaited).await;
     eventually("it gives up", async || !is_awaited().await).await;
     eventually("another waits", is_awaited).await;
+    let time = holder.query_one("SELECT clock_timestamp()", &[]).await.unwrap().get(0);
     holder.batch_execute("COMMIT").await.unwrap();
+    time
 }
 
 #[actix::test]
@@ -64,11 +66,12 @@ async fn a_renewal_queues_for_a_lock_that_it_keeps_missing() {
     let (_jobs, holder, _end) = running_and_locked(&place).await;
     let lease = async || {
         let end = holder.query_one("SELECT wake_at FROM chime.jobs", &[]).await.unwrap();
-        end.get::<_, std::time::SystemTime>(0)
+        end.get::<_, SystemTime>(0)
     };
     let first = lease().await;
-    pass_the_lock_on(&holder).await;
+    let passed_on = pass_the_lock_on(&holder).await;
     eventually("the lease is renewed", async || lease().await > first).await;
+    assert!(lease().await >= passed_on + secs(30), "the lease counts from the end of the wait");
 }
 
 #[actix::test]
@@ -79,6 +82,6 @@ async fn a_call_queues_for_a_lock_that_it_keeps_missing() {
     jobs.schedule(HOT, "a", Schedule::after(secs(3600)), &()).await.unwrap();
     let holder = connect(&place.location).await;
     holder.batch_execute("BEGIN; SELECT FROM chime.jobs FOR UPDATE").await.unwrap();
-    let (cancelled, ()) = tokio::join!(jobs.cancel(HOT, "a"), pass_the_lock_on(&holder));
+    let (cancelled, _) = tokio::join!(jobs.cancel(HOT, "a"), pass_the_lock_on(&holder));
     assert_eq!(cancelled, Ok(CancelOutcome::Cancelled));
 }

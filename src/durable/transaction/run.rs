@@ -3,7 +3,7 @@
 //! Before anything else happens to a job, the messages that the inbox has for it are applied. So a
 //! message that has committed takes effect before its job is next changed or claimed.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use foldhash::HashSet;
 use futures::future::{try_join, try_join_all, try_join4};
@@ -23,6 +23,9 @@ use crate::durable::{
 pub(crate) const MOST_MESSAGES: usize = 4096;
 pub(crate) const MOST_MESSAGE_BYTES: usize = 4 << 20;
 
+/// For the lock of the job that a transaction [waits for](Transaction::waits_for).
+const LONGEST_WAIT: Duration = Duration::from_millis(250);
+
 pub(crate) type StepRows = Vec<(Arc<str>, Arc<str>)>;
 
 /// A store's side of a transaction. Calls take effect in the order of their first polls, so a server can
@@ -31,10 +34,10 @@ pub(crate) trait Tables: ClaimReader {
     /// Begins the transaction, and returns an empty snapshot with the store's time.
     async fn begin(&self) -> Result<Snapshot, Self::Error>;
 
-    /// Queues for a job's lock, and gives up after a short time, which is no error. A store that runs one
-    /// transaction at a time has nothing to wait for.
-    async fn wait_for_lock(&self, _job: &JobKey) -> Result<(), Self::Error> {
-        Ok(())
+    /// Queues for a job's lock for at most this long, and returns the store's time after that, whether or not it
+    /// got the lock. A store that runs one transaction at a time has nothing to wait for, and returns `None`.
+    async fn wait_for_lock(&self, _: &JobKey, _: Duration) -> Result<Option<Micros>, Self::Error> {
+        Ok(None)
     }
 
     /// Locks the first `MOST_MESSAGES` messages of these jobs, job by job and each job's in order. One that
@@ -113,8 +116,11 @@ impl Transaction {
             None => try_join(tables.begin(), locks).await?,
             // It holds no other job's lock while it waits, so the wait cannot be part of a deadlock.
             Some(job) => {
-                let snapshot = tables.begin().await?;
-                tables.wait_for_lock(job).await?;
+                let mut snapshot = tables.begin().await?;
+                // Other jobs' renewals wait with it.
+                let later =
+                    tables.wait_for_lock(job, LONGEST_WAIT.min(self.rules.lease / 10)).await?;
+                snapshot.now = later.map_or(snapshot.now, |it| it.max(snapshot.now));
                 (snapshot, locks.await?)
             }
         };

@@ -174,7 +174,9 @@ pub(super) async fn history(
 
 pub(super) async fn budgets(session: &Session, scope: &Scope) -> Result<(Micros, Budgets), Fault> {
     let now = session.begin().await?;
-    let budgets = budgets_of(&ServerTables { session, sender: 0 }, scope, now).await?;
+    // It only reads, so it announces nothing and waits for no lock.
+    let tables = ServerTables { session, sender: 0, timeout: Default::default() };
+    let budgets = budgets_of(&tables, scope, now).await?;
     session.commit().await?;
     Ok((now, budgets))
 }

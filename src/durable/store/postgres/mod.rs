@@ -1,7 +1,7 @@
 //! Jobs in PostgreSQL.
 //!
 //! A transaction skips a row that another has locked. It waits only for one job that has been skipped too often,
-//! or to insert a key that another is inserting, and then for no longer than `lock_timeout`.
+//! or to insert a key that another is inserting, and then only briefly.
 
 mod columns;
 mod connect;
@@ -21,6 +21,7 @@ mod signals;
 mod tables;
 mod turns;
 mod upkeep;
+mod waiting;
 mod write;
 
 use std::{
@@ -229,9 +230,9 @@ impl Database for Postgres {
     }
 
     fn transact(&self, transaction: Arc<Transaction>, user: User) -> Reply<'_, Applied> {
-        Box::pin(
-            run!(self, user, is_batch: true, |session| async { transaction.run(&ServerTables { session, sender: self.id }).await }),
-        )
+        Box::pin(run!(self, user, is_batch: true, |session| async {
+            transaction.run(&ServerTables { session, sender: self.id, timeout: self.timeout }).await
+        }))
     }
 
     fn outlook(&self) -> Reply<'_, Outlook> {

@@ -3,7 +3,7 @@
 //! Calls take two round trips: one to lock and read, and one to write and commit. A claim adds one, and up
 //! to four more if it meets groups or a limit. Jobs that have messages add one, and so do signals that have ids.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::{TryStreamExt, future::try_join};
 
@@ -18,14 +18,13 @@ use super::{
         read_rows, read_stream, whole,
     },
     session::{Parameters, Session, micros, read_all, system_time, text, with},
-    signals, write,
+    signals, waiting, write,
 };
 use crate::durable::{
     claim::{
         ClaimReader, FrontJob, GroupId, Head, LOCKED_PAUSE, LockedJobs, QueueRead, SignalId,
         Snapshot, TakenTurn,
     },
-    error::StoreError,
     format::{
         Control, JobKey, Leased, MOST_WEIGHT, Message, Micros, QueueId, RateDebt, Rows, RunKey,
         Scope, StoredSignal,
@@ -54,6 +53,8 @@ pub(super) struct ServerTables<'a> {
     pub(super) session: &'a Session,
     /// Tells this replica's notices from others'.
     pub(super) sender: i64,
+    /// How long the whole transaction may take.
+    pub(super) timeout: Duration,
 }
 
 impl Tables for ServerTables<'_> {
@@ -61,16 +62,8 @@ impl Tables for ServerTables<'_> {
         self.session.begin().await.map(Snapshot::at)
     }
 
-    /// `lock_timeout` ends the wait with an error, which the savepoint keeps from ending the transaction.
-    async fn wait_for_lock(&self, job: &JobKey) -> Result<(), Fault> {
-        let sql = "SELECT FROM chime.jobs WHERE name = $1 AND key = $2 FOR UPDATE";
-        let lock = self.session.query(sql, with().one(&*job.name).one(&*job.key));
-        match try_join(self.session.simple("SAVEPOINT waiting"), lock).await {
-            Err(Fault::Failed(StoreError::Locked)) => {
-                self.session.simple("ROLLBACK TO waiting").await.map(drop)
-            }
-            locked => locked.map(drop),
-        }
+    async fn wait_for_lock(&self, job: &JobKey, most: Duration) -> Result<Option<Micros>, Fault> {
+        waiting::for_lock(self.session, job, most.min(self.timeout / 4)).await.map(Some)
     }
 
     async fn messages(&self, jobs: &[&JobKey]) -> Result<Vec<Result<Message, JobKey>>, Fault> {
