@@ -189,7 +189,7 @@ async fn order(run: Run<Value>) -> JobResult {
     Ok(())
 }
 
-/// Ships the oldest order once ten wait. One in five is forgotten, and so is refunded.
+/// Ships the oldest order once more than ten wait. One in five is forgotten, and so is refunded.
 async fn ship(jobs: &Jobs, unshipped: &mut VecDeque<String>) -> Result<(), StoreError> {
     if unshipped.len() > 10
         && let Some(key) = unshipped.pop_front()

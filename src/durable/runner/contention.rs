@@ -17,14 +17,14 @@ use crate::durable::{
 
 #[derive(Default)]
 pub(super) struct Contention {
-    /// By token, the claims whose last update met a lock, and since when their updates have.
+    /// For each claim whose updates keep finding its job locked, by token: when that began.
     since: BTreeMap<i64, Instant>,
     /// A wait has failed, perhaps on a lock that is held for long. No other begins before this.
     rests_until: Option<Instant>,
 }
 
-/// How long updates meet a lock before one waits, and the rest after a wait that has failed. A renewal has
-/// two thirds of a lease, which leaves it several waits.
+/// How long a job must have been found locked before an update waits for it. It is also the pause after a
+/// failed wait. A renewal is due two thirds of a lease before expiry, which leaves time for several waits.
 fn patience(transaction: &Transaction) -> Duration {
     transaction.rules.lease / 20
 }

@@ -23,7 +23,7 @@ use crate::durable::{
 pub(crate) const MOST_MESSAGES: usize = 4096;
 pub(crate) const MOST_MESSAGE_BYTES: usize = 4 << 20;
 
-/// For the lock of the job that a transaction [waits for](Transaction::waits_for).
+/// The longest that a transaction waits for the lock of its [`waits_for`](Transaction::waits_for) job.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
 pub(crate) type StepRows = Vec<(Arc<str>, Arc<str>)>;
@@ -117,7 +117,7 @@ impl Transaction {
             // It holds no other job's lock while it waits, so the wait cannot be part of a deadlock.
             Some(job) => {
                 let mut snapshot = tables.begin().await?;
-                // Other jobs' renewals wait with it.
+                // The wait delays the renewals in this transaction, so it must be short beside a lease.
                 let later =
                     tables.wait_for_lock(job, LONGEST_WAIT.min(self.rules.lease / 10)).await?;
                 snapshot.now = later.map_or(snapshot.now, |it| it.max(snapshot.now));
